@@ -1,0 +1,1 @@
+"""Weather inside dataloaders. Holds no formula."""

@@ -1,0 +1,1 @@
+"""Datasets and image files, in and out. Knows no weather."""

@@ -1,0 +1,90 @@
+"""A labelled dataset in memory, whatever format it was read from."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(slots=True)
+class Annotation:
+    """One labelled object.
+
+    Attributes:
+        id: Its id in the source.
+        bbox: x, y, width and height in pixels of the upright image.
+        extra: Every other COCO field, known (segmentation, keypoints, area, iscrowd) or not, as it was read.
+    """
+
+    id: int | str
+    category_id: int
+    bbox: tuple[float, float, float, float]
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class ImageRecord:
+    """One photograph and its labels.
+
+    Attributes:
+        id: Its id in the source, which need not be unique across splits.
+        path: Where the file is.
+        source: Its path relative to the dataset's root, with forward slashes. Unique: the image's identity.
+        split: The source's own split, or None if it has none.
+        width, height: Upright size as the labels state it; 0 where nothing states it.
+        extra: Every other COCO field, as it was read.
+    """
+
+    id: int | str
+    path: Path
+    source: str
+    split: str | None = None
+    width: int = 0
+    height: int = 0
+    annotations: list[Annotation] = field(default_factory=list)
+    extra: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def boxes(self) -> NDArray[np.float64]:
+        """N x 4: x, y, width and height of each annotation."""
+        return np.array([annotation.bbox for annotation in self.annotations], dtype=np.float64).reshape(-1, 4)
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Something in the source that was repaired or left out.
+
+    Attributes:
+        kind: A short phrase that problems are counted by, such as ``box clipped to the image``.
+        where: The file, relative to the root, and the id.
+        lost: Whether an image or a label was left out, not repaired.
+    """
+
+    kind: str
+    where: str
+    lost: bool = False
+
+
+@dataclass(slots=True)
+class Dataset:
+    """Images in a stable order, their categories, and what reading them had to repair.
+
+    Attributes:
+        format: ``coco``, ``yolo``, ``voc`` or ``folder``.
+        categories: COCO category objects, with at least an integer ``id`` and a ``name``.
+        extra: Other top-level COCO fields, such as ``info`` and ``licenses``.
+    """
+
+    root: Path
+    format: str
+    images: list[ImageRecord]
+    categories: list[dict[str, Any]] = field(default_factory=list)
+    extra: dict[str, Any] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def class_names(self) -> dict[int, str]:
+        """Name by category id."""
+        return {category["id"]: category["name"] for category in self.categories}

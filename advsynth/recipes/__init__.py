@@ -1,0 +1,1 @@
+"""Recipes: validated distributions of effects, and drawing values from them."""

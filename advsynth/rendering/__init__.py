@@ -1,0 +1,1 @@
+"""render(), the pixel primitives and their two back ends. Touches no files and no models."""

@@ -1,0 +1,1 @@
+"""Cards, contact sheets and pages, drawn from records. Computes no scores."""

@@ -1,0 +1,7 @@
+"""What a photograph is a picture of: the camera, depth and colour. Needs numpy only."""
+
+from advsynth.scene.camera import Camera, Intrinsics
+from advsynth.scene.colour import LUMA, linear_to_srgb, srgb_to_linear
+from advsynth.scene.depth import Depth, ScaleSource
+
+__all__ = ["LUMA", "Camera", "Depth", "Intrinsics", "ScaleSource", "linear_to_srgb", "srgb_to_linear"]

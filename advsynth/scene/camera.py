@@ -1,0 +1,95 @@
+"""A pinhole camera, described without pixels so that it holds at any image size."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple, Self
+
+from advsynth.checks import number
+
+
+class Intrinsics(NamedTuple):
+    """Focal lengths and principal point in pixels. The centre of the first pixel is at 0.5."""
+
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+
+
+@dataclass(frozen=True, slots=True)
+class Camera:
+    """The lens, and its pose over flat ground. `None` means unknown.
+
+    Attributes:
+        fov_deg: Field of view across the longer side of the image.
+        height_m: Height above the ground.
+        pitch_deg: 0 is level and -90 is straight down, as DJI records it. Rendering takes unknown as level.
+        roll_deg: How far gravity leans from the image's downward axis towards its right.
+        centre_x, centre_y: The principal point, as shares of the width and the height.
+        pixel_aspect: fy / fx; not 1 after a resize that changed the image's shape.
+        aperture_mm: Diameter of the entrance pupil (focal length over f-number), which sets defocus.
+        focus_m: The distance that is in focus.
+    """
+
+    fov_deg: float = 65.0
+    height_m: float | None = None
+    pitch_deg: float | None = None
+    roll_deg: float = 0.0
+    centre_x: float = 0.5
+    centre_y: float = 0.5
+    pixel_aspect: float = 1.0
+    aperture_mm: float = 2.5
+    focus_m: float = 20.0
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in _LIMITS.items():
+            value = getattr(self, name)
+            if value is not None or name not in ("height_m", "pitch_deg"):
+                object.__setattr__(self, name, number(name, value, low, high))
+
+    @classmethod
+    def from_focal_px(cls, focal_px: float, width: int, height: int, **pose: Any) -> Self:
+        """The camera whose focal length is `focal_px` on an image of this size."""
+        return cls(fov_deg=_fov_deg(number("focal_px", focal_px, 1e-3), max(width, height)), **pose)
+
+    def intrinsics(self, width: int, height: int) -> Intrinsics:
+        """Focal lengths and principal point on an image of this size."""
+        fx = max(width, height) / 2 / math.tan(math.radians(self.fov_deg) / 2)
+        return Intrinsics(fx, fx * self.pixel_aspect, self.centre_x * width, self.centre_y * height)
+
+    def with_intrinsics(self, lens: Intrinsics, width: int, height: int) -> Self:
+        """The same pose with other intrinsics, as after a crop or a resize to `width` x `height`."""
+        return replace(
+            self,
+            fov_deg=_fov_deg(lens.fx, max(width, height)),
+            pixel_aspect=lens.fy / lens.fx,
+            centre_x=lens.cx / width,
+            centre_y=lens.cy / height,
+        )
+
+    @property
+    def down(self) -> tuple[float, float, float]:
+        """The unit vector of gravity in camera axes: x right, y down, z forward."""
+        pitch, roll = math.radians(self.pitch_deg or 0.0), math.radians(self.roll_deg)
+        return math.cos(pitch) * math.sin(roll), math.cos(pitch) * math.cos(roll), -math.sin(pitch)
+
+    def to_record(self) -> dict[str, float | None]:
+        """Plain values; ``Camera(**record)`` gives the camera back."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+_LIMITS = {
+    "fov_deg": (0.01, 175.0),
+    "height_m": (0.01, 20_000.0),
+    "pitch_deg": (-90.0, 90.0),
+    "roll_deg": (-360.0, 360.0),
+    "centre_x": (-1000.0, 1000.0),
+    "centre_y": (-1000.0, 1000.0),
+    "pixel_aspect": (0.001, 1000.0),
+    "aperture_mm": (0.0, 200.0),
+    "focus_m": (0.05, 1e6),
+}
+
+
+def _fov_deg(focal_px: float, long_side: int) -> float:
+    return math.degrees(2 * math.atan(long_side / 2 / focal_px))

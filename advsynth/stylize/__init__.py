@@ -1,0 +1,1 @@
+"""Learned stylisers, and the check that they kept each object."""

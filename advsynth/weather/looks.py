@@ -1,0 +1,33 @@
+"""The light and ground that go with a weather, in step with its strength."""
+
+from collections.abc import Iterable
+
+from advsynth.weather.effects import Effect, Haze, Overcast, Rain, Snow, SnowCover, WetGround
+
+
+def full_look(effects: Effect | Iterable[Effect]) -> tuple[Effect, ...]:
+    """Add the companions that make bare laws look real. An effect that is already there is left as given."""
+    given = (effects,) if isinstance(effects, Effect) else tuple(effects)
+    added: dict[type[Effect], Effect] = {}
+    for effect in given:
+        for companion in _companions(effect):
+            added.setdefault(type(companion), companion)
+    for effect in given:
+        added.pop(type(effect), None)
+    return (*added.values(), *given)
+
+
+def _companions(effect: Effect) -> list[Effect]:
+    match effect:
+        case Haze(beta=float(beta)) if beta > 0:
+            return [Overcast(_rising(beta, 0.003))]
+        case Rain(rate_mm_h=rate) if rate > 0:
+            return [Overcast(_rising(rate, 1.5)), WetGround(_rising(rate, 5.0))]
+        case Snow(rate_mm_h=rate) if rate > 0:
+            return [Overcast(_rising(rate, 0.1)), SnowCover(_rising(rate, 1.0))]
+    return []
+
+
+def _rising(strength: float, half: float) -> float:
+    """0 for no weather, a half at `half`, and towards 1 beyond."""
+    return round(strength / (strength + half), 3)
