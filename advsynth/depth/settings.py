@@ -1,0 +1,97 @@
+"""What the user chose about depth."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from advsynth.checks import number, unknown
+from advsynth.errors import InputError
+from advsynth.models.devices import check_device_name
+from advsynth.scene import Camera
+
+METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001, "kitti": 1 / 256}
+# Larger is nearer in both: `inverse` is 1/m, and `disparity` has no known scale or offset.
+INVERSE_UNITS = ("inverse", "disparity")
+UNIT_CHOICES = "m, cm, mm, kitti, a number of metres per unit, inverse (1/m) or disparity"
+
+_SPELLINGS = {
+    prefix + word: short
+    for prefix, short in (("", "m"), ("centi", "cm"), ("milli", "mm"))
+    for word in ("metre", "metres", "meter", "meters")
+}
+
+
+def parse_unit(unit: str | float) -> str | float:
+    """A unit's short name, or metres per unit as a float."""
+    text = str(unit).strip().lower()
+    name = _SPELLINGS.get(text, text)
+    if name in METRES_PER_UNIT or name in INVERSE_UNITS:
+        return name
+    above, slash, below = text.partition("/")
+    try:
+        scale = float(above) / float(below if slash else 1)
+    except (ValueError, ZeroDivisionError):
+        raise InputError(f"unknown depth unit {unit!r}; choose from {UNIT_CHOICES}") from None
+    return number("metres per depth unit", scale, 1e-9, 1e5)
+
+
+@dataclass(frozen=True, slots=True)
+class DepthSettings:
+    """Where depth comes from, and what is known about its scale.
+
+    Attributes:
+        source: ``auto``, ``geometry``, a model (short name, hub id or folder) or a folder of maps.
+        unit: What the values in a folder of maps mean; it overrides the folder's ``depth.yaml``.
+        device: Where a model runs.
+        camera: `Camera` fields that override what each photograph's metadata says.
+        object_sizes: Height in metres by class name, over the built-in ones.
+        near_m, far_m: The range to assume.
+        cache_dir: In place of ``$ADVSYNTH_CACHE`` or the user's cache folder.
+    """
+
+    source: str | Path = "auto"
+    unit: str | float | None = None
+    device: str = "auto"
+    camera: Mapping[str, float] = field(default_factory=dict)
+    object_sizes: Mapping[str, float] = field(default_factory=dict)
+    near_m: float | None = None
+    far_m: float | None = None
+    cache_dir: Path | None = None
+
+    def __post_init__(self) -> None:
+        camera_fields = [known.name for known in fields(Camera)]
+        for name in self.camera:
+            if name not in camera_fields:
+                raise unknown("camera setting", name, camera_fields)
+        camera = Camera(**self.camera)
+        checked = {
+            "unit": None if self.unit is None else parse_unit(self.unit),
+            "device": check_device_name(self.device),
+            "camera": {name: getattr(camera, name) for name in sorted(self.camera)},
+            "object_sizes": {
+                name: number(f"the height of {name!r} in metres", height, 0.001, 10_000)
+                for name, height in sorted(self.object_sizes.items())
+            },
+            "near_m": None if self.near_m is None else number("the near distance", self.near_m, 0.01, 100_000),
+            "far_m": None if self.far_m is None else number("the far distance", self.far_m, 0.01, 100_000),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+        if not str(self.source).strip():
+            raise InputError("the depth source is empty; give auto, geometry, a model or a folder of maps")
+        if self.near_m is not None and self.far_m is not None and self.near_m >= self.far_m:
+            raise InputError(f"the near distance ({self.near_m:g} m) must be less than the far one ({self.far_m:g} m)")
+
+    def to_record(self) -> dict[str, Any]:
+        """The settings that shape the result, as plain values. A folder is given by its name alone."""
+        path = Path(self.source).expanduser()
+        is_local = path.is_absolute() or path.is_dir()
+        return {
+            "source": path.resolve().name if is_local else str(self.source),
+            "unit": self.unit,
+            "camera": dict(self.camera),
+            "object_sizes": dict(self.object_sizes),
+            "near_m": self.near_m,
+            "far_m": self.far_m,
+        }
