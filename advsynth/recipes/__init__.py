@@ -1,1 +1,22 @@
-"""Recipes: validated distributions of effects, and drawing values from them."""
+"""Recipes: their schema, the shipped presets, and drawing frozen effects from them. Values only."""
+
+from advsynth.recipes.loading import RecipeLike, load_recipe, pin, preset_names, preset_path, recipe_to_yaml
+from advsynth.recipes.sampling import Draw, draw, sample_seed
+from advsynth.recipes.schema import Augment, Condition, Copy, Recipe, Step
+
+__all__ = [
+    "Augment",
+    "Condition",
+    "Copy",
+    "Draw",
+    "Recipe",
+    "RecipeLike",
+    "Step",
+    "draw",
+    "load_recipe",
+    "pin",
+    "preset_names",
+    "preset_path",
+    "recipe_to_yaml",
+    "sample_seed",
+]

@@ -1,0 +1,21 @@
+format_version: 1
+description: Haze, rain or snow on each image, in equal shares.
+mix: true
+conditions:
+  haze:
+    effects:
+      - effect: Haze
+        visibility_m: {log_uniform: [60, 600]}
+        patchiness: {uniform: [0.1, 0.4]}
+  rain:
+    effects:
+      - effect: Rain
+        rate_mm_h: {log_uniform: [5, 75]}
+        wind_m_s: {normal: [0, 1.5], min: -5, max: 5}
+        exposure_s: {log_uniform: [1/120, 1/40]}
+  snow:
+    effects:
+      - effect: Snow
+        rate_mm_h: {log_uniform: [0.5, 5]}
+        wind_m_s: {normal: [0, 1], min: -4, max: 4}
+        exposure_s: {log_uniform: [1/250, 1/80]}

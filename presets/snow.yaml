@@ -1,0 +1,9 @@
+format_version: 1
+description: Snow from 0.5 to 5 mm/h of melted water, under grey light and lying on the ground.
+conditions:
+  snow:
+    effects:
+      - effect: Snow
+        rate_mm_h: {log_uniform: [0.5, 5]}
+        wind_m_s: {normal: [0, 1], min: -4, max: 4}
+        exposure_s: {log_uniform: [1/250, 1/80]}
