@@ -1,0 +1,100 @@
+"""Intervals from resampling source photographs. Runs over the same photographs share the draws, so they are paired."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from advsynth.checks import number, unknown
+from advsynth.errors import InputError
+from advsynth.evaluation.matching import IOU_THRESHOLDS, Matches
+from advsynth.evaluation.precision import Floats, average_precision
+
+Metric = Literal["map50", "map50_95"]
+# How many IoU thresholds each metric averages over.
+METRICS = {"map50": 1, "map50_95": len(IOU_THRESHOLDS)}
+DEFAULT_RESAMPLES = 1000
+COVERAGE = 0.95
+
+# Bounds the memory of one step to some tens of megabytes.
+_CELLS_AT_ONCE = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """A figure and its 95% percentile interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def to_record(self) -> dict[str, float]:
+        """Plain values."""
+        return {"value": self.value, "low": self.low, "high": self.high}
+
+
+def resample(
+    matches: Matches,
+    metric: Metric = "map50_95",
+    *,
+    resamples: int = DEFAULT_RESAMPLES,
+    seed: int = 0,
+    conditions: Sequence[str] | None = None,
+) -> Floats:
+    """The metric as measured, followed by its value in each resample; NaN where a resample has no labels.
+
+    The draws depend only on the seed and the set of photographs. So the results for runs over the same photographs
+    can be subtracted, divided or averaged element by element before `estimate` sums them up.
+
+    Args:
+        conditions: Score only the images of these conditions.
+    """
+    if metric not in METRICS:
+        raise unknown("metric", metric, METRICS)
+    number("resamples", resamples, 1, 100_000)
+    for condition in conditions or ():
+        if condition not in matches.conditions:
+            raise unknown("condition", condition, matches.conditions)
+    photographs, of_image = np.unique(matches.photographs, return_inverse=True)
+    chosen = np.isin(matches.conditions, matches.conditions if conditions is None else conditions)
+    count, rng = len(photographs), np.random.default_rng(seed)
+    at_once = max(1, _CELLS_AT_ONCE // max(len(matches.label_image), len(of_image)))
+
+    def mean_ap(times_drawn: Floats) -> Floats:
+        ap = average_precision(matches, times_drawn[:, of_image] * chosen, thresholds=METRICS[metric]).mean(axis=2)
+        with np.errstate(invalid="ignore"):
+            return np.nansum(ap, axis=1) / np.count_nonzero(~np.isnan(ap), axis=1)
+
+    values = [mean_ap(np.ones((1, count)))]
+    for start in range(0, resamples, at_once):
+        draws = [rng.integers(count, size=count) for _ in range(min(at_once, resamples - start))]
+        values.append(mean_ap(np.array([np.bincount(draw, minlength=count) for draw in draws], np.float64)))
+    return np.concatenate(values)
+
+
+def estimate(values: Floats) -> Estimate:
+    """Sum up what `resample` gave, or arithmetic on it. Resamples in which it is undefined (NaN) are left out."""
+    defined = values[1:][~np.isnan(values[1:])]
+    tail = (1 - COVERAGE) / 2
+    # Picking values, not interpolating between them, lets inf stand for "beyond what was measured".
+    low, high = np.quantile(defined if len(defined) else values[:1], [tail, 1 - tail], method="inverted_cdf")
+    return Estimate(float(values[0]), float(low), float(high))
+
+
+def difference(
+    matches: Matches,
+    baseline: Matches,
+    metric: Metric = "map50_95",
+    *,
+    resamples: int = DEFAULT_RESAMPLES,
+    seed: int = 0,
+    conditions: Sequence[str] | None = None,
+) -> Estimate:
+    """How much higher the metric is than in `baseline`, a run over the same photographs."""
+    if set(matches.photographs) != set(baseline.photographs):
+        raise InputError("a paired interval needs two runs over the same photographs")
+    ours, theirs = (
+        resample(run, metric, resamples=resamples, seed=seed, conditions=conditions) for run in (matches, baseline)
+    )
+    return estimate(ours - theirs)

@@ -1,0 +1,172 @@
+"""Precision, recall and mAP of one run: overall, and by condition, class, size and distance."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from advsynth.checks import number
+from advsynth.datasets.records import ImageRecord
+from advsynth.errors import InputError
+from advsynth.evaluation.boxes import Found, Labels
+from advsynth.evaluation.matching import DISTANCES_M, EVERYTHING, FALSE, HIT, SIZES, Matches, View, match
+from advsynth.evaluation.precision import Floats, average_precision, label_counts
+
+DEFAULT_CONFIDENCE = 0.25
+FIGURES = ("precision", "recall", "map50", "map50_95")
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    """Means over the classes that have labels, each in 0..1. Precision and recall are at the operating point."""
+
+    labels: int
+    precision: float
+    recall: float
+    map50: float
+    map50_95: float
+
+    def to_record(self) -> dict[str, Any]:
+        """Plain values."""
+        return {"labels": self.labels} | {name: getattr(self, name) for name in FIGURES}
+
+
+@dataclass(frozen=True, slots=True)
+class Row(Figures):
+    """The figures of one group of labels, in which every class weighs the same.
+
+    Attributes:
+        weighted: The same with each class weighted by its number of labels.
+        visible: The same over the labels that the weather left visible; None if it left none.
+    """
+
+    weighted: Figures
+    visible: Figures | None
+
+    def to_record(self) -> dict[str, Any]:
+        """Plain values."""
+        visible = self.visible.to_record() if self.visible else None
+        return Figures.to_record(self) | {"weighted": self.weighted.to_record(), "visible": visible}
+
+
+@dataclass(frozen=True, slots=True)
+class Scores:
+    """Every figure of one run. A group without labels has no row.
+
+    Attributes:
+        confidence: With IoU 0.5, the operating point of precision and recall.
+        matches: What they were computed from, ready for `advsynth.evaluation.bootstrap`.
+    """
+
+    overall: Row
+    by_condition: dict[str, Row]
+    by_class: dict[str, Row]
+    by_size: dict[str, Row]
+    by_distance: dict[str, Row]
+    confidence: float
+    matches: Matches = field(repr=False)
+
+    @classmethod
+    def of(cls, matches: Matches, confidence: float = DEFAULT_CONFIDENCE) -> Self:
+        """The figures of matches that are already made."""
+        confidence = number("confidence", confidence, 0.0, 1.0)
+        conditions = list(dict.fromkeys(matches.conditions))
+        weights = np.ones((1 + len(conditions), len(matches.images)))
+        weights[1:] = np.array(conditions)[:, None] == np.array(matches.conditions)
+        tables = _tables(matches, weights, EVERYTHING, confidence)
+        overall = _row(tables[:, 0])
+        if overall is None:
+            raise InputError("the images have no labels to score")
+
+        def by_part(parts: Mapping[str, Any]) -> dict[str, Row]:
+            known = [part for part in parts if (part, False) in matches.counted]
+            return _rows({part: _tables(matches, weights[:1], part, confidence)[:, 0] for part in known})
+
+        return cls(
+            overall=overall,
+            by_condition=_rows({name: tables[:, 1 + index] for index, name in enumerate(conditions)}),
+            by_class=_rows({name: tables[:, 0, [index]] for index, name in enumerate(matches.class_names)}),
+            by_size=by_part(SIZES),
+            by_distance=by_part(DISTANCES_M),
+            confidence=confidence,
+            matches=matches,
+        )
+
+    @property
+    def map50(self) -> float:
+        """Mean AP at IoU 0.5, over every image and label."""
+        return self.overall.map50
+
+    @property
+    def map50_95(self) -> float:
+        """Mean AP over IoU 0.5 to 0.95, over every image and label."""
+        return self.overall.map50_95
+
+    def to_record(self) -> dict[str, Any]:
+        """Plain values, with the overall figures at the top level."""
+        groups = {
+            "by_condition": self.by_condition,
+            "by_class": self.by_class,
+            "by_size": self.by_size,
+            "by_distance": self.by_distance,
+        }
+        return {
+            **self.overall.to_record(),
+            "images": len(self.matches.images),
+            "operating_point": {"confidence": self.confidence, "iou": 0.5},
+            "max_detections": self.matches.max_detections,
+            **{group: {name: row.to_record() for name, row in rows.items()} for group, rows in groups.items()},
+        }
+
+
+def score(
+    images: Sequence[ImageRecord],
+    found: Sequence[Found],
+    class_names: Mapping[int, str],
+    *,
+    confidence: float = DEFAULT_CONFIDENCE,
+    max_detections: int | None = None,
+) -> Scores:
+    """Score one `Found` for each image against that image's labels. See `match` for the other arguments."""
+    labels = [Labels.of(record) for record in images]
+    return Scores.of(match(labels, found, class_names, max_detections=max_detections), confidence)
+
+
+def _tables(matches: Matches, weights: Floats, part: str, confidence: float) -> Floats:
+    """(All, visible) x rows of weights x classes x (labels, *FIGURES)."""
+    every = _table(matches, weights, (part, False), confidence)
+    some_erased = (part, True) in matches.counted
+    return np.stack([every, _table(matches, weights, (part, True), confidence) if some_erased else every])
+
+
+def _table(matches: Matches, weights: Floats, view: View, confidence: float) -> Floats:
+    def tally(outcome: int) -> Floats:
+        which = (matches.outcomes[view][0] == outcome) & (matches.found_score >= confidence)
+        classes, images = matches.found_class[which], matches.found_image[which]
+        return np.array([np.bincount(classes, row[images], len(matches.class_names)) for row in weights])
+
+    labels, right = label_counts(matches, weights, view), tally(HIT)
+    ap = average_precision(matches, weights, view)
+    precision, recall = right / np.maximum(right + tally(FALSE), 1), right / np.maximum(labels, 1)
+    return np.stack([labels, precision, recall, ap[..., 0], ap.mean(axis=2)], axis=-1)
+
+
+def _rows(tables: Mapping[str, Floats]) -> dict[str, Row]:
+    return {name: row for name, table in tables.items() if (row := _row(table))}
+
+
+def _row(tables: Floats) -> Row | None:
+    every, visible = (table[table[:, 0] > 0] for table in tables)
+    if not len(every):
+        return None
+    return Row(
+        *_means(every),
+        weighted=Figures(*_means(every, every[:, 0])),
+        visible=Figures(*_means(visible)) if len(visible) else None,
+    )
+
+
+def _means(table: Floats, weights: Floats | None = None) -> tuple[int, float, float, float, float]:
+    precision, recall, map50, map50_95 = np.average(table[:, 1:], axis=0, weights=weights).tolist()
+    return round(table[:, 0].sum()), precision, recall, map50, map50_95
