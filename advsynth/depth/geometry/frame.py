@@ -1,0 +1,95 @@
+"""A photograph at the small, fixed size at which it is analysed."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from advsynth.depth.refine import Map, Pixels, resize
+from advsynth.depth.sizes import boxes_in_frame, inverse_from_size, is_whole
+from advsynth.scene import Camera, Intrinsics
+
+WORKING_PIXELS = 320 * 180
+QUICK_PIXELS = 128 * 72
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Frame:
+    """Pixels, lens and labels, all in the coordinates of the small image.
+
+    Attributes:
+        corners: N x 4 boxes as left, top, right, bottom.
+        heights_m: Each object's real height, NaN if unknown.
+        whole: Which boxes are not cut by the frame.
+        dx, dy: The grey image's gradient, in levels per pixel.
+    """
+
+    pixels: Pixels
+    lens: Intrinsics
+    corners: NDArray[np.float64]
+    heights_m: NDArray[np.float64]
+    whole: NDArray[np.bool_]
+    dx: Map
+    dy: Map
+    quick: bool
+
+    @classmethod
+    def of(
+        cls, image: Pixels, camera: Camera, boxes: ArrayLike | None, heights_m: ArrayLike | None, *, quick: bool = False
+    ) -> Self:
+        """Shrink (or enlarge) `image` and what is known about it."""
+        height, width = image.shape[:2]
+        area = QUICK_PIXELS if quick else WORKING_PIXELS
+        aspect = min(max(width / height, 1 / 16), 16)
+        size = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        zoom = np.array([size[0] / width, size[1] / height] * 2)
+        corners, heights = boxes_in_frame(boxes, heights_m, width, height)
+        pixels = resize(image, size)
+        grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+        return cls(
+            pixels,
+            Intrinsics(*(zoom * camera.intrinsics(width, height)).tolist()),
+            corners * zoom,
+            heights,
+            is_whole(corners, width, height),
+            cv2.Scharr(grey, cv2.CV_32F, 1, 0, scale=1 / 32),
+            cv2.Scharr(grey, cv2.CV_32F, 0, 1, scale=1 / 32),
+            quick,
+        )
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Width and height."""
+        return self.pixels.shape[1], self.pixels.shape[0]
+
+    @property
+    def sized_inverse(self) -> NDArray[np.float64]:
+        """Each object's inverse distance from its size, NaN if unknown. Too small for a box cut by the frame."""
+        return inverse_from_size(self.corners, self.heights_m, self.lens)
+
+    def span(self, share: float) -> int:
+        """An odd number of pixels: about `share` of the side of a square of the frame's area."""
+        return 2 * int(share * math.sqrt(self.dx.size) / 2) + 1
+
+    def rays(self) -> tuple[Map, Map]:
+        """x / z of each column, as 1 x W, and y / z of each row, as H x 1."""
+        width, height = self.size
+        x = (np.arange(width, dtype=np.float32) + 0.5 - self.lens.cx) / self.lens.fx
+        y = (np.arange(height, dtype=np.float32) + 0.5 - self.lens.cy) / self.lens.fy
+        return x[None], y[:, None]
+
+    def descent(self, camera: Camera) -> Map:
+        """Metres that each pixel's ray drops for a metre of depth; over the camera's height, the ground's 1 / z."""
+        x, y = self.rays()
+        right, down, forward = camera.down
+        return right * x + (down * y + forward)
+
+    def box_mask(self, which: NDArray[np.bool_] | slice = slice(None)) -> NDArray[np.bool_]:
+        """The pixels inside the chosen boxes."""
+        mask = np.zeros(self.dx.shape, bool)
+        for left, top, right, bottom in np.rint(self.corners[which]).astype(int).tolist():
+            mask[top:bottom, left:right] = True
+        return mask

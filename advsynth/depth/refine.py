@@ -1,0 +1,127 @@
+"""Make the edges of a depth map follow the edges of its photograph."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg.lapack import sptsv
+
+from advsynth.errors import InputError
+
+LONGEST_SIDE_PX = 2048
+
+Map = NDArray[np.float32]
+Pixels = NDArray[np.uint8]
+
+
+def refine(inverse: NDArray[np.floating], image: NDArray) -> Map:
+    """Enlarge an inverse depth map to its image (at most 2048 px on the long side), with the image's edges.
+
+    This is a colour guided filter held within the range of each pixel's neighbours, so it makes no halo, does not
+    copy texture into smooth depth, and keeps sky at exactly 0.
+    """
+    guide = as_pixels(image)
+    guide = resize(guide, map_size(guide))
+    height, width = guide.shape[:2]
+    coarse = np.asarray(inverse, dtype=np.float32)
+    if coarse.shape[0] > height or coarse.shape[1] > width:
+        coarse = resize(coarse, (width, height))
+    radius = max(1, round(max(coarse.shape) / 250))
+    window = np.ones((2 * radius + 1, 2 * radius + 1), np.uint8)
+    *slopes, refined = (
+        resize(term, (width, height))
+        for term in _local_colour_model(coarse, resize(guide, (coarse.shape[1], coarse.shape[0])), window.shape)
+    )
+    for slope, channel in zip(slopes, cv2.split(guide), strict=True):
+        slope *= channel
+        refined += slope
+    np.maximum(refined, resize(cv2.erode(coarse, window), (width, height)), out=refined)
+    return np.minimum(refined, resize(cv2.dilate(coarse, window), (width, height)), out=refined)
+
+
+def _local_colour_model(values: Map, guide: Pixels, window: tuple[int, ...]) -> list[Map]:
+    """Slopes for red, green and blue, and an offset, that predict `values` from colour in each window."""
+
+    def mean(plane: NDArray) -> Map:
+        return cv2.blur(plane, window)
+
+    colours = [channel.astype(np.float32) for channel in cv2.split(guide)]
+    means, level = [mean(colour) for colour in colours], mean(values)
+    rr, rg, rb, gg, gb, bb = (
+        mean(colours[i] * colours[j]) - means[i] * means[j] + (25.0 if i == j else 0.0)
+        for i in range(3)
+        for j in range(i, 3)
+    )
+    r, g, b = (mean(colour * values) - centre * level for colour, centre in zip(colours, means, strict=True))
+    # Elimination by hand: numpy's batched solver is many times slower on 3 x 3 systems.
+    green, blue = rg / rr, rb / rr
+    gg, gb, bb, g, b = gg - green * rg, gb - green * rb, bb - blue * rb, g - green * r, b - blue * r
+    slope_b = (b - gb / gg * g) / (bb - gb * gb / gg)
+    slope_g = (g - gb * slope_b) / gg
+    slope_r = r / rr - green * slope_g - blue * slope_b
+    offset = level - slope_r * means[0] - slope_g * means[1] - slope_b * means[2]
+    return [mean(term) for term in (slope_r, slope_g, slope_b, offset)]
+
+
+def spread(values: Map, trust: Map | None, guide: Pixels, reach_px: float, edge: float, rounds: int = 2) -> Map:
+    """Smooth `values` over about `reach_px`, but not across colour steps much larger than `edge` (of 255).
+
+    Pixels count in proportion to `trust`. Solves weighted least squares along rows and columns in turn (Min et al.,
+    "Fast global image smoothing"); all the rows of a pass make one tridiagonal system.
+    """
+    if min(values.shape) < 2:
+        return values
+    falloff = (np.exp(-np.arange(256) / edge) + 1e-4).astype(np.float32)
+    links = []
+    for view in (guide, cv2.transpose(guide)):
+        link = np.zeros(view.shape[:2], np.float32)
+        link[:, :-1] = cv2.LUT(largest_channel(cv2.absdiff(view[:, 1:], view[:, :-1])), falloff)
+        links.append(link.ravel())
+    planes = values[None] if trust is None else np.stack([values * trust, trust])
+    for turn in range(rounds):
+        for link in links:
+            pull = link * np.float32(reach_px**2 / 4**turn)
+            diagonal = pull + 1
+            diagonal[1:] += pull[:-1]
+            solved = sptsv(diagonal, -pull[:-1], planes.reshape(len(planes), -1).T)[2]
+            planes = np.stack([cv2.transpose(plane) for plane in solved.T.reshape(planes.shape)])
+    return planes[0] if trust is None else planes[0] / np.maximum(planes[1], 1e-20)
+
+
+def largest_channel(pixels: Pixels) -> Pixels:
+    """The greatest of each pixel's three values."""
+    red, green, blue = cv2.split(pixels)
+    return np.maximum(np.maximum(red, green), blue)
+
+
+def ramp(values: NDArray, zero_at: float, one_at: float) -> Map:
+    """A soft threshold, which may rise or fall."""
+    scaled = np.subtract(values, zero_at, dtype=np.float32)
+    scaled *= 1 / (one_at - zero_at)
+    return scaled.clip(0, 1, out=scaled)
+
+
+def as_pixels(image: NDArray) -> Pixels:
+    """An RGB image, uint8 or float in 0..1, as contiguous uint8."""
+    image = np.asarray(image)
+    if image.ndim != 3 or image.shape[2] != 3 or image.size == 0:
+        raise InputError(f"an image must be H x W x 3, not of shape {image.shape}")
+    if image.dtype.kind == "f":
+        return cv2.convertScaleAbs(image.astype(np.float32, copy=False), alpha=255)
+    if image.dtype != np.uint8:
+        raise InputError(f"an image must be uint8, or float in 0..1, not {image.dtype}")
+    return np.ascontiguousarray(image)
+
+
+def map_size(image: NDArray) -> tuple[int, int]:
+    """Width and height of an image's finished depth map."""
+    height, width = image.shape[:2]
+    shrink = min(1.0, LONGEST_SIDE_PX / max(width, height))
+    return max(1, round(width * shrink)), max(1, round(height * shrink))
+
+
+def resize(array: NDArray, size: tuple[int, int]) -> NDArray:
+    """Resize to (width, height) without aliasing. Returns `array` itself if it has that size."""
+    # OpenCV's area filter is quick only for a factor of exactly two, so halve first and interpolate the rest.
+    while array.shape[1] >= 2 * size[0] and array.shape[0] >= 2 * size[1]:
+        array = cv2.resize(array, (array.shape[1] // 2, array.shape[0] // 2), interpolation=cv2.INTER_LINEAR)
+    return array if array.shape[1::-1] == size else cv2.resize(array, size, interpolation=cv2.INTER_LINEAR)
