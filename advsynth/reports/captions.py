@@ -1,0 +1,24 @@
+"""A few words on a chain of effects, to put under a picture."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+_COMPANIONS = ("Overcast", "WetGround", "SnowCover")
+
+
+def weather_caption(effects: Iterable[Mapping[str, Any]]) -> str:
+    """Such as ``haze 150 m + rain 25 mm/h``, from effect records. Light and ground are named only when alone."""
+    records = list(effects)
+    main = [record for record in records if record["effect"] not in _COMPANIONS]
+    return " + ".join(_words(record) for record in main or records) or "no weather"
+
+
+def _words(record: Mapping[str, Any]) -> str:
+    name = record["effect"]
+    if name == "Haze" and record.get("visibility_m") and not record.get("depth_scale"):
+        return f"haze {record['visibility_m']:,.0f} m"
+    if name == "Haze":
+        return f"haze, beta {record['beta']:.3g}"
+    if name in ("Rain", "Snow"):
+        return f"{name.lower()} {record['rate_mm_h']:.3g} mm/h"
+    return str(name)

@@ -1,0 +1,225 @@
+"""The words and tables of the dataset card."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from advsynth.reports import hub
+from advsynth.reports.markdown import code, table, text
+from advsynth.reports.summary import Summary
+
+CONTACT_SHEET = "card/contact-sheet.jpg"
+PARAMETER_PLOT = "card/parameters.png"
+VISIBILITY_PLOT = "card/visibility.png"
+
+_NOT_STATED = "not stated"
+_MOST_SKIPPED = 10
+_SCALE_SOURCES = {
+    "measured": "depth in metres, from a sensor or a metric model",
+    "camera": "the camera's height and pitch",
+    "objects": "the usual sizes of the labelled objects",
+    "assumed": "a range assumed to suit the view",
+}
+_POLICIES = {
+    "keep": "Their labels are kept, with `visible: false`.",
+    "ignore": "Their labels are kept and marked as ignored, with `visible: false`.",
+    "drop": "Their labels were dropped, so the counts and plots here leave them out.",
+}
+
+Run = Mapping[str, Any]
+
+
+def title(run: Run) -> str:
+    """The dataset's name, on one line."""
+    return " ".join(f"{run['source']['name']} in synthetic weather".split())
+
+
+def description(run: Run, summary: Summary) -> str:
+    """One sentence on what the dataset is."""
+    return (
+        f"{_counted(summary.images, 'image')} with {_counted(summary.objects, 'labelled object')} in "
+        f"{_counted(len(summary.conditions), 'condition')}, made by advsynth {run['versions']['advsynth']} from "
+        f"{_counted(run['source']['images'], 'photograph')}. The weather is synthetic."
+    )
+
+
+def source_licences(run: Run) -> list[tuple[str, str]]:
+    """Name and address of each licence that the source states. Export tools write blank ones, which state nothing."""
+    stated = run["source"].get("licenses") or []
+    entries = [each if isinstance(each, dict) else {"name": each} for each in _listed(stated)]
+    pairs = ((str(entry.get("name") or "").strip(), str(entry.get("url") or "").strip()) for entry in entries)
+    return list(dict.fromkeys((name or url, url) for name, url in pairs if url or name.lower() not in ("", "unknown")))
+
+
+def body(run: Run, summary: Summary, pictures: Collection[str]) -> str:
+    """The card below its front matter. `pictures` are those that were drawn."""
+    blocks = [
+        f"# {text(title(run))}",
+        text(description(run, summary)),
+        f"![Examples of each condition]({CONTACT_SHEET})",
+        *_use(run, summary),
+        *_counts(run, summary),
+        *_weather(summary, pictures),
+        *_visibility(run, summary, pictures),
+        *_depth(summary),
+        *_licences(run),
+        *_limits(run, summary),
+        *_reproduce(run),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _use(run: Run, summary: Summary) -> Iterator[str]:
+    config = list(hub.config_names(summary).values())[-1]
+    yield "## Use"
+    yield code(
+        "from datasets import load_dataset\n\n"
+        'everything = load_dataset("path/to/this/folder")  # or its name on the hub\n'
+        f'one_condition = load_dataset("path/to/this/folder", "{config}")',
+        "python",
+    )
+    names = (*hub.split_names(summary).items(), *hub.config_names(summary).items())
+    if renamed := [f"{text(name)} as {text(known_as)}" for name, known_as in names if name != known_as]:
+        yield f"The loader knows {', '.join(renamed)}."
+    files = [
+        "- `images/<split>/<condition>/`: the images. Boxes are x, y, width and height in pixels.",
+        "- `annotations/<split>.json` and `<split>.<condition>.json`: COCO, with `file_name` relative to `images/`. "
+        "The `advsynth` key of an image holds its source, effects, seed, camera and hash; that of an annotation "
+        "holds its distance, transmission, contrast, occlusion and `visible`.",
+    ]
+    if "yolo" in run.get("formats", ()):
+        files.append("- `labels/` and `data.yaml`: the same labels for YOLO.")
+    if run.get("layers"):
+        files.append("- `layers/`: the transmission, airlight, particle mask and depth of each image.")
+    yield "\n".join(files)
+
+
+def _counts(run: Run, summary: Summary) -> Iterator[str]:
+    splits = summary.splits
+    images = Counter({(folder.condition, folder.split): folder.images for folder in summary.folders})
+    yield "## Images"
+    yield _by_split("Condition", summary.conditions, splits, images)
+    if summary.objects:
+        declared = [str(category["name"]) for category in run.get("categories", ())]
+        yield "## Objects"
+        names = dict.fromkeys([*declared, *sorted(name for name, _ in summary.classes)])
+        yield _by_split("Class", names, splits, summary.classes, summary.invisible)
+
+
+def _by_split(
+    heading: str,
+    names: Collection[str],
+    splits: list[str],
+    counts: Counter[tuple[str, str]],
+    invisible: Counter[str] | None = None,
+) -> str:
+    numbers = []
+    for name in names:
+        row = [counts[name, split] for split in splits]
+        numbers.append([*row, sum(row), *([] if invisible is None else [invisible[name]])])
+    rows = [[name, *row] for name, row in zip(names, numbers, strict=True)]
+    rows.append(["Total", *(sum(column) for column in zip(*numbers, strict=True))])
+    return table([heading, *splits, "Total", *([] if invisible is None else ["Invisible"])], rows)
+
+
+def _weather(summary: Summary, pictures: Collection[str]) -> Iterator[str]:
+    rows = []
+    for name, condition in summary.conditions.items():
+        effects: dict[str, list[str]] = {}
+        for (effect, parameter), counts in condition.values.items():
+            low, high = min(counts), max(counts)
+            effects.setdefault(effect, []).append(f"{parameter} {low:g}" + (f" to {high:g}" if high > low else ""))
+        rows += [[name, effect, ", ".join(values)] for effect, values in effects.items()] or [[name, "none", ""]]
+    yield "## Weather"
+    if PARAMETER_PLOT in pictures:
+        yield f"![Images by the value of each parameter]({PARAMETER_PLOT})"
+    yield table(["Condition", "Effect", "Values drawn"], rows)
+    yield "Names end in their units, and `beta` is extinction per metre. `recipe.yaml` holds the distributions."
+
+
+def _visibility(run: Run, summary: Summary, pictures: Collection[str]) -> Iterator[str]:
+    dropped = run.get("dropped_invisible", 0)
+    if not summary.objects and not dropped:
+        return
+    yield "## Object visibility"
+    yield (
+        "An object counts as invisible where the weather left under 5% of its contrast. "
+        + _POLICIES[run.get("invisible", "keep")]
+        + (f" That removed {_counted(dropped, 'label')}." if dropped else "")
+    )
+    if VISIBILITY_PLOT in pictures:
+        yield f"![Objects by the share of their contrast that is left]({VISIBILITY_PLOT})"
+    rows = []
+    for name in summary.conditions:
+        folders = [folder for folder in summary.folders if folder.condition == name]
+        objects, invisible = sum(f.objects for f in folders), sum(f.invisible for f in folders)
+        rows.append([name, objects, invisible, f"{invisible / objects:.1%}" if objects else ""])
+    yield table(["Condition", "Objects", "Invisible", "Share"], rows)
+
+
+def _depth(summary: Summary) -> Iterator[str]:
+    yield "## Depth and scale"
+    yield table(
+        ["Images", "Depth source", "Scale source", "The metres come from"],
+        [[count, *key, _SCALE_SOURCES.get(key[1], "")] for key, count in sorted(summary.depth.items())],
+    )
+
+
+def _licences(run: Run) -> Iterator[str]:
+    stated = [name if url in ("", name) else f"{name} ({url})" for name, url in source_licences(run)]
+    rows = [[run["source"]["name"], "source images and labels", licence] for licence in stated or [_NOT_STATED]]
+    rows += [[model["name"], model["role"], model.get("licence") or _NOT_STATED] for model in run.get("models", ())]
+    yield "## Licences"
+    yield "These images derive from the source, so its terms apply. Each licence is given as its owner states it."
+    yield table(["What", "Role", "Licence"], rows)
+    if not run.get("models"):
+        yield "No pretrained model was used."
+    info = run["source"].get("info")
+    keys = ("description", "contributor", "url", "version", "year")
+    if isinstance(info, dict) and (said := [[key, str(info[key])] for key in keys if info.get(key)]):
+        yield table(["The source's own", "says"], said)
+
+
+def _limits(run: Run, summary: Summary) -> Iterator[str]:
+    limits = [
+        "Synthetic weather is not real weather. Check a model on real adverse images before relying on it.",
+        "Labels come from the clear photographs, with whatever errors they had.",
+        "Variants of one photograph are not independent samples. Keep them in one split.",
+        "Cloud, wet ground, lying snow, night and the gain on drops and flakes are artistic, not physical.",
+    ]
+    if estimated := sum(count for (_, scale), count in summary.depth.items() if scale not in ("measured", "none")):
+        limits.append(
+            f"Distances are estimated in {_counted(estimated, 'image')}. A twofold error in scale is a twofold error "
+            "in the stated visibility, and errors in depth show as misplaced veil."
+        )
+    if problems := run.get("problems"):
+        found = "; ".join(f"{text(kind)} ({count:,})" for kind, count in problems.items())
+        limits.append(f"Found while reading the source: {found}.")
+    if skipped := run.get("skipped"):
+        named = "; ".join(f"{text(each['source'])} ({text(each['reason'])})" for each in skipped[:_MOST_SKIPPED])
+        rest = ". `run.json` lists them all" if len(skipped) > _MOST_SKIPPED else ""
+        limits.append(f"{_counted(len(skipped), 'source image')} could not be used: {named}{rest}.")
+    if duplicates := run.get("duplicates"):
+        count = duplicates if isinstance(duplicates, int) else len(duplicates)
+        limits.append(f"The source has {_counted(count, 'photograph')} in more than one split, which inflates scores.")
+    limits += [f"Note: {text(note)}" for note in run.get("notes", ())]
+    yield "## Limits"
+    yield "\n".join(f"- {limit}" for limit in limits)
+
+
+def _reproduce(run: Run) -> Iterator[str]:
+    versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
+    yield "## Reproduce"
+    yield code(run["command"], "sh")
+    yield (
+        f"The same source, depth, seed ({text(run['seed'])}), back end ({text(run['backend'])}) and versions "
+        f"({text(versions)}) give the same bytes. `advsynth verify` checks this folder's hashes and labels."
+    )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -1,0 +1,109 @@
+"""The card's front matter, which tells the Hugging Face hub and its loader where each split and condition is."""
+
+import glob
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from advsynth.files import atomic
+from advsynth.reports.metadata import METADATA_FILE
+from advsynth.reports.summary import Folder, Summary
+
+# The loader takes column types from this much of one metadata file in each split.
+_INFERRED_FROM_BYTES = 10 << 20
+_TYPED_OBJECT = {"id": 0, "bbox": [0.0], "category_id": 0, "category": "", "iscrowd": False}
+_TYPED_STATE = {"transmission": 0.0, "contrast": 0.0, "occlusion": 0.0, "visible": False}
+_LICENCE_ID = re.compile(r"mit|apache-2\.0|cc0-1\.0|cc-by(-nc)?(-sa|-nd)?-4\.0")
+_SIZES = ((10**3, "n<1K"), (10**4, "1K<n<10K"), (10**5, "10K<n<100K"), (10**6, "100K<n<1M"), (10**7, "1M<n<10M"))
+
+
+def hub_names(names: Iterable[str], *, reserved: str, allowed: str) -> dict[str, str]:
+    """For each name, a distinct one made of `allowed` characters that is not `reserved`. Good names stay."""
+    cleaned = {name: re.sub(f"[^{allowed}]", "_", name) for name in names}
+    taken = {reserved} | {name.lower() for name, clean in cleaned.items() if name == clean}
+    for name, clean in cleaned.items():
+        if name != clean or name.lower() == reserved:
+            while cleaned[name].lower() in taken:
+                cleaned[name] += "_"
+            taken.add(cleaned[name].lower())
+    return cleaned
+
+
+def split_names(summary: Summary) -> dict[str, str]:
+    """The name that the loader knows each split by."""
+    return hub_names(summary.splits, reserved="all", allowed=r"\w")
+
+
+def config_names(summary: Summary) -> dict[str, str]:
+    """The name of each condition's config."""
+    return hub_names(summary.conditions, reserved="default", allowed=r"\w.-")
+
+
+def front_matter(summary: Summary, title: str, licence_names: Sequence[str]) -> dict[str, Any]:
+    """The YAML header: a default config of every condition, and a config for each."""
+    configs = [_config("default", list(summary.conditions), summary) | {"default": True}]
+    configs += [_config(config, [condition], summary) for condition, config in config_names(summary).items()]
+    return {
+        "pretty_name": title,
+        "license": _licence_id(licence_names),
+        "task_categories": ["object-detection" if summary.objects else "image-to-image"],
+        "size_categories": [next((label for limit, label in _SIZES if summary.images < limit), "10M<n<100M")],
+        "tags": ["advsynth", "synthetic", "adverse-weather", "image"],
+        "configs": configs,
+    }
+
+
+def write_typed_indexes(out: Path, summary: Summary) -> None:
+    """Give the loader its own index of each split whose column types it could not infer.
+
+    Empty lists have no type, and the loader refuses a dataset whose splits seem to differ, as an unlabelled test
+    split does from a labelled training one. The index repeats the split's rows after one that only shows the
+    types. That row is in no condition, so the configs filter it out.
+    """
+    untyped = _untyped_splits(summary)
+    for split in summary.splits:
+        index = out / "images" / split / METADATA_FILE
+        if split not in untyped:
+            index.unlink(missing_ok=True)
+            continue
+        with atomic(index) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
+            for folder in (folder for folder in summary.folders if folder.split == split):
+                with (out / folder.path / METADATA_FILE).open("rb") as lines:
+                    for row in (json.loads(line) for line in lines if line.strip()):
+                        if not file.tell():
+                            objects = {name: [value] for name, value in (_TYPED_OBJECT | _TYPED_STATE).items()}
+                            file.write(json.dumps(row | {"file_name": "", "condition": "", "objects": objects}) + "\n")
+                        file.write(json.dumps(row | {"file_name": f"{folder.condition}/{row['file_name']}"}) + "\n")
+
+
+def _untyped_splits(summary: Summary) -> set[str]:
+    late = (f for f in summary.folders if f.first_object_at is None or f.first_object_at >= _INFERRED_FROM_BYTES)
+    return {folder.split for folder in late} if summary.objects else set()
+
+
+def _config(name: str, conditions: list[str], summary: Summary) -> dict[str, Any]:
+    untyped = _untyped_splits(summary)
+    data_files = []
+    for split, known_as in split_names(summary).items():
+        folders = [folder for folder in summary.folders if folder.split == split and folder.condition in conditions]
+        if folders:
+            data_files.append({"split": known_as, "path": _patterns(folders, split in untyped)})
+    filters = {"filters": [["condition", "in", conditions]]} if untyped else {}
+    return {"config_name": name, "data_files": data_files, **filters}
+
+
+def _patterns(folders: Sequence[Folder], indexed: bool) -> list[str]:
+    split = f"images/{glob.escape(folders[0].split)}"
+    where = f"{split}/{glob.escape(folders[0].condition) if len(folders) == 1 else '*'}"
+    suffixes = sorted({suffix for folder in folders for suffix in folder.suffixes})
+    return [*(f"{where}/**/*.{suffix}" for suffix in suffixes), f"{split if indexed else where}/{METADATA_FILE}"]
+
+
+def _licence_id(names: Sequence[str]) -> str:
+    """The hub's id only where the source names one licence, and by that very name."""
+    spelt = {name.strip().lower().replace(" ", "-") for name in names}
+    if len(spelt) == 1 and _LICENCE_ID.fullmatch(only := min(spelt)):
+        return only
+    return "other" if spelt else "unknown"

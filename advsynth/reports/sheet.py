@@ -1,0 +1,96 @@
+"""Contact sheets: a grid of captioned pictures with their boxes."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from PIL import Image, ImageDraw
+
+from advsynth.reports.drawing import ALARM, INK, MUTED, PAPER, fitted, font
+
+_GAP = 8
+_LINE = 17
+_FOOT = 26
+_TALLEST = 4 / 3
+_SEEN = "#2bf06a"
+_LABELS_A_TILE = 6
+
+
+class Box(NamedTuple):
+    """An object on a tile. Its place and size are shares of the picture's width and height."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+    visible: bool = True
+    label: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Tile:
+    """A picture of any size, with a title and a smaller note beneath it."""
+
+    picture: Image.Image
+    title: str
+    note: str = ""
+    boxes: Sequence[Box] = ()
+
+
+def contact_sheet(rows: Sequence[Sequence[Tile]], tile_width: int) -> Image.Image:
+    """Lay out rows of tiles, with a key to the boxes if there are any. Pictures keep their shapes."""
+    heights = [_row_height(row, tile_width) for row in rows]
+    captions = 2 * _LINE + _GAP + 4
+    has_boxes = any(tile.boxes for row in rows for tile in row)
+    width = max(len(row) for row in rows) * (tile_width + _GAP) + _GAP
+    sheet = Image.new("RGB", (width, _GAP + sum(heights) + captions * len(rows) + _FOOT * has_boxes), PAPER)
+    pen, top = ImageDraw.Draw(sheet), _GAP
+    for row, height in zip(rows, heights, strict=True):
+        for column, tile in enumerate(row):
+            left = _GAP + column * (tile_width + _GAP)
+            picture = _with_boxes(tile, tile_width, height)
+            pen.rectangle((left, top, left + tile_width - 1, top + height - 1), fill="#f1f3f6")
+            sheet.paste(picture, (left + (tile_width - picture.width) // 2, top + (height - picture.height) // 2))
+            pen.text((left, top + height + 3), fitted(tile.title, 14, tile_width), INK, font(14))
+            pen.text((left, top + height + 4 + _LINE), fitted(tile.note, 12, tile_width), MUTED, font(12))
+        top += height + captions
+    if has_boxes:
+        for left, visible, meaning in ((_GAP, True, "visible"), (_GAP + 90, False, "erased by the weather")):
+            _draw_box(pen, (left, top + 2, left + 20, top + 15), visible)
+            pen.text((left + 27, top + 1), meaning, MUTED, font(12))
+    return sheet
+
+
+def _row_height(row: Sequence[Tile], tile_width: int) -> int:
+    shape = statistics.median(tile.picture.height / tile.picture.width for tile in row)
+    return max(round(tile_width * min(shape, _TALLEST)), 1)
+
+
+def _with_boxes(tile: Tile, width: int, height: int) -> Image.Image:
+    scale = min(width / tile.picture.width, height / tile.picture.height)
+    width, height = max(round(tile.picture.width * scale), 1), max(round(tile.picture.height * scale), 1)
+    picture = tile.picture.resize((width, height), Image.Resampling.HAMMING)
+    pen = ImageDraw.Draw(picture)
+    largest_first = sorted(tile.boxes, key=lambda box: -box.width * box.height)
+    for box in largest_first:
+        left, top = box.x * width, box.y * height
+        right, bottom = left + box.width * width - 1, top + box.height * height - 1
+        _draw_box(pen, (left, top, max(left, right), max(top, bottom)), box.visible)
+    # One name a class, on its largest object, keeps a crowded picture readable.
+    named = {box.label: box for box in reversed(largest_first) if box.label}
+    for box in list(named.values())[-_LABELS_A_TILE:]:
+        label = fitted(box.label, 11, width / 2)
+        length = font(11).getlength(label) + 4
+        left, top = min(box.x * width, width - length), max(box.y * height - 13, 0)
+        pen.rectangle((left, top, left + length, top + 13), fill=_SEEN if box.visible else ALARM)
+        pen.text((left + 2, top), label, INK, font(11))
+    return picture
+
+
+def _draw_box(pen: ImageDraw.ImageDraw, corners: tuple[float, float, float, float], visible: bool) -> None:
+    """An erased object is crossed out as well as red, so that colour is not the only sign."""
+    pen.rectangle(corners, outline=_SEEN if visible else ALARM)
+    if not visible:
+        left, top, right, bottom = corners
+        pen.line((left, bottom, right, top), ALARM)
