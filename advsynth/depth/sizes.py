@@ -107,3 +107,12 @@ def inverse_from_size(
     """Each object's inverse distance from ``z = f H / h``. A rod's size is taken as its length. NaN where unknown."""
     across, tall = (corners[:, 2] - corners[:, 0]) / lens.fx, (corners[:, 3] - corners[:, 1]) / lens.fy
     return np.where(is_rod(corners, lens), np.hypot(across, tall), tall) / heights_m
+
+
+def check_range(near_m: float | None, far_m: float | None) -> None:
+    """Refuse a range of distances that cannot be assumed."""
+    for name, value in (("near_m", near_m), ("far_m", far_m)):
+        if value is not None:
+            number(name, value, 1e-3)
+    if near_m is not None and far_m is not None and near_m >= far_m:
+        raise InputError(f"near_m must be less than far_m, but they are {near_m:g} and {far_m:g}")

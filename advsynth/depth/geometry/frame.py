@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from advsynth.depth.refine import Map, Pixels, resize
-from advsynth.depth.sizes import boxes_in_frame, inverse_from_size, is_whole
+from advsynth.depth.sizes import boxes_in_frame, inverse_from_size, is_rod, is_whole
 from advsynth.scene import Camera, Intrinsics
 
 WORKING_PIXELS = 320 * 180
@@ -69,6 +69,11 @@ class Frame:
     def sized_inverse(self) -> NDArray[np.float64]:
         """Each object's inverse distance from its size, NaN if unknown. Too small for a box cut by the frame."""
         return inverse_from_size(self.corners, self.heights_m, self.lens)
+
+    @property
+    def standing(self) -> NDArray[np.bool_]:
+        """Which objects are of known height, and so are taken to stand on the ground."""
+        return np.isfinite(self.heights_m) & ~is_rod(self.corners, self.lens)
 
     def span(self, share: float) -> int:
         """An odd number of pixels: about `share` of the side of a square of the frame's area."""

@@ -27,3 +27,10 @@ def place_objects(frame: Frame, inverse: Map, distances: NDArray[np.float64]) ->
         matte = ramp(spread(ramp(radius, 1.0, 0.8), None, frame.pixels[window], 4, 10), 0.2, 0.7)
         inverse[window] += matte * np.maximum(distances[index] - inverse[window], 0)
     return inverse
+
+
+def guessed_inverse(frame: Frame) -> NDArray[np.float64]:
+    """Each object's inverse distance from its size, which is guessed where its class does not give it."""
+    left, top, right, bottom = frame.corners.T
+    guess = np.clip(np.hypot(right - left, bottom - top) / frame.lens.fx / 2.0, 1 / 25, 1 / 8)
+    return np.where(np.isnan(frame.heights_m), guess, frame.sized_inverse)

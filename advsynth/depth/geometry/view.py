@@ -30,6 +30,11 @@ class View:
     sky: Sky | None
     scale_source: ScaleSource
 
+    @property
+    def height_m(self) -> float:
+        """The camera's height above the ground."""
+        return self.camera.height_m or STREET_HEIGHT_M
+
 
 def find_view(frame: Frame, camera: Camera) -> View:
     """Complete `camera` from labelled objects, the sky and the image's edges. What it already states is kept."""
