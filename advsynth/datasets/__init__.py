@@ -1,1 +1,21 @@
 """Datasets and image files, in and out. Knows no weather."""
+
+from advsynth.datasets.photos import IMAGE_FORMATS, ORIENTATIONS, Photo, encode_image, read_photo
+from advsynth.datasets.problems import count_problems, problem_report
+from advsynth.datasets.readers import read_dataset
+from advsynth.datasets.records import Annotation, Dataset, ImageRecord, Problem
+
+__all__ = [
+    "IMAGE_FORMATS",
+    "ORIENTATIONS",
+    "Annotation",
+    "Dataset",
+    "ImageRecord",
+    "Photo",
+    "Problem",
+    "count_problems",
+    "encode_image",
+    "problem_report",
+    "read_dataset",
+    "read_photo",
+]

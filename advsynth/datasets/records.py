@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,8 +33,9 @@ class ImageRecord:
         path: Where the file is.
         source: Its path relative to the dataset's root, with forward slashes. Unique: the image's identity.
         split: The source's own split, or None if it has none.
-        width, height: Upright size as the labels state it; 0 where nothing states it.
+        width, height: Upright size. `read_dataset` checks it against the file; 0 means unknown.
         extra: Every other COCO field, as it was read.
+        orientation: The EXIF orientation that makes the pixels fit the labels; None leaves it to the file.
     """
 
     id: int | str
@@ -45,6 +46,7 @@ class ImageRecord:
     height: int = 0
     annotations: list[Annotation] = field(default_factory=list)
     extra: dict[str, Any] = field(default_factory=dict)
+    orientation: int | None = None
 
     @property
     def boxes(self) -> NDArray[np.float64]:
@@ -60,11 +62,20 @@ class Problem:
         kind: A short phrase that problems are counted by, such as ``box clipped to the image``.
         where: The file, relative to the root, and the id.
         lost: Whether an image or a label was left out, not repaired.
+        detail: The particulars, where the kind does not say it all.
+        whole_image: Whether what was left out is the image at `where`, with all its labels.
     """
 
     kind: str
     where: str
     lost: bool = False
+    detail: str = ""
+    whole_image: bool = False
+
+    @classmethod
+    def skipped(cls, kind: str, source: str, detail: str = "") -> Self:
+        """An image that was left out."""
+        return cls(kind, source, lost=True, detail=detail, whole_image=True)
 
 
 @dataclass(slots=True)
@@ -88,3 +99,8 @@ class Dataset:
     def class_names(self) -> dict[int, str]:
         """Name by category id."""
         return {category["id"]: category["name"] for category in self.categories}
+
+    @property
+    def skipped(self) -> list[Problem]:
+        """The images that the source lists but that could not be used. They are not in `images`."""
+        return [problem for problem in self.problems if problem.whole_image]

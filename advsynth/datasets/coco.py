@@ -1,0 +1,77 @@
+"""Writing COCO: records as COCO objects, and a file of any length in bounded memory."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from advsynth.datasets.records import Annotation, ImageRecord
+from advsynth.files import atomic
+
+AddImage = Callable[[Mapping[str, Any], Iterable[Mapping[str, Any]]], None]
+
+# Non-ASCII text is escaped: pycocotools opens files in the locale's encoding.
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def image_to_coco(
+    record: ImageRecord, image_id: int, file_name: str, additions: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """The COCO image, with every kept field. Its `advsynth` key holds `source`, `source_id` and the `additions`."""
+    return {
+        "id": image_id,
+        "file_name": file_name,
+        "width": record.width,
+        "height": record.height,
+        **record.extra,
+        "advsynth": {"source": record.source, "source_id": record.id, **(additions or {})},
+    }
+
+
+def annotation_to_coco(
+    annotation: Annotation, annotation_id: int, image_id: int, additions: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """The COCO annotation, with every kept field. Scorers need `area` and `iscrowd`, so they are added if absent."""
+    return {
+        "id": annotation_id,
+        "image_id": image_id,
+        "category_id": annotation.category_id,
+        "bbox": list(annotation.bbox),
+        "area": annotation.bbox[2] * annotation.bbox[3],
+        "iscrowd": 0,
+        **annotation.extra,
+        "advsynth": {"source_id": annotation.id, **(additions or {})},
+    }
+
+
+@contextmanager
+def coco_writer(
+    path: Path, categories: Sequence[Mapping[str, Any]], extra: Mapping[str, Any] | None = None
+) -> Iterator[AddImage]:
+    """Yield ``add(image, annotations)``, which takes COCO objects. The file appears whole when the block ends.
+
+    `extra` holds other top-level fields. `info` and `licenses` are always written, since pycocotools needs them.
+    """
+    head = {"info": {}, "licenses": [], **(extra or {}), "categories": list(categories)}
+    with (
+        atomic(path) as scratch,
+        scratch.open("wb") as file,
+        # Beside the output, since the system's temporary folder may be held in memory.
+        tempfile.TemporaryFile(dir=path.parent) as waiting,
+    ):
+        file.write(f'{_to_json(head)[:-1]},\n"images":['.encode())
+        images_start = file.tell()
+
+        def add(image: Mapping[str, Any], annotations: Iterable[Mapping[str, Any]]) -> None:
+            file.write((b",\n" if file.tell() > images_start else b"\n") + _to_json(image).encode())
+            if rows := ",\n".join(map(_to_json, annotations)):
+                waiting.write((b",\n" if waiting.tell() else b"\n") + rows.encode())
+
+        yield add
+        file.write(b'\n],\n"annotations":[')
+        waiting.seek(0)
+        shutil.copyfileobj(waiting, file)
+        file.write(b"\n]}\n")

@@ -1,0 +1,52 @@
+"""What output files are called."""
+
+import hashlib
+import re
+import unicodedata
+from pathlib import PurePosixPath
+
+from advsynth.datasets.records import Dataset
+from advsynth.datasets.splits import folder_split
+
+_FORBIDDEN = re.compile(r'[\x00-\x1f<>:"\\|?*\ud800-\udfff]')
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+# File systems allow 255; the rest is room for a variant's suffix and the extension.
+_LONGEST_BYTES = 200
+
+
+def output_names(dataset: Dataset) -> dict[str, str]:
+    """By source, its path without extension, split folders or ``images`` folders.
+
+    Names are unique even where case and Unicode form are ignored, are valid on Windows, and stay inside the output.
+    """
+    wanted = {source: _name(source) for source in sorted(record.source for record in dataset.images)}
+    reserved = {_folded(name) for name in wanted.values()}
+    used = set()
+    names = {}
+    for source, name in wanted.items():
+        if _folded(name) in used:
+            # A hash and not a counter, so that adding an image does not rename the others.
+            suffix = hashlib.sha256(source.encode(errors="surrogatepass")).hexdigest()[:8]
+            while _folded(name) in reserved:
+                name = f"{name}-{suffix}"
+            reserved.add(_folded(name))
+        used.add(_folded(name))
+        names[source] = name
+    return names
+
+
+def _name(source: str) -> str:
+    path = PurePosixPath(source)
+    folders = [part for part in path.parts[:-1] if part not in ("/", "..") and not folder_split(part)]
+    return "/".join([*(part for part in map(_portable, folders) if part.lower() != "images"), _portable(path.stem)])
+
+
+def _portable(part: str) -> str:
+    part = _FORBIDDEN.sub("_", part).encode()[:_LONGEST_BYTES].decode(errors="ignore").rstrip(". ")
+    # Loaders pass over names that start with a dot or two underscores.
+    part = re.sub(r"^[._]{2,}|^\.", "_", part)
+    return f"_{part}" if not part or _WINDOWS_DEVICE.match(part) else part
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

@@ -1,0 +1,211 @@
+"""Reading COCO files, in COCO's own layout and as Roboflow, CVAT, Label Studio and advsynth write them."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from advsynth.datasets.masks import annotation_mask, polygons_of
+from advsynth.datasets.readers.categories import Categories, id_key, whole_number
+from advsynth.datasets.readers.listing import Listing, label_bytes, looks_like_labels, settle_splits
+from advsynth.datasets.readers.locate import ImageIndex
+from advsynth.datasets.readers.tree import folder_of, is_output, name_of, stem_of
+from advsynth.datasets.records import Annotation, Dataset, ImageRecord, Problem
+from advsynth.datasets.splits import named_split, path_split
+from advsynth.errors import InputError
+
+# COCO's other tasks, which come in the same download and describe no objects.
+_OTHER_TASKS = re.compile(r"(captions|stuff|panoptic|image_info)_")
+_NUMBERS = {int, float}
+
+
+def read_coco(index: ImageIndex, files: Sequence[str]) -> Dataset | None:
+    """The dataset that the COCO files among `files` describe together, or None if none of them is COCO."""
+    dataset = Dataset(index.tree.root, "coco", [])
+    categories = Categories(dataset.problems)
+    records: dict[str, tuple[ImageRecord, str]] = {}
+    listings: list[Listing] = []
+    own_output = is_output(path.name for path in dataset.root.iterdir())
+    for file in _worth_reading(files, own_output, dataset.problems):
+        document = _load(dataset.root, file, named=len(files) == 1 and looks_like_labels(file))
+        if document is None:
+            continue
+        split = name_of(file).partition(".")[0] if own_output else _split_of(file)
+        found = _records(document, file, split, index, categories, dataset.problems)
+        _merge_description(dataset.extra, document, found)
+        for record in found:
+            if record.source in records:
+                _merge_twin(*records[record.source], record, file)
+            else:
+                records[record.source] = record, file
+        listings.append(Listing(split, [record.source for record in found]))
+    if not listings:
+        return None
+    dataset.images = [record for record, _ in records.values()]
+    dataset.categories = list(categories.by_id.values())
+    settle_splits(dataset, listings)
+    return dataset
+
+
+def _worth_reading(files: Sequence[str], own_output: bool, problems: list[Problem]) -> list[str]:
+    """Training files first, so that their category ids win; keypoints last, since they add to the instances."""
+    if own_output and len(files) > 1:
+        # <split>.<condition>.json repeats part of <split>.json.
+        files = [file for file in files if folder_of(file) == "annotations" and "." not in stem_of(file)]
+    objects = [file for file in files if not _OTHER_TASKS.match(name_of(file))] or files
+    problems += [Problem("file with no object labels, not read", file) for file in files if file not in objects]
+    return sorted(objects, key=lambda file: (_adds_keypoints(file), _split_of(file) != "train", file))
+
+
+def _adds_keypoints(file: str) -> bool:
+    return "keypoints" in name_of(file)
+
+
+def _split_of(file: str) -> str | None:
+    return path_split(file) or named_split(stem_of(file))
+
+
+def _load(root: Path, file: str, *, named: bool) -> dict[str, Any] | None:
+    data = label_bytes(root, file)
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        if named or looks_like_labels(file) or re.search(rb'"(images|annotations)"\s*:\s*\[', data):
+            raise InputError(f"{file} is not valid JSON: {error}") from error
+        return None
+    if not isinstance(document, dict) or "images" not in document or not {"annotations", "categories"} & set(document):
+        return None
+    for key, needed in (("images", "id"), ("categories", "id"), ("annotations", "image_id")):
+        rows = document[key] = document.get(key) or []
+        if not isinstance(rows, list) or not all(isinstance(row, dict) and needed in row for row in rows):
+            raise InputError(f"{file}: {key!r} must be a list of objects that each have {needed!r}")
+    labels = document["annotations"]
+    if labels and not any("category_id" in row for row in labels):
+        raise InputError(f"{file}: its annotations have no 'category_id', so they are not COCO object labels")
+    return document
+
+
+def _records(
+    document: dict[str, Any],
+    file: str,
+    split: str | None,
+    index: ImageIndex,
+    categories: Categories,
+    problems: list[Problem],
+) -> list[ImageRecord]:
+    """The file's images that exist, with their labels. The document's objects become the records' `extra`."""
+    images, root = document.pop("images"), index.tree.root
+    names = [str(image.pop("file_name", None) or image.get("coco_url") or image["id"]) for image in images]
+    by_id: dict[str, ImageRecord | None] = {}
+    by_source: dict[str, ImageRecord] = {}
+    for image, name, sources in zip(images, names, index.locate(names, file, split), strict=True):
+        image_id = image.pop("id")
+        record = by_source.get(sources[0]) if len(sources) == 1 else None
+        if id_key(image_id) in by_id and by_id[id_key(image_id)] is not record:
+            raise InputError(f"{file}: image id {image_id!r} is used twice, so its labels could be for either image")
+        if len(sources) != 1:
+            problems.append(not_located(name, sources, file))
+        elif record:
+            problems.append(Problem("image listed twice, labels joined", record.source))
+        else:
+            width, height = (whole_number(image.pop(side, 0)) or 0 for side in ("width", "height"))
+            record = ImageRecord(image_id, root / sources[0], sources[0], None, width, height, extra=image)
+            by_source[record.source] = record
+        if record and id_key(image_id) in by_id:
+            continue
+        by_id[id_key(image_id)] = record
+    ids = categories.merge(document.pop("categories"), file)
+    for position, row in enumerate(document.pop("annotations"), 1):
+        annotation_id, image_key = row.pop("id", position), id_key(row.pop("image_id"))
+        if record := by_id.get(image_key):
+            category, bbox = row.pop("category_id", None), _box(row, record, problems)
+            if bbox and category is not None:
+                if (key := id_key(category)) not in ids:
+                    ids[key] = categories.undeclared(key, file)
+                record.annotations.append(Annotation(annotation_id, ids[key], bbox, row))
+            else:
+                kind = "label with no class" if bbox else "label with no readable box"
+                problems.append(Problem(kind, f"{file}, annotation {annotation_id}", lost=True))
+        elif image_key not in by_id:
+            problems.append(Problem("label for an unlisted image", f"{file}, annotation {annotation_id}", lost=True))
+    return list(by_source.values())
+
+
+def not_located(name: str, sources: Sequence[str], file: str) -> Problem:
+    """The problem of a listed image that is missing, or that could be any of several files."""
+    shown = name.replace("\\", "/")
+    if re.match(r"/|\.\.|\w+:", shown):
+        shown = name_of(shown)  # Problems are published with the dataset, so they carry no absolute path.
+    if sources:
+        return Problem.skipped("image name that fits several files", shown, " or ".join(sources[:3]))
+    return Problem.skipped("missing image", shown, f"listed in {file}")
+
+
+def _box(row: dict[str, Any], record: ImageRecord, problems: list[Problem]) -> Any:
+    """Take the box out of an annotation; None if it has nothing to make one from."""
+    bbox = row.pop("bbox", None)
+    if type(bbox) is list and len(bbox) == 4 and _NUMBERS.issuperset(map(type, bbox)):
+        return tuple(bbox)
+    try:
+        if bbox:
+            x, y, w, h = map(float, bbox if isinstance(bbox, list) else ())
+            return x, y, w, h
+        corners = _outline(row)
+        low, high = corners.min(axis=0), corners.max(axis=0)
+    except (ValueError, TypeError, KeyError):
+        return None
+    problems.append(Problem("box made from the mask or keypoints", record.source))
+    return (*low.tolist(), *(high - low).tolist())
+
+
+def _outline(row: dict[str, Any]) -> np.ndarray:
+    """N x 2 points whose bounds are the object's."""
+    segmentation = row.get("segmentation")
+    if isinstance(segmentation, dict):
+        height, width = segmentation["size"]
+        mask = annotation_mask(Annotation(0, 0, (0, 0, 0, 0), row), width, height)
+        pixels = np.argwhere(False if mask is None else mask).reshape(-1, 2)[:, ::-1]
+        return np.array([pixels.min(axis=0), pixels.max(axis=0) + 1], dtype=float)
+    if polygons := polygons_of(segmentation):
+        return np.concatenate(polygons).astype(float).reshape(-1, 2)
+    points = np.array(row["keypoints"], dtype=float).reshape(-1, 3)
+    return points[points[:, 2] > 0, :2]
+
+
+def _merge_description(extra: dict[str, Any], document: dict[str, Any], records: list[ImageRecord]) -> None:
+    """Keep the first file's top-level fields, and every file's licences with its images still pointing at them."""
+    licences, known = document.get("licenses"), extra.get("licenses")
+    if isinstance(licences, list) and isinstance(known, list):
+        moved = {}
+        for licence in licences:
+            if isinstance(licence, dict) and licence not in known:
+                taken = {whole_number(each.get("id")) or 0 for each in known if isinstance(each, dict)}
+                own = whole_number(licence.get("id"))
+                if own in taken:
+                    moved[own] = max(taken) + 1
+                known.append({**licence, "id": moved[own]} if own in moved else licence)
+        for record in records if moved else ():
+            if (own := whole_number(record.extra.get("license"))) in moved:
+                record.extra["license"] = moved[own]
+    extra.update({key: value for key, value in document.items() if key not in extra})
+
+
+def _merge_twin(record: ImageRecord, first_file: str, twin: ImageRecord, file: str) -> None:
+    """Join a second file's account of an image: keypoints add to it, and anything else must agree with it."""
+    unmatched: dict[tuple[Any, ...], list[Annotation]] = {}
+    for annotation in record.annotations:
+        unmatched.setdefault((annotation.category_id, annotation.bbox), []).append(annotation)
+    added = []
+    for annotation in twin.annotations:
+        if same := unmatched.get((annotation.category_id, annotation.bbox)):
+            kept = same.pop(0).extra
+            kept.update({key: value for key, value in annotation.extra.items() if kept.get(key) in (None, [])})
+        else:
+            added.append(annotation)
+    if not _adds_keypoints(file) and (added or any(unmatched.values())):
+        raise InputError(f"{first_file} and {file} label {record.source} differently; give the one to use as SRC")
+    record.annotations += added
+    record.extra = twin.extra | record.extra

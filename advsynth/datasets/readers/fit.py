@@ -1,0 +1,160 @@
+"""Fitting labels to the image files: size, EXIF orientation, and boxes that leave the frame."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from advsynth.datasets.headers import DAMAGE, exif_of, open_header, orientation_of, upright_size
+from advsynth.datasets.masks import annotation_mask, mask_to_rle, polygons_of
+from advsynth.datasets.photos import reason
+from advsynth.datasets.pixels import turn_upright
+from advsynth.datasets.records import Annotation, Dataset, ImageRecord, Problem
+from advsynth.errors import InputError
+
+Size = tuple[int, int]
+
+# An overshoot this small is the rounding of x + w, not a fault of the label.
+_ROUNDING_PX = 1e-6
+# Labelling tools let a box overshoot by a pixel or two; more says that it was drawn on another picture.
+_SLACK = 1.02
+
+
+class Frame(NamedTuple):
+    """An image file's size as stored, and the EXIF orientation to apply to it."""
+
+    stored: Size
+    orientation: int
+
+    @property
+    def upright(self) -> Size:
+        """The size of the picture that `read_photo` gives."""
+        return upright_size(self.stored, self.orientation)
+
+
+def read_frame(record: ImageRecord, policy: str, problems: list[Problem]) -> Frame | None:
+    """Read the image's header; None, and a problem, if it cannot be read."""
+    try:
+        with record.path.open("rb") as file:
+            header = open_header(file)
+            return Frame(header.size, 1 if policy == "ignore" else orientation_of(exif_of(header)))
+    except DAMAGE as error:
+        problems.append(Problem.skipped("unreadable image", record.source, reason(error)))
+        return None
+
+
+def fit_dataset(dataset: Dataset, policy: str) -> None:
+    """Fit every record to its file, and leave out those that cannot be fitted."""
+    kept = []
+    for record in dataset.images:
+        frame = read_frame(record, policy, dataset.problems)
+        if frame and fit_record(record, frame, policy, dataset.problems):
+            kept.append(record)
+    dataset.images = kept
+
+
+def fit_record(record: ImageRecord, frame: Frame, policy: str, problems: list[Problem]) -> bool:
+    """Bring the record's size and labels to the upright picture; False if they were drawn on some other one."""
+    stated = (record.width, record.height) if record.width > 0 and record.height > 0 else None
+    target = frame.stored if policy == "stored" else frame.upright
+    detail = f"labels say {record.width}x{record.height}, the image is {target[0]}x{target[1]}"
+    drawn_on, turn = target, frame.orientation if policy == "stored" else 1
+    if stated and stated != target:
+        swapped = stated == target[::-1]
+        if not record.annotations or (swapped and policy != "auto") or _only_fit(record.annotations, target, stated):
+            problems.append(Problem("wrong image size in the labels, corrected", record.source, detail=detail))
+        elif swapped and frame.orientation >= 5:
+            drawn_on, turn = stated, frame.orientation
+            problems.append(Problem("labels drawn before the EXIF rotation, turned", record.source, detail=detail))
+        elif _same_shape(stated, target):
+            drawn_on = stated
+            problems.append(Problem("labels drawn at another size, scaled", record.source, detail=detail))
+        else:
+            problems.append(Problem.skipped("image of another shape than its labels say", record.source, detail))
+            return False
+    record.width, record.height = frame.upright
+    record.orientation = frame.orientation
+    if turn != 1 or drawn_on != frame.upright:
+        try:
+            for annotation in record.annotations:
+                _move(annotation, drawn_on, turn, frame.upright)
+        except (ValueError, TypeError) as error:
+            problems.append(Problem.skipped("image whose labels cannot be moved", record.source, str(error)))
+            return False
+    record.annotations = [each for each in record.annotations if _keep_inside(each, record, problems)]
+    return True
+
+
+def refuse_shares(dataset: Dataset) -> None:
+    """Stop if every box is a share of the image, where the format wants pixels: all would be under a pixel wide."""
+    boxes = (annotation.bbox for record in dataset.images for annotation in record.annotations)
+    first = next(boxes, None)
+    if first and 0 < max(first) <= 1 and all(max(box) <= 1 for box in boxes):
+        raise InputError(f"every box lies within 0..1, such as {list(first)}; {dataset.format.upper()} takes pixels")
+
+
+def _only_fit(annotations: Iterable[Annotation], size: Size, other: Size) -> bool:
+    boxes = np.array([annotation.bbox for annotation in annotations], dtype=float)
+    reach = (boxes[:, :2] + boxes[:, 2:]).max(axis=0) / _SLACK
+    return bool((reach <= size).all() and not (reach <= other).all())
+
+
+def _same_shape(one: Size, other: Size) -> bool:
+    return math.isclose(one[0] * other[1], one[1] * other[0], rel_tol=0.02)
+
+
+def _move(annotation: Annotation, drawn_on: Size, orientation: int, size: Size) -> None:
+    """Turn and scale a label from the picture it was drawn on to the upright one of `size`."""
+    scale = np.divide(size, upright_size(drawn_on, orientation))
+    mirrored = [orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)]
+
+    def moved(values: object) -> np.ndarray:
+        points = np.array(values, dtype=float).reshape(-1, 2)[:, :: -1 if orientation >= 5 else 1] * scale
+        return np.where(mirrored, size - points, points)
+
+    extra = annotation.extra
+    if polygons := polygons_of(extra.get("segmentation")):
+        extra["segmentation"] = [moved(polygon).ravel().tolist() for polygon in polygons]
+    elif (mask := annotation_mask(annotation, *drawn_on)) is not None:
+        upright = turn_upright(mask.astype(np.uint8), orientation)
+        extra["segmentation"] = mask_to_rle(cv2.resize(upright, size, interpolation=cv2.INTER_NEAREST_EXACT))
+    if keypoints := extra.get("keypoints"):
+        for start in range(0, len(keypoints) - 2, 3):
+            if keypoints[start + 2]:
+                keypoints[start : start + 2] = moved(keypoints[start : start + 2])[0].tolist()
+    if isinstance(extra.get("area"), int | float):
+        extra["area"] *= float(scale.prod())
+    x, y, w, h = annotation.bbox
+    corners = moved([x, y, x + w, y + h])
+    (left, top), (right, bottom) = corners.min(axis=0).tolist(), corners.max(axis=0).tolist()
+    annotation.bbox = (left, top, right - left, bottom - top)
+
+
+def _keep_inside(annotation: Annotation, record: ImageRecord, problems: list[Problem]) -> bool:
+    """Clip the box to the image; False if nothing is left of it. A clean box is not touched."""
+    x, y, w, h = annotation.bbox
+    if x >= 0 and y >= 0 and 0 < w <= record.width - x + _ROUNDING_PX and 0 < h <= record.height - y + _ROUNDING_PX:
+        return True
+    where, detail = f"{record.source}, annotation {annotation.id}", f"[{x:g}, {y:g}, {w:g}, {h:g}]"
+    if not (math.isfinite(x + y + w + h) and w and h):
+        problems.append(Problem("box with no area", where, lost=True, detail=detail))
+        return False
+    (left, width), (top, height) = _clip(x, w, record.width), _clip(y, h, record.height)
+    if width <= 0 or height <= 0:
+        problems.append(Problem("box outside the image", where, lost=True, detail=detail))
+        return False
+    annotation.bbox = (left, top, width, height)
+    if "area" in annotation.extra and not annotation.extra.get("segmentation"):
+        annotation.extra["area"] = width * height
+    kind = "box drawn backwards, turned round" if min(w, h) < 0 else "box clipped to the image"
+    problems.append(Problem(kind, where, detail=detail))
+    return True
+
+
+def _clip(start: float, length: float, limit: int) -> tuple[float, float]:
+    if start >= 0 and length > 0 and start + length <= limit:
+        return start, length
+    low, high = sorted((start, start + length))
+    return max(low, 0), min(high, limit) - max(low, 0)

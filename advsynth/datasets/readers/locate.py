@@ -1,0 +1,132 @@
+"""Finding the image that a label means, when its path was written on another machine."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from urllib.parse import unquote
+
+from advsynth.datasets.readers.tree import Tree, folded, folder_of, name_of, stem_of
+from advsynth.datasets.splits import path_split
+
+# Folder names that say what kind of file they hold, and so differ between an image and its label file.
+_KIND_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?)|labels?|annotations?|anns?|annots?|xmls?|txts?")
+
+
+class ImageIndex:
+    """A tree's images by file name and by stem."""
+
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self.sources = set(tree.images)
+        self._by_name = _index(tree.images, (folded(name_of(source)) for source in tree.images))
+        self._by_stem = _index(tree.images, (folded(stem_of(source)) for source in tree.images))
+
+    def with_stem(self, stem: str) -> list[str]:
+        """Every image with this stem, in any folder."""
+        return self._by_stem.get(folded(stem), [])
+
+    def locate(self, names: Sequence[str], listed_in: str, split: str | None) -> list[list[str]]:
+        """For each path in the file `listed_in`, the images it may mean: one, none, or several that fit as well."""
+        names = [name.strip().replace("\\", "/").removeprefix("./") for name in names]
+        home = self._home(listed_in)
+        found = [self._candidates(name, listed_in, home) for name in names]
+        # The folders that hold most of this file's images settle names that occur in several.
+        votes = Counter(folder_of(source) for sources in found for source in sources)
+        in_own_split = sum(any(path_split(source) == split for source in sources) for sources in found)
+        if split and in_own_split > len(names) / 2:
+            found = [[source for source in sources if path_split(source) in (split, None)] for sources in found]
+        found = [_best(name, sources, listed_in, split, votes) for name, sources in zip(names, found, strict=True)]
+        # With a/1.jpg missing, b/1.jpg must not get its labels.
+        fit = [_shared_tail(name, sources[0]) if sources else 0 for name, sources in zip(names, found, strict=True)]
+        claims: dict[str, tuple[int, set[str]]] = {}
+        for name, sources, shared in zip(names, found, fit, strict=True):
+            if len(sources) == 1:
+                best, claimants = claims.get(sources[0], (-1, set()))
+                if shared >= best:
+                    claims[sources[0]] = (shared, {name} | (claimants if shared == best else set()))
+        return [
+            [] if len(sources) == 1 and claims[sources[0]][1] != {name} else sources
+            for name, sources in zip(names, found, strict=True)
+        ]
+
+    def partners(self, label: str) -> list[str]:
+        """The images that a per-image label file describes: same stem, same folders but for ``images``/``labels``."""
+        place = _place(label)
+        return [source for source in self.with_stem(stem_of(label)) if _place(source) == place]
+
+    def pair(self, labels: Sequence[str]) -> dict[str, list[str]]:
+        """The images of each label file: its partners, or else the one unlabelled image with its stem."""
+        pairs = {label: self.partners(label) for label in labels}
+        taken = {source for sources in pairs.values() for source in sources}
+        strays = [label for label in labels if not pairs[label]]
+        rivals = Counter((folded(stem_of(label)), path_split(label)) for label in strays)
+        for label in strays:
+            split = path_split(label)
+            free = [source for source in self.with_stem(stem_of(label)) if source not in taken]
+            free = [source for source in free if not split or path_split(source) in (split, None)]
+            if len(free) == 1 and rivals[folded(stem_of(label)), split] == 1:
+                pairs[label] = free
+                taken.update(free)
+        return pairs
+
+    def _home(self, listed_in: str) -> str:
+        """The nearest folder above a label file that holds images, as a prefix."""
+        folder = folder_of(listed_in)
+        while folder and not any(source.startswith(f"{folder}/") for source in self.tree.images):
+            folder = folder_of(folder)
+        return f"{folder}/" if folder else ""
+
+    def _candidates(self, name: str, listed_in: str, home: str) -> list[str]:
+        for exact in (home + name, f"{home}images/{name}"):
+            if exact in self.sources:
+                return [exact]
+        base = name_of(name)
+        alike = (
+            self._by_name.get(folded(base))
+            or self._by_name.get(folded(name_of(unquote(base.partition("?")[0]))))
+            or self.with_stem(base)
+        )
+        if nearby := [source for source in alike if source.startswith(home)]:
+            return nearby
+        for folder in (folder_of(listed_in), ""):
+            path = self.tree.root / folder / name
+            if os.path.isfile(path):  # noqa: PTH113  (Path.is_file raises on a name that is too long)
+                return [self.tree.source_of(path)]
+        # Elsewhere in the tree, a namesake is only believed if the whole path fits or no dataset is nearer.
+        return [source for source in alike if "/" in name and _shared_tail(name, source) > name.count("/")]
+
+
+def _index(sources: Iterable[str], keys: Iterable[str]) -> dict[str, list[str]]:
+    index: dict[str, list[str]] = {}
+    for source, key in zip(sources, keys, strict=True):
+        index.setdefault(key, []).append(source)
+    return index
+
+
+def _best(name: str, sources: list[str], listed_in: str, split: str | None, votes: Counter[str]) -> list[str]:
+    if len(sources) < 2:
+        return sources
+    ranks = [
+        (
+            _shared_tail(name, source),
+            split is not None and path_split(source) == split,
+            stem_of(listed_in) in source.split("/"),
+            name_of(source) == name_of(name),
+            "images" in source.split("/"),
+            votes[folder_of(source)],
+        )
+        for source in sources
+    ]
+    top = max(ranks)
+    return [source for source, rank in zip(sources, ranks, strict=True) if rank == top]
+
+
+def _shared_tail(name: str, source: str) -> int:
+    """How many path components the two have in common, counted from the end."""
+    same = [a == b for a, b in zip(folded(name).split("/")[::-1], folded(source).split("/")[::-1], strict=False)]
+    return [*same, False].index(False)
+
+
+def _place(source: str) -> list[str]:
+    return [part for part in folded(source).split("/")[:-1] if not _KIND_FOLDER.fullmatch(part)]

@@ -1,0 +1,194 @@
+"""Splits: recognising a source's own, and making new ones that no photograph or flight straddles."""
+
+import functools
+import hashlib
+import re
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+
+from advsynth.checks import number, unknown
+from advsynth.datasets.records import Dataset, ImageRecord
+from advsynth.errors import InputError
+
+SPLITS = ("train", "val", "test")
+
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training", "trainval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_FILLER_WORDS = {"images", "image", "imgs", "img", "labels", "set", "data", "split", "dev", "obj"}
+_ROBOFLOW_COPY = re.compile(r"\.rf\.[0-9a-zA-Z]{16,}\.\w+$")
+
+
+def named_split(name: str) -> str | None:
+    """The one split that a name such as ``instances_val2017`` mentions: train, val or test."""
+    found = {_SPLIT_WORDS[word] for word in _words(name) if word in _SPLIT_WORDS}
+    return found.pop() if len(found) == 1 else None
+
+
+@functools.lru_cache(maxsize=4096)
+def folder_split(name: str) -> str | None:
+    """The split of a folder such as ``valid``, ``train2017`` or ``test_images``, but not ``train station``."""
+    return named_split(name) if len(set(_words(name)) - _FILLER_WORDS) == 1 else None
+
+
+def path_split(source: str, of_folder: Callable[[str], str | None] = folder_split) -> str | None:
+    """The split of the outermost folder in a relative path that names one."""
+    return next(filter(None, map(of_folder, source.split("/")[:-1])), None)
+
+
+def assign_splits(
+    dataset: Dataset, shares: Mapping[str, float] | None, *, seed: int, group_by: str | None = None
+) -> dict[str, str]:
+    """The split of each source image.
+
+    A source's own splits are kept, and an image that they leave out joins its group's split or else ``train``.
+    A source with none is divided by `shares`, or is all ``train`` without them.
+
+    Args:
+        group_by: What must stay together besides copies of one photograph: ``folder``, ``field:NAME`` for a field
+            of the COCO image, or ``regex:PATTERN`` for the first group (or the match) in the source path.
+    """
+    records = dataset.images
+    if not any(record.split for record in records):
+        return _divide(records, shares or {"train": 1.0}, seed, group_by)
+    splits = {record.source: record.split or "train" for record in records}
+    if not all(record.split for record in records):
+        for group in _groups(records, group_by):
+            known = next((record.split for record in group if record.split), "train")
+            splits.update({record.source: known for record in group if not record.split})
+    return splits
+
+
+def hold_out(
+    dataset: Dataset, splits: Mapping[str, str], share: float = 0.1, *, seed: int, group_by: str | None = None
+) -> dict[str, str]:
+    """`splits` with a share of ``train`` moved to ``val``, unless there is a ``val`` or only one group to move."""
+    if "val" in splits.values():
+        return dict(splits)
+    train = [record for record in dataset.images if splits[record.source] == "train"]
+    return {**splits, **_divide(train, {"train": 1 - share, "val": share}, seed, group_by)}
+
+
+def duplicates_across_splits(dataset: Dataset, splits: Mapping[str, str] | None = None) -> list[list[str]]:
+    """Each set of byte-identical images that lies in more than one split (the source's own, unless given)."""
+    split_of = splits or {record.source: record.split for record in dataset.images}
+    if len(set(split_of.values())) < 2:
+        return []
+    copies = ([record.source for record in group] for group in _identical(dataset.images))
+    return sorted(sources for sources in copies if len({split_of[source] for source in sources}) > 1)
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", name.lower())
+
+
+def _divide(
+    records: Sequence[ImageRecord], shares: Mapping[str, float], seed: int, group_by: str | None
+) -> dict[str, str]:
+    shares = {name: share for name, share in shares.items() if number(f"the share of {name}", share, 0) > 0}
+    if not shares:
+        raise InputError("at least one split needs a share above 0")
+    if len(shares) == 1:
+        return dict.fromkeys((record.source for record in records), next(iter(shares)))
+    groups = _groups(records, group_by)
+    if group_by and len(groups) < len(shares):
+        raise InputError(f"grouping by {group_by!r} gives {len(groups)} group(s), too few for {len(shares)} splits")
+    groups.sort(key=lambda group: hashlib.sha256(ascii((seed, min(each.source for each in group))).encode()).digest())
+    room = {name: share / sum(shares.values()) * len(records) for name, share in sorted(shares.items())}
+    empty = list(room)
+    splits = {}
+    for done, group in enumerate(groups):
+        # The last groups go to splits that have none yet, however small their share.
+        name = max(empty if len(groups) - done <= len(empty) else room, key=room.__getitem__)
+        room[name] -= len(group)
+        empty = [other for other in empty if other != name]
+        splits.update({record.source: name for record in group})
+    return splits
+
+
+def _groups(records: Sequence[ImageRecord], group_by: str | None) -> list[list[ImageRecord]]:
+    """The records, gathered so that any two that share bytes, a photograph or a group are together."""
+    leader = {record.source: record.source for record in records}
+
+    def find(source: str) -> str:
+        while leader[source] != source:
+            leader[source] = leader[leader[source]]
+            source = leader[source]
+        return source
+
+    linked = _gather(records, _photograph) + _identical(records)
+    for group in linked + (_gather(records, _group_key(group_by)) if group_by else []):
+        for record in group[1:]:
+            leader[find(record.source)] = find(group[0].source)
+    return _gather(records, lambda record: find(record.source))
+
+
+def _gather(records: Iterable[ImageRecord], key: Callable[[ImageRecord], Hashable]) -> list[list[ImageRecord]]:
+    groups: dict[Hashable, list[ImageRecord]] = {}
+    for record in records:
+        groups.setdefault(key(record), []).append(record)
+    return list(groups.values())
+
+
+def _photograph(record: ImageRecord) -> str:
+    """What advsynth's variants, and Roboflow's augmented copies, of one photograph have in common."""
+    return record.extra.get("advsynth", {}).get("source") or _ROBOFLOW_COPY.sub("", record.source)
+
+
+def _group_key(group_by: str) -> Callable[[ImageRecord], Hashable]:
+    kind, _, argument = group_by.partition(":")
+    if kind == "folder":
+        return lambda record: record.source.rpartition("/")[0]
+    if kind == "field":
+        return functools.partial(_field, argument)
+    if kind == "regex":
+        try:
+            return functools.partial(_matched, re.compile(argument))
+        except re.error as error:
+            raise InputError(f"cannot group by the pattern {argument!r}: {error}") from error
+    raise unknown("grouping", group_by, ("folder", "field:NAME", "regex:PATTERN"))
+
+
+def _field(name: str, record: ImageRecord) -> str:
+    if record.extra.get(name) is None:
+        raise InputError(f"cannot group by the field {name!r}: {record.source} does not have it")
+    return str(record.extra[name])
+
+
+def _matched(pattern: re.Pattern[str], record: ImageRecord) -> str:
+    found = pattern.search(record.source)
+    if not found:
+        raise InputError(f"cannot group by the pattern {pattern.pattern!r}: {record.source} does not match it")
+    return found[1 if pattern.groups else 0]
+
+
+def _identical(records: Sequence[ImageRecord]) -> list[list[ImageRecord]]:
+    """Sets of files with the same bytes. Cheap tests come first, so few files are read whole."""
+    groups = [list(records)]
+    for test in (_size, _middle, _digest):
+        key = functools.partial(_fingerprint, test)
+        groups = [same for group in groups for same in _gather(group, key) if len(same) > 1]
+    return groups
+
+
+def _fingerprint(test: Callable[[ImageRecord], Hashable], record: ImageRecord) -> Hashable:
+    try:
+        return test(record)
+    except OSError:
+        return record.source  # Like no other file; whoever decodes it reports it.
+
+
+def _size(record: ImageRecord) -> int:
+    return record.path.stat().st_size
+
+
+def _middle(record: ImageRecord) -> bytes:
+    with record.path.open("rb", buffering=0) as file:
+        file.seek(_size(record) // 2)
+        return file.read(256)
+
+
+def _digest(record: ImageRecord) -> bytes:
+    with record.path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

@@ -1,0 +1,100 @@
+"""Writing YOLO: the class index map, label text and data.yaml."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from advsynth.datasets.masks import polygons_of
+from advsynth.datasets.records import Dataset
+
+
+@dataclass(frozen=True, slots=True)
+class YoloLayout:
+    """What every label file of one dataset has in common.
+
+    Attributes:
+        index: Class index by category id.
+        names: Class name by index.
+        polygons: Whether rows are polygons and not boxes.
+        keypoints: How many keypoints follow each box.
+        flip_idx: Which keypoint each becomes in a mirror image, if the source says.
+    """
+
+    index: dict[int, int]
+    names: list[str]
+    polygons: bool = False
+    keypoints: int = 0
+    flip_idx: list[int] | None = None
+
+
+def class_index(dataset: Dataset) -> dict[int, int]:
+    """A class index from 0 for each category id, in order of id.
+
+    Roboflow's category 0, an unused parent of the others, gets none. Any other unused category keeps its place, so
+    that a subset of a dataset is numbered like the whole.
+    """
+    ids = sorted(dataset.class_names)
+    parents = {category.get("supercategory") for category in dataset.categories if category["id"] != 0}
+    if 0 in ids and parents == {dataset.class_names[0]}:
+        first = next(category for category in dataset.categories if category["id"] == 0)
+        used = any(each.category_id == 0 for record in dataset.images for each in record.annotations)
+        if first.get("supercategory") == "none" and not used:
+            ids.remove(0)
+    return {category_id: index for index, category_id in enumerate(ids)}
+
+
+def yolo_layout(dataset: Dataset) -> YoloLayout:
+    """The richest rows that every object can fill, since YOLO cannot mix them: keypoints, one polygon, or a box."""
+    index, class_names = class_index(dataset), dataset.class_names
+    names = [class_names[category_id] for category_id in index]
+    objects = [each.extra for record in dataset.images for each in record.annotations if has_row(each.extra)]
+    counts = {len(extra.get("keypoints") or ()) // 3 for extra in objects}
+    if len(counts) == 1 and 0 not in counts:
+        flips = (category["flip_idx"] for category in dataset.categories if "flip_idx" in category)
+        return YoloLayout(index, names, keypoints=counts.pop(), flip_idx=next(flips, None))
+    outlined = bool(objects) and all(len(polygons_of(extra.get("segmentation"))) == 1 for extra in objects)
+    return YoloLayout(index, names, polygons=outlined)
+
+
+def has_row(annotation: Mapping[str, Any]) -> bool:
+    """YOLO cannot mark a region as a crowd or as ignored, and would learn it as one object, so those get no row."""
+    return not (annotation.get("iscrowd") or annotation.get("ignore"))
+
+
+def label_text(image: Mapping[str, Any], annotations: Iterable[Mapping[str, Any]], layout: YoloLayout) -> str:
+    """The label file of a COCO image and its COCO annotations; empty where there are no objects."""
+    size = image["width"], image["height"]
+    return "".join(_row(annotation, size, layout) for annotation in annotations if has_row(annotation))
+
+
+def data_yaml(layout: YoloLayout, splits: Iterable[str]) -> str:
+    """data.yaml for the folder that holds ``images/<split>``. It has no `path`, so that the folder can move."""
+    folders = {split: f"images/{split}" for split in splits}
+    # Ultralytics demands both keys, even to validate; a missing one points at what there is.
+    stand_in = folders.get("test") or next(iter(folders.values()))
+    content: dict[str, Any] = {"train": stand_in, "val": stand_in, **folders}
+    content["names"] = dict(enumerate(layout.names))
+    content["category_ids"] = list(layout.index)
+    if layout.keypoints:
+        content["kpt_shape"] = [layout.keypoints, 3]
+    if layout.flip_idx:
+        content["flip_idx"] = layout.flip_idx
+    return yaml.safe_dump(content, allow_unicode=True, sort_keys=False)
+
+
+def _row(annotation: Mapping[str, Any], size: tuple[int, int], layout: YoloLayout) -> str:
+    x, y, w, h = annotation["bbox"]
+    points = polygons_of(annotation["segmentation"])[0] if layout.polygons else (x + w / 2, y + h / 2, w, h)
+    cells = [str(layout.index[annotation["category_id"]]), *_shares(points, size)]
+    for start in range(0, 3 * layout.keypoints, 3):
+        x, y, visibility = annotation["keypoints"][start : start + 3]
+        inside = 0 <= x <= size[0] and 0 <= y <= size[1]
+        cells += [*_shares((x, y), size), f"{visibility:g}"] if inside else ["0", "0", "0"]
+    return " ".join(cells) + "\n"
+
+
+def _shares(values: Sequence[float], size: tuple[int, int]) -> list[str]:
+    # Ultralytics drops the whole image for one value outside 0..1.
+    return [f"{min(max(value / size[at % 2], 0), 1):.7f}" for at, value in enumerate(values)]
