@@ -1,0 +1,188 @@
+"""The one interface behind which every detector trains and predicts."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Self, TypedDict
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field
+from torch import Tensor, nn
+
+from advsynth.errors import InputError
+
+MAX_DETECTIONS = 300
+PAD_GREY = 114
+SIZE_MULTIPLE = 32
+
+InputSize = Annotated[int, Field(ge=32, le=8192)] | None
+
+
+class Target(TypedDict):
+    """The objects in one image: N x 4 corners (x0, y0, x1, y1) in pixels, and N indices into the class names."""
+
+    boxes: Tensor
+    labels: Tensor
+
+
+@dataclass(frozen=True, slots=True)
+class Detections:
+    """What was found in one image, best first: N x 4 corners in pixels, N scores, N indices into the class names."""
+
+    boxes: Tensor
+    scores: Tensor
+    labels: Tensor
+
+
+class Detector(nn.Module):
+    """A detector. Images are (B, 3, H, W) RGB in 0..1, of any size; each family pads and normalises for itself.
+
+    A family implements `padded_loss`, `padded_predict` and `pretrained`.
+
+    Attributes:
+        class_names: The name of each label index.
+        input_size: The long side to which `detect` resizes a photograph; None keeps its own resolution.
+        spec: Plain values from which `build_model` makes this network again.
+        square: Whether inputs are padded to a square, for networks that regress boxes as shares of the input.
+        min_side: The shortest side that the network can take.
+    """
+
+    square = False
+    min_side = 2 * SIZE_MULTIPLE
+
+    def __init__(self, name: str, class_names: Sequence[str], input_size: int | None, **options: Any) -> None:
+        super().__init__()
+        if not class_names:
+            raise InputError("a detector needs at least one class")
+        self.class_names = list(class_names)
+        self.input_size = input_size
+        self.spec = {"name": name, "class_names": self.class_names, "input_size": input_size, **options}
+
+    @classmethod
+    def pretrained(cls, source: str | None, **options: Any) -> tuple[Self, str | None]:
+        """Build with the weights at `source`, or the family's usual ones. Also returns their name, if any."""
+        raise NotImplementedError
+
+    def padded_loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
+        """`loss`, for images already of a size that the network takes."""
+        raise NotImplementedError
+
+    def padded_predict(self, images: Tensor) -> list[Detections]:
+        """`predict`, for images already of a size that the network takes."""
+        raise NotImplementedError
+
+    def backbone_parameters(self) -> Iterator[nn.Parameter]:
+        """The parameters of the feature extractor, which may learn more slowly than the rest."""
+        raise NotImplementedError
+
+    def is_class_weight(self, key: str) -> bool:
+        """Whether the meaning of this entry of the state dict depends on the list of classes."""
+        raise NotImplementedError
+
+    def loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
+        """Named, weighted scalar losses, whose sum is what training lowers. Call it in training mode."""
+        return self.padded_loss(self.pad(images), targets)
+
+    def predict(self, images: Tensor) -> list[Detections]:
+        """Up to `MAX_DETECTIONS` boxes in each image, in its pixels, with no resizing. Call it in evaluation mode."""
+        height, width = images.shape[-2:]
+        # Half precision rounds boxes by whole pixels, and anchors cached in inference mode could not train again.
+        with torch.inference_mode(False), torch.no_grad(), torch.autocast(images.device.type, enabled=False):
+            limits = torch.tensor([width, height, width, height], device=images.device)
+            results = []
+            for found in self.padded_predict(self.pad(images.float())):
+                boxes = found.boxes.clamp(min=0).minimum(limits)
+                inside = (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
+                results.append(Detections(boxes[inside], found.scores[inside], found.labels[inside]))
+        return results
+
+    def forward(self, images: Tensor, targets: Sequence[Target] | None = None) -> dict[str, Tensor] | list[Detections]:
+        """`loss` if there are targets, else `predict`."""
+        return self.predict(images) if targets is None else self.loss(images, targets)
+
+    def detect(self, photos: Sequence[NDArray[np.uint8]]) -> list[Detections]:
+        """Boxes in whole photographs (H x W x 3 RGB uint8), in their own pixels, on the CPU.
+
+        Each is resized to `input_size` as in training. Only like shapes share a batch, so that a photograph's
+        result does not depend on its neighbours.
+        """
+        device = next(self.parameters()).device
+        fitted = [resize(photo, fitted_shape(photo.shape[0], photo.shape[1], self.input_size)) for photo in photos]
+        results: dict[int, Detections] = {}
+        for shape in {pixels.shape for pixels in fitted}:
+            members = [index for index, pixels in enumerate(fitted) if pixels.shape == shape]
+            batch = torch.from_numpy(np.stack([fitted[index] for index in members])).to(device)
+            for index, found in zip(members, self.predict(batch.permute(0, 3, 1, 2) / 255), strict=True):
+                height, width = photos[index].shape[:2]
+                back = torch.tensor([width / shape[1], height / shape[0]] * 2)
+                results[index] = Detections(found.boxes.cpu() * back, found.scores.cpu(), found.labels.cpu())
+        return [results[index] for index in range(len(photos))]
+
+    def pad(self, images: Tensor) -> Tensor:
+        """Add grey below and to the right, up to a size that the network takes. Boxes keep their coordinates."""
+        sides = [max(self.min_side, -(-side // SIZE_MULTIPLE) * SIZE_MULTIPLE) for side in images.shape[-2:]]
+        height, width = (max(sides), max(sides)) if self.square else sides
+        if (height, width) == images.shape[-2:]:
+            return images
+        margins = (0, width - images.shape[-1], 0, height - images.shape[-2])
+        return nn.functional.pad(images, margins, value=PAD_GREY / 255)
+
+    def transfer(self, state: Mapping[str, Tensor], class_names: Sequence[str], source: str) -> None:
+        """Start from the weights of the same network trained on `class_names`. Other classes get fresh class layers."""
+        same_classes = list(class_names) == self.class_names
+        wanted = {
+            key: value for key, value in self.state_dict().items() if same_classes or not self.is_class_weight(key)
+        }
+        for key, value in wanted.items():
+            if key not in state or state[key].shape != value.shape:
+                raise InputError(f"{source} holds another network than this {self.spec['name']}: {key} does not match")
+        self.load_state_dict({key: state[key] for key in wanted}, strict=False)
+
+
+def fitted_shape(height: int, width: int, long_side: int | None) -> tuple[int, int]:
+    """Height and width at the same aspect with the longer at `long_side`; unchanged if that is None."""
+    scale = 1 if long_side is None else long_side / max(height, width)
+    return max(1, round(height * scale)), max(1, round(width * scale))
+
+
+def resize(pixels: NDArray[Any], shape: tuple[int, int]) -> NDArray[Any]:
+    """Resize to (height, width), averaging on the way down so that thin streaks and wires do not alias."""
+    if pixels.shape[:2] == shape:
+        return pixels
+    method = cv2.INTER_AREA if shape[0] * shape[1] < pixels.shape[0] * pixels.shape[1] else cv2.INTER_LINEAR
+    return cv2.resize(pixels, shape[::-1], interpolation=method)
+
+
+def box_shares(boxes: Tensor, images: Tensor) -> Tensor:
+    """Corners in pixels as centre and size in shares of the images' width and height."""
+    height, width = images.shape[-2:]
+    x0, y0, x1, y1 = boxes.unbind(-1)
+    return torch.stack([(x0 + x1) / (2 * width), (y0 + y1) / (2 * height), (x1 - x0) / width, (y1 - y0) / height], -1)
+
+
+def box_corners(shares: Tensor, images: Tensor) -> Tensor:
+    """The inverse of `box_shares`."""
+    height, width = images.shape[-2:]
+    x, y, w, h = shares.unbind(-1)
+    return torch.stack([(x - w / 2) * width, (y - h / 2) * height, (x + w / 2) * width, (y + h / 2) * height], -1)
+
+
+def as_float(value: Any) -> Any:
+    """A tensor, or any nest of lists, tuples and dicts of them, in float32."""
+    if isinstance(value, dict):
+        return {key: as_float(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(as_float(item) for item in value)
+    return value.float()
+
+
+def keep_float(*modules: nn.Module) -> None:
+    """Make these layers return float32 under mixed precision: bfloat16 holds a coordinate only to 1 part in 256."""
+    for module in modules:
+        module.register_forward_hook(_float_output)
+
+
+def _float_output(module: nn.Module, inputs: Any, output: Any) -> Any:
+    return as_float(output)

@@ -1,0 +1,62 @@
+"""Every network by name. A new one is a line in `MODELS` and a `spec` attribute that repeats its name and options."""
+
+import inspect
+import pkgutil
+import typing
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from advsynth.checks import unknown
+from advsynth.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import nn
+
+# Classes are named as text, so that building one family imports no other's library.
+MODELS = {
+    "fcos": "fcos:Fcos",
+    "faster-rcnn": "faster_rcnn:FasterRcnn",
+    "rtdetr": "rtdetr:RtDetr",
+    **{f"yolov8{size}": "yolo:Yolo" for size in "nsmlx"},
+    **{f"yolov9{size}": "yolo:Yolo" for size in "tsmce"},
+    **{f"rtdetr-{size}": "yolo:UltralyticsRtDetr" for size in "lx"},
+}
+
+
+def build_model(spec: Mapping[str, Any]) -> "nn.Module":
+    """A network with random weights, from its ``name`` and its class's arguments. Never uses the network.
+
+    >>> build_model({"name": "fcos", "class_names": ["car"], "backbone": "resnet18"}).class_names
+    ['car']
+    """
+    model_class, options = resolve(spec)
+    return model_class(**options)
+
+
+def resolve(spec: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The class that `spec` names, and its arguments checked against that class's type hints.
+
+    A class that serves several names is told which, as its argument ``architecture``.
+    """
+    name = spec.get("name")
+    if not isinstance(name, str) or name not in MODELS:
+        raise unknown("model", name, MODELS)
+    model_class = pkgutil.resolve_name(f"advsynth.models.{MODELS[name]}")
+    parameters = dict(inspect.signature(model_class).parameters)
+    options: dict[str, Any] = {"architecture": name} if parameters.pop("architecture", None) else {}
+    hints = typing.get_type_hints(model_class.__init__, include_extras=True)
+    for key, value in spec.items():
+        if key == "name":
+            continue
+        if key not in parameters:
+            raise unknown(f"{name} option", key, parameters)
+        try:
+            options[key] = TypeAdapter(hints[key]).validate_python(value)
+        except ValidationError as error:
+            raise InputError(f"{name} option {key}: {error.errors()[0]['msg'].lower()}, not {value!r}") from error
+    for key, parameter in parameters.items():
+        if parameter.default is parameter.empty and key not in options:
+            raise InputError(f"{name} needs the option {key}")
+    return model_class, options

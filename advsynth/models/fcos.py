@@ -1,0 +1,132 @@
+"""FCOS: torchvision's network on a timm ResNet, with a loss that never waits for the device."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from torchvision.models.detection.fcos import FCOS, FCOSHead
+from torchvision.ops import sigmoid_focal_loss
+from torchvision.ops.feature_pyramid_network import LastLevelP6P7
+
+from advsynth.models.backbone import FrozenStages, ResNetDetector, ResNetFeatures
+from advsynth.models.detector import MAX_DETECTIONS, Detections, InputSize, Target, as_float
+from advsynth.models.pyramid import Pyramid, Width
+
+STRIDES = (8, 16, 32, 64, 128)
+_CENTRE_RADIUS = 1.5  # in strides
+
+
+class Fcos(ResNetDetector):
+    """FCOS. `pyramid` is apart from `pyramid_loss`, so that a subclass can work on the levels in between.
+
+    Args:
+        backbone, frozen_stages, freeze_norm: See `ResNetFeatures`.
+        width: Channels of the pyramid and the head.
+        head_convs: Convolutions in each of the head's two towers.
+    """
+
+    def __init__(
+        self,
+        class_names: Sequence[str],
+        input_size: InputSize = 640,
+        backbone: str = "resnet50",
+        width: Width = 256,
+        head_convs: Annotated[int, Field(ge=1, le=16)] = 4,
+        frozen_stages: FrozenStages = 0,
+        freeze_norm: bool = False,
+    ) -> None:
+        resnet = {"frozen_stages": frozen_stages, "freeze_norm": freeze_norm}
+        super().__init__(
+            "fcos", class_names, input_size, backbone=backbone, width=width, head_convs=head_convs, **resnet
+        )
+        levels = Pyramid(ResNetFeatures(backbone, frozen_stages, freeze_norm), 1, width, LastLevelP6P7(width, width))
+        head = FCOSHead(width, 1, len(class_names), head_convs)
+        # Distances pass through a ReLU: from a bias of zero, half of them start with no gradient.
+        nn.init.constant_(head.regression_head.bbox_reg.bias, 3.0)
+        self.net = FCOS(levels, len(class_names), head=head, score_thresh=0.1, detections_per_img=MAX_DETECTIONS)
+
+    def is_class_weight(self, key: str) -> bool:
+        """Only the last layer of the classifier knows the classes."""
+        return ".cls_logits." in key
+
+    def pyramid(self, images: Tensor) -> list[Tensor]:
+        """The five levels of padded images, at `STRIDES`."""
+        return list(self.net.backbone(images).values())
+
+    def padded_loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
+        """Focal, generalised IoU and centre-ness losses."""
+        return self.pyramid_loss(self.pyramid(images), targets)
+
+    def pyramid_loss(self, levels: list[Tensor], targets: Sequence[Target]) -> dict[str, Tensor]:
+        """torchvision's loss, but for the whole batch at once and with no shape that depends on the data."""
+        outputs = as_float(self.net.head(levels))
+        logits, distances = outputs["cls_logits"], outputs["bbox_regression"]
+        wanted, labels, matched = _assign(torch.cat(_points(levels)), targets)
+        count = matched.sum().clamp(min=1)
+        is_class = (labels[..., None] == torch.arange(logits.shape[-1], device=logits.device)) & matched[..., None]
+        near, far = wanted[..., :2].minimum(wanted[..., 2:]), wanted[..., :2].maximum(wanted[..., 2:])
+        centreness = nn.functional.binary_cross_entropy_with_logits(
+            outputs["bbox_ctrness"][..., 0],
+            (near[..., 0] * near[..., 1] / (far[..., 0] * far[..., 1])).sqrt(),
+            reduction="none",
+        )
+        return {
+            "class": sigmoid_focal_loss(logits, is_class.float(), reduction="sum") / count,
+            "box": (_giou_loss(distances, wanted) * matched).sum() / count,
+            "centreness": (centreness * matched).sum() / count,
+        }
+
+    def padded_predict(self, images: Tensor) -> list[Detections]:
+        """Boxes after non-maximum suppression."""
+        levels = self.pyramid(images)
+        anchors = [torch.cat([at[:, :2] - at[:, 2:] / 2, at[:, :2] + at[:, 2:] / 2], 1) for at in _points(levels)]
+        counts = [len(level) for level in anchors]
+        outputs = {key: list(value.split(counts, dim=1)) for key, value in self.net.head(levels).items()}
+        found = self.net.postprocess_detections(outputs, [anchors] * len(images), [images.shape[-2:]] * len(images))
+        return [Detections(**one) for one in found]
+
+
+def _points(levels: list[Tensor]) -> list[Tensor]:
+    """For each level, N x 3: x, y and stride. torchvision's grid drifts if a stride does not divide the image."""
+    grids = []
+    for level, stride in zip(levels, STRIDES, strict=True):
+        rows, columns = (torch.arange(side, device=level.device, dtype=torch.float32) for side in level.shape[-2:])
+        y, x = torch.meshgrid(rows, columns, indexing="ij")
+        grids.append(torch.stack([x, y, torch.ones_like(x)], dim=-1).flatten(0, 1) * stride)
+    return grids
+
+
+def _assign(points: Tensor, targets: Sequence[Target]) -> tuple[Tensor, Tensor, Tensor]:
+    """Give each point the smallest box that has it near its centre and suits its level.
+
+    Returns, for each image and point: the distances to that box's four sides in strides (ones where there is no
+    box), its label, and whether there is one.
+    """
+    pad = nn.functional.pad  # An empty box, which holds no point, keeps the maths alike for images with no objects.
+    boxes = pad(pad_sequence([target["boxes"] for target in targets], batch_first=True), (0, 0, 0, 1))
+    labels = pad(pad_sequence([target["labels"] for target in targets], batch_first=True), (0, 1))
+    x, y, stride = points[:, :, None].unbind(1)
+    x0, y0, x1, y1 = boxes[:, None].unbind(-1)
+    off_x, off_y = (x - (x0 + x1) / 2).abs(), (y - (y0 + y1) / 2).abs()
+    reach = torch.maximum(off_x + (x1 - x0) / 2, off_y + (y1 - y0) / 2)
+    suits = (off_x < (x1 - x0) / 2) & (off_y < (y1 - y0) / 2) & (off_x.maximum(off_y) < _CENTRE_RADIUS * stride)
+    suits &= ((reach > 4 * stride) | (stride == STRIDES[0])) & ((reach < 8 * stride) | (stride == STRIDES[-1]))
+    area, chosen = torch.where(suits, (x1 - x0) * (y1 - y0), torch.inf).min(dim=-1)
+    matched = area.isfinite()
+    own = boxes.gather(1, chosen[..., None].expand(-1, -1, 4))
+    distances = torch.cat([points[:, :2] - own[..., :2], own[..., 2:] - points[:, :2]], dim=-1) / stride
+    return torch.where(matched[..., None], distances.clamp(min=0), 1.0), labels.gather(1, chosen), matched
+
+
+def _giou_loss(first: Tensor, second: Tensor) -> Tensor:
+    """One minus the generalised IoU of two boxes given by their sides' distances from one point."""
+
+    def area(sides: Tensor) -> Tensor:
+        return (sides[..., 0] + sides[..., 2]) * (sides[..., 1] + sides[..., 3])
+
+    shared, hull = area(first.minimum(second)), area(first.maximum(second))
+    union = area(first) + area(second) - shared
+    return 1 - shared / (union + 1e-7) + (hull - union) / (hull + 1e-7)

@@ -1,0 +1,36 @@
+"""A detector ready to train: from its family's usual weights, from weights that the user names, or from none."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from advsynth.errors import InputError
+from advsynth.models.checkpoint import is_checkpoint, model_file, read_tensors
+from advsynth.models.detector import Detector
+from advsynth.models.factory import resolve
+
+
+def start_detector(spec: Mapping[str, Any], weights: str = "auto") -> tuple[Detector, str | None]:
+    """Build the detector that `spec` describes, and return it with the name of the weights that it starts from.
+
+    Args:
+        weights: ``auto``, ``none``, a hub id, a model folder, an Ultralytics ``.pt`` file, or a checkpoint of
+            ours, whose own options then hold wherever `spec` is silent.
+    """
+    model_class, options = resolve(spec)
+    if not issubclass(model_class, Detector):
+        raise InputError(f"{spec['name']} is not a detector")
+    if weights == "none":
+        return model_class(**options), None
+    if weights == "auto":
+        return model_class.pretrained(None, **options)
+    if not (weights.endswith(".safetensors") or is_checkpoint(weights)):
+        return model_class.pretrained(weights, **options)
+    tensors, record = read_tensors(model_file(weights))
+    stored = record.get("model") or {}
+    if stored.get("name") != spec["name"]:
+        raise InputError(
+            f"{weights} holds {stored.get('name', 'no network')}, not {spec['name']}; name it with --model"
+        )
+    model = model_class(**resolve({**stored, **spec})[1])
+    model.transfer(tensors, stored["class_names"], weights)
+    return model, model_file(weights).name
