@@ -1,5 +1,7 @@
 """Labelled haze, rain and snow from labelled clear-weather images."""
 
+from typing import TYPE_CHECKING, Any
+
 from advsynth.errors import AdvsynthError, InputError
 from advsynth.scene import Camera, Depth
 from advsynth.weather import (
@@ -15,6 +17,9 @@ from advsynth.weather import (
     WetGround,
     full_look,
 )
+
+if TYPE_CHECKING:
+    from advsynth.rendering import render
 
 __version__ = "0.1.0"
 
@@ -34,4 +39,14 @@ __all__ = [
     "SnowCover",
     "WetGround",
     "full_look",
+    "render",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # Rendering loads Numba and OpenCV, which `advsynth --help` should not wait for.
+    if name == "render":
+        from advsynth.rendering import render
+
+        return render
+    raise AttributeError(f"module 'advsynth' has no attribute {name!r}")

@@ -13,6 +13,7 @@ from advsynth.weather.effects import (
     Snow,
     SnowCover,
     WetGround,
+    check_chain,
     effect_from_record,
 )
 from advsynth.weather.looks import full_look
@@ -30,6 +31,7 @@ __all__ = [
     "Snow",
     "SnowCover",
     "WetGround",
+    "check_chain",
     "effect_from_record",
     "full_look",
 ]

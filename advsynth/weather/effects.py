@@ -1,7 +1,7 @@
 """Effects: frozen values that say what weather to render. They hold no distributions and no pixels."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -72,6 +72,11 @@ class Haze(Effect):
             raise InputError(
                 f"give Haze beta or visibility_m, not both ({self.beta:g} and {self.visibility_m:g} differ)"
             )
+
+    @property
+    def shaped(self) -> bool:
+        """Whether its density is anything but the same in every metre."""
+        return bool(self.patchiness or self.layer_height_m or self.depth_scale)
 
 
 @dataclass(frozen=True)
@@ -225,3 +230,20 @@ def _colour(label: str, value: object) -> Airlight:
         raise InputError(f"{label} must be one grey value or red, green and blue, not {value!r}")
     red, green, blue = (number(label, channel, 0.0, 1.0) for channel in value)
     return red, green, blue
+
+
+def check_chain(effects: Effect | Iterable[Effect]) -> tuple[Effect, ...]:
+    """The effects as a tuple, if they can be rendered together. Their order does not matter."""
+    chain = tuple(effects) if isinstance(effects, Iterable) and not isinstance(effects, str) else (effects,)
+    checked = []
+    for effect in chain:
+        if not isinstance(effect, Effect):
+            raise InputError(f"expected an effect such as advsynth.Haze(beta=0.045), not {effect!r}")
+        checked.append(effect)
+    kinds = [type(effect) for effect in checked]
+    for kind in (Overcast, WetGround, SnowCover, LensDrops, Night):
+        if kinds.count(kind) > 1:
+            raise InputError(f"a chain can hold only one {kind.__name__}")
+    if sum(isinstance(effect, Haze) and effect.shaped for effect in checked) > 1:
+        raise InputError("only one Haze in a chain can have a patchiness, a layer_height_m or a depth_scale")
+    return tuple(checked)

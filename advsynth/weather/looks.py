@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from advsynth.weather.effects import Effect, Haze, Overcast, Rain, Snow, SnowCover, WetGround
+from advsynth.weather.effects import Effect, Haze, Overcast, Rain, Snow, SnowCover, WetGround, check_chain
 
 
 def full_look(effects: Effect | Iterable[Effect]) -> tuple[Effect, ...]:
     """Add the companions that make bare laws look real. An effect that is already there is left as given."""
-    given = (effects,) if isinstance(effects, Effect) else tuple(effects)
+    given = check_chain(effects)
     added: dict[type[Effect], Effect] = {}
     for effect in given:
         for companion in _companions(effect):

@@ -1,0 +1,118 @@
+"""The vocabulary of pixel formulas, which run unchanged on Numba scalars, numpy arrays and torch tensors."""
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numba.extending import overload, register_jitable
+
+# A float32 inside a kernel; an array or a tensor outside one.
+Value = Any
+Colour = tuple[Value, Value, Value]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# No reordering and no approximate reciprocals, which would let the result depend on the make of processor.
+JIT: dict[str, Any] = {"fastmath": {"contract", "nnan", "ninf", "nsz"}, "error_model": "numpy"}
+_INLINE = {**JIT, "forceinline": True}
+
+
+def single_precision(function: Function) -> Function:
+    """A copy whose float literals are float32. As float64 they would halve the width of every vector loop."""
+    code = function.__code__
+    constants = tuple(np.float32(value) if type(value) is float else value for value in code.co_consts)
+    return cast(Function, FunctionType(code.replace(co_consts=constants), function.__globals__, function.__name__))
+
+
+def _in_kernels(function: Callable[..., Any], scalar: Callable[..., Any]) -> None:
+    compiled = single_precision(scalar)
+    overload(function, jit_options=_INLINE, strict=False)(lambda *_: compiled)
+
+
+def formula(function: Function) -> Function:
+    """Let kernels call `function`. It must have no branches, and write its numbers as floats."""
+    _in_kernels(function, function)
+    return function
+
+
+def inlined(function: Function) -> Function:
+    """A part of a kernel, which only kernels call."""
+    return cast(Function, register_jitable(**_INLINE)(single_precision(function)))
+
+
+def at_least(x: Value, low: Value) -> Value:
+    """The larger of the two."""
+    return np.maximum(x, low) if isinstance(x, np.ndarray | np.generic) else x.clamp(min=low)
+
+
+def at_most(x: Value, high: Value) -> Value:
+    """The smaller of the two."""
+    return np.minimum(x, high) if isinstance(x, np.ndarray | np.generic) else x.clamp(max=high)
+
+
+def sqrt(x: Value) -> Value:
+    """Square root."""
+    return x**0.5
+
+
+def decay(x: Value) -> Value:
+    """``exp(-x)`` for x of at least 0."""
+    return np.exp(-x) if isinstance(x, np.ndarray | np.generic) else (-x).exp()
+
+
+def _scalar_decay(x: Value) -> Value:
+    # A polynomial for the fraction and a shift for the whole part: unlike a call to exp, this vectorises.
+    halvings = min(x * 1.442695, 100.0)
+    whole = np.int32(halvings)
+    f = halvings - np.float32(whole)
+    fraction = 1.0 + f * (-0.69314313 + f * (0.24017896 + f * (-0.05529812 + f * (0.00920918 + f * -0.00094688))))
+    return fraction * np.int32((127 - whole) << 23).view(np.float32)
+
+
+_in_kernels(at_least, lambda x, low: max(x, low))
+_in_kernels(at_most, lambda x, high: min(x, high))
+_in_kernels(sqrt, lambda x: np.sqrt(x))
+_in_kernels(decay, _scalar_decay)
+
+
+@formula
+def unit(x: Value) -> Value:
+    """Clamp to 0..1."""
+    return at_most(at_least(x, 0.0), 1.0)
+
+
+@formula
+def ramp(x: Value, start: float, end: float) -> Value:
+    """A smooth step from 0 at `start` to 1 at `end`, which may be the smaller."""
+    s = unit((x - start) * (1.0 / (end - start)))
+    return s * s * (3.0 - 2.0 * s)
+
+
+@formula
+def mix(a: Value, b: Value, share: Value) -> Value:
+    """`a` at a share of 0 and `b` at 1."""
+    return a + (b - a) * share
+
+
+@formula
+def luma(c: Colour) -> Value:
+    """Luminance of linear RGB."""
+    return 0.2126 * c[0] + 0.7152 * c[1] + 0.0722 * c[2]
+
+
+@formula
+def scaled(c: Colour, gain: Value) -> Colour:
+    """A colour times a gain."""
+    return c[0] * gain, c[1] * gain, c[2] * gain
+
+
+@formula
+def added(a: Colour, b: Colour) -> Colour:
+    """The sum of two lights."""
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+@formula
+def blended(a: Colour, b: Colour, share: Value) -> Colour:
+    """`b` over `a`, with an opacity of `share`."""
+    return mix(a[0], b[0], share), mix(a[1], b[1], share), mix(a[2], b[2], share)

@@ -1,0 +1,162 @@
+"""The CPU back end: one image, through the Numba kernels and OpenCV's filters."""
+
+from functools import cached_property, lru_cache
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from advsynth.rendering import kernels, sensor
+from advsynth.rendering.arithmetic import Colour, Value
+from advsynth.rendering.plan import Plan, Settings, Stages
+from advsynth.rendering.survey import NOISE_CELLS, SPRITE_CELLS, Grid, Survey, grid_taps, noise_texture, survey
+
+Plane = NDArray[np.float32]
+
+_NO_PLANE = np.empty((0, 0), dtype=np.float32)
+_NO_SPRITES = np.empty((0, SPRITE_CELLS, SPRITE_CELLS, 4), dtype=np.float32)
+_NO_NOISE = np.empty(0, dtype=np.float32), np.empty((0, 0), dtype=np.int64)
+
+
+class CpuFrame:
+    """One image under one plan. `image` is uint8 or float32, and `inverse` is float16 or float32 of the same size."""
+
+    def __init__(self, image: NDArray, inverse: NDArray, plan: Plan, linear: bool) -> None:
+        self.image, self.inverse, self.plan, self.linear = image, inverse, plan, linear
+        self.height, self.width = inverse.shape
+
+    @cached_property
+    def survey(self) -> Survey:
+        """The estimates and the fields."""
+        return survey(self, _singles(self.plan.settings), self.plan.stages)
+
+    @cached_property
+    def marks(self) -> Plane:
+        """The summed opacity of the particles, or an empty array if there are none."""
+        if not self.plan.stages.marks:
+            return _NO_PLANE
+        # As signed integers, so that a depth of -0.0 is far away too.
+        bits = f"i{self.inverse.itemsize}"
+        nearness = self.plan.marks[7].astype(self.inverse.dtype).view(bits)
+        return kernels.splat(self.plan.marks, _read_only(self.inverse.view(bits)), nearness)
+
+    @cached_property
+    def sprites(self) -> Plane:
+        """N x cells x cells x 4: each lens drop."""
+        if not self.plan.stages.lens:
+            return _NO_SPRITES
+        return np.stack(self.survey.sprites, axis=-1).reshape(-1, SPRITE_CELLS, SPRITE_CELLS, 4)
+
+    def render(self, stop: int, dtype: np.dtype) -> NDArray:
+        """The image as far as one of the kernel's stops."""
+        out = np.empty(self.image.shape, dtype=dtype)
+        stages = self.plan.stages
+        noise = (sensor.normals(), sensor.normal_starts(self.plan.seed, self.height)) if stages.night else _NO_NOISE
+        tables = (self.marks, self.plan.drops, self.sprites, *noise)
+        encode = self.linear and stop != kernels.TRANSMISSION
+        _shade(self.image, self.inverse, out, self.survey, stages, tables, self.linear, encode, stop)
+        return out
+
+    def grid(self, cells: int) -> Grid:
+        columns, rows, u, v = _layout(self.width, self.height, cells)
+        planes = kernels.shrink(_rows(self.image), _rows(self.inverse), self.width, columns, rows, self.linear)
+        return Grid((planes[0], planes[1], planes[2]), planes[3], u, v)
+
+    def shade(self, grid: Grid, survey: Survey, stages: Stages) -> Colour:
+        image = cv2.merge(grid.colour)
+        out = np.empty_like(image)
+        tables = (_NO_PLANE, self.plan.drops, _NO_SPRITES, *_NO_NOISE)
+        stages = stages._replace(marks=False)
+        _shade(image, grid.inverse, out, survey, stages, tables, False, False, kernels.BEFORE_LENS)
+        red, green, blue = cv2.split(out)
+        return red, green, blue
+
+    def filter(self, plane: Plane, across: Plane, down: Plane) -> Value:
+        return cv2.sepFilter2D(plane, -1, across, down, borderType=cv2.BORDER_REPLICATE)
+
+    def sample(self, plane: Plane, u: Plane, v: Plane) -> Value:
+        rows, columns = plane.shape
+        return _remap(plane, u * columns - 0.5, v * rows - 0.5)
+
+    def noise(self, u: Plane, v: Plane) -> Value:
+        wrapped = (w - NOISE_CELLS * np.floor(w * (1 / NOISE_CELLS)) for w in (u, v))
+        return _remap(_wrapped_noise(), *wrapped)
+
+    def mean(self, plane: Plane) -> Value:
+        return plane.sum() / np.float32(plane.size)
+
+    def positive_quantile(self, plane: Plane, q: float) -> Value:
+        values = np.sort(plane[plane > 0])
+        return values[int(q * (len(values) - 1))] if len(values) else np.float32(1)
+
+    def running_max(self, plane: Plane) -> Value:
+        return np.maximum.accumulate(plane, axis=0)
+
+    def in_boxes(self, grid: Grid) -> Value:
+        rows, columns = grid.inverse.shape
+        inside = np.zeros((rows, columns), dtype=np.float32)
+        cells = np.clip(self.plan.boxes, 0, 1) * np.array([columns, rows] * 2, dtype=np.float32)
+        for left, top, right, bottom in np.hstack([np.floor(cells[:, :2]), np.ceil(cells[:, 2:])]).astype(int).tolist():
+            inside[top:bottom, left:right] = 1
+        return inside
+
+    def drops(self) -> tuple[tuple[Value, ...], Value, Value]:
+        place = (np.arange(SPRITE_CELLS, dtype=np.float32) + 0.5) * (2 / SPRITE_CELLS) - 1
+        columns = tuple(self.plan.drops.T[:, :, None])
+        return columns, np.tile(place, SPRITE_CELLS), np.repeat(place, SPRITE_CELLS)
+
+
+def _shade(
+    image: NDArray,
+    inverse: NDArray,
+    out: NDArray,
+    found: Survey,
+    stages: Stages,
+    tables: tuple[NDArray, ...],
+    decode: bool,
+    encode: bool,
+    stop: int,
+) -> None:
+    width = inverse.shape[1]
+    # The kernel interpolates fields down the image; widening them first is cheap, as they have few rows.
+    fields = np.empty((sum(map(len, found.fields.values())), width), dtype=np.float32)
+    index, first = np.empty((len(found.fields), 3), dtype=np.int64), 0
+    for k, (number, plane) in enumerate(found.fields.items()):
+        cv2.resize(plane, (width, len(plane)), dst=fields[first : first + len(plane)])
+        index[k] = number, first, len(plane)
+        first += len(plane)
+    target = out.reshape(len(out), -1).view(np.uint8)
+    rows = _rows(image), _rows(inverse), target
+    kernels.shade(*rows, width, _singles(found.settings), stages, fields, index, *tables, decode, encode, stop)
+
+
+def _singles(settings: Settings) -> Settings:
+    return Settings(*np.array(settings, dtype=np.float32))
+
+
+def _read_only(array: NDArray) -> NDArray:
+    """Numba compiles anew for a read-only array, so give it one always."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _rows(array: NDArray) -> NDArray[np.uint8]:
+    return _read_only(array.reshape(len(array), -1).view(np.uint8))
+
+
+def _remap(plane: Plane, x: Plane, y: Plane) -> Value:
+    return cv2.remap(plane, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+
+
+@lru_cache(maxsize=1)
+def _wrapped_noise() -> Plane:
+    return np.pad(noise_texture(), (0, 1), mode="wrap")
+
+
+@lru_cache(maxsize=32)
+def _layout(width: int, height: int, cells: int) -> tuple[NDArray, NDArray, Plane, Plane]:
+    columns, rows = grid_taps(width, height, cells)
+    centres = ((np.arange(len(taps) // 2, dtype=np.float32) + 0.5) / (len(taps) // 2) for taps in (columns, rows))
+    u, v = np.meshgrid(*centres)
+    return columns, rows, u, v

@@ -1,0 +1,327 @@
+"""The fused Numba pass: decode, shade and encode an image a short run of pixels at a time, without leaving the cache.
+
+Each run is unpacked into planes of one scratch array. The planes lie at constant offsets, which is what lets the
+compiler prove that they do not overlap, and so vectorise each stage. Images and depth arrive as rows of bytes, so that
+one compiled kernel serves uint8 and float32 pixels, and float16 and float32 depth.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from advsynth.rendering import shading
+from advsynth.rendering.arithmetic import JIT, Colour, Value, blended, inlined, mix, single_precision, unit
+from advsynth.rendering.plan import Settings, Stages
+from advsynth.rendering.survey import Field
+
+Array = Any
+
+# Where the pass stops. TRANSMISSION writes that alone, to all three channels.
+RELIT, TRANSMISSION, BEFORE_LENS, FINISHED = range(4)
+
+_RUN = 320
+_FIELDS = len(Field)
+_LIGHT, _SKY_GAIN, _SLABS = (_RUN * int(f) for f in (Field.LIGHT_SLOPE, Field.SKY_GAIN, Field.SLAB_NEAR))
+_AROUND, _GROUND, _IN_BOX = (_RUN * int(f) for f in (Field.AROUND_R, Field.FACING_UP, Field.IN_BOX))
+_MIRROR, _GLOW, _GLOSS = (_RUN * int(f) for f in (Field.MIRROR_R, Field.GLOW_R, Field.GLOSS))
+_DRIFT, _SURROUNDINGS = (_RUN * int(f) for f in (Field.DRIFT, Field.SURROUNDINGS))
+_COLOUR, _NORMAL = _RUN * _FIELDS, _RUN * (_FIELDS + 3)
+_INVERSE, _X, _T, _BARE, _MARKS, _END = (_RUN * (_FIELDS + 6 + k) for k in range(6))
+
+
+def kernel(function: Any) -> Any:
+    """Compile on first use and keep the result on disk. Never parallel, since dataloaders fork."""
+    return njit(cache=True, nogil=True, **JIT)(single_precision(function))
+
+
+@inlined
+def _decode(v: Value) -> Value:
+    """sRGB to linear light, with a polynomial for the power."""
+    u = (v + 0.055) * (1.0 / 1.055)
+    q = np.sqrt(max(u, 0.0))
+    root = 0.037265674 + q * (1.3224621 + q * (-0.75370846 + q * (0.6785891 + q * (-0.37261439 + q * (0.088009887)))))
+    return v * (1.0 / 12.92) if v <= 0.04045 else u * u * root
+
+
+@inlined
+def _encode(light: Value) -> Value:
+    """Linear light to sRGB, with a polynomial in the fourth root for the power."""
+    q = np.sqrt(np.sqrt(light))
+    curve = -0.061629706 + q * (0.164974 + q * (1.244214 + q * (-0.55755565 + q * (0.27275224 + q * (-0.062758992)))))
+    return light * 12.92 if light <= 0.0031308 else min(curve, 1.0)
+
+
+@inlined
+def _from_half(bits: Value) -> Value:
+    """A float16 of at least 0. Its smallest values, beyond 16 km, count as sky."""
+    return np.int32((bits << 13) + (112 << 23)).view(np.float32) if 1024 <= bits < 32768 else 0.0
+
+
+@inlined
+def _get(work: Array, at: int) -> Colour:
+    return work[np.uint64(at)], work[np.uint64(at + _RUN)], work[np.uint64(at + 2 * _RUN)]
+
+
+@inlined
+def _put(work: Array, at: int, c: Colour) -> None:
+    work[np.uint64(at)], work[np.uint64(at + _RUN)], work[np.uint64(at + 2 * _RUN)] = c
+
+
+@inlined
+def _unpack(work: Array, pixels: Array, count: int, scale: Value) -> None:
+    for i in range(count):
+        j = np.uint64(3 * i)
+        red, green, blue = pixels[j], pixels[j + np.uint64(1)], pixels[j + np.uint64(2)]
+        _put(work, _COLOUR + i, (np.float32(red) * scale, np.float32(green) * scale, np.float32(blue) * scale))
+
+
+@inlined
+def _pack_bytes(work: Array, pixels: Array, count: int) -> None:
+    for i in range(count):
+        j, c = np.uint64(3 * i), _get(work, _COLOUR + i)
+        pixels[j] = np.int32(c[0] * 255.0 + 0.5)
+        pixels[j + np.uint64(1)] = np.int32(c[1] * 255.0 + 0.5)
+        pixels[j + np.uint64(2)] = np.int32(c[2] * 255.0 + 0.5)
+
+
+@inlined
+def _pack_floats(work: Array, pixels: Array, count: int) -> None:
+    for i in range(count):
+        j = np.uint64(3 * i)
+        pixels[j], pixels[j + np.uint64(1)], pixels[j + np.uint64(2)] = _get(work, _COLOUR + i)
+
+
+@inlined
+def _between(position: Value, cells: int) -> tuple[int, int, Value]:
+    """The two cells either side of a share of a grid's side, and the weight of the second."""
+    place = min(max(position * np.float32(cells) - 0.5, 0.0), np.float32(cells - 1))
+    first = int(place)
+    return first, min(first + 1, cells - 1), place - np.float32(first)
+
+
+@inlined
+def _spread(work: Array, fields: Array, index: Array, v: Value, start: int, count: int) -> None:
+    """Interpolate each field between two of its rows, which are already as wide as the image."""
+    for k in range(len(index)):
+        first, second, share = _between(v, index[k, 2])
+        above, below = fields[index[k, 1] + first, start:], fields[index[k, 1] + second, start:]
+        plane = work[index[k, 0] * _RUN :]
+        for i in range(count):
+            plane[i] = mix(above[i], below[i], share)
+
+
+@inlined
+def _relight(work: Array, y: Value, s: Settings, stages: Stages) -> None:
+    if stages.overcast:
+        for i in range(_RUN):
+            c, light = _get(work, _COLOUR + i), _get(work, _LIGHT + i)
+            _put(work, _COLOUR + i, shading.overcast(c, work[_INVERSE + i], work[_X + i], y, light, s))
+    if stages.wet or stages.cover:
+        for i in range(_RUN):
+            c, ground = _get(work, _COLOUR + i), _get(work, _GROUND + i)
+            work[_BARE + i] = shading.bare_ground(c, work[_INVERSE + i], ground, _get(work, _AROUND + i))
+    if stages.wet:
+        for i in range(_RUN):
+            c, mirror, around = _get(work, _COLOUR + i), _get(work, _MIRROR + i), _get(work, _AROUND + i)
+            _put(work, _COLOUR + i, shading.wet(c, work[_BARE + i], mirror, work[_GLOSS + i], around, s))
+    if stages.cover:
+        for i in range(_RUN):
+            c, around, free = _get(work, _COLOUR + i), _get(work, _AROUND + i), 1.0 - work[_IN_BOX + i]
+            c = shading.snowed(c, work[_INVERSE + i], work[_BARE + i], work[_DRIFT + i], free, around, s)
+            _put(work, _COLOUR + i, c)
+    if stages.night:
+        for i in range(_RUN):
+            c = _get(work, _COLOUR + i)
+            c = shading.darkened(c, work[_INVERSE + i], work[_X + i], y, work[_SURROUNDINGS + i], s)
+            _put(work, _COLOUR + i, c)
+    if stages.overcast or stages.wet or stages.cover:
+        for i in range(3 * _RUN):
+            work[_COLOUR + i] = unit(work[_COLOUR + i])
+
+
+@inlined
+def _veil(work: Array, y: Value, s: Settings, stages: Stages) -> None:
+    if stages.shaped:
+        for i in range(_RUN):
+            work[_T + i] = shading.shaped_transmission(work[_INVERSE + i], work[_X + i], y, _get(work, _SLABS + i), s)
+    else:
+        for i in range(_RUN):
+            work[_T + i] = shading.transmission(work[_INVERSE + i], work[_X + i], y, s)
+    for i in range(_RUN):
+        _put(work, _COLOUR + i, shading.veiled(_get(work, _COLOUR + i), work[_T + i], work[_SKY_GAIN + i], s))
+
+
+@inlined
+def _stamp(work: Array, drops: Array, sprites: Array, v: Value, start: int, count: int, width: int) -> None:
+    """Lay each lens drop's sprite over the part of this run that it covers."""
+    cells = sprites.shape[1]
+    for k in range(len(drops)):
+        b = (v - drops[k, 1]) / drops[k, 3]
+        if abs(b) >= 1.0:
+            continue
+        top, bottom, down = _between(0.5 + 0.5 * b, cells)
+        centre, radius = drops[k, 0] * np.float32(width), drops[k, 2] * np.float32(width)
+        for column in range(max(int(centre - radius), start), min(int(centre + radius) + 1, start + count)):
+            left, right, across = _between(0.5 + 0.5 * (np.float32(column) + 0.5 - centre) / radius, cells)
+            clear = 1.0
+            for channel in (3, 2, 1, 0):
+                upper = mix(sprites[k, top, left, channel], sprites[k, top, right, channel], across)
+                lower = mix(sprites[k, bottom, left, channel], sprites[k, bottom, right, channel], across)
+                if channel == 3:
+                    clear = 1.0 - mix(upper, lower, down)
+                else:
+                    at = _COLOUR + channel * _RUN + column - start
+                    work[at] = work[at] * clear + mix(upper, lower, down)
+
+
+@kernel
+def shade(
+    image: Array,
+    depth: Array,
+    out: Array,
+    width: int,
+    s: Settings,
+    stages: Stages,
+    fields: Array,
+    index: Array,
+    marks: Array,
+    drops: Array,
+    sprites: Array,
+    normals: Array,
+    normal_starts: Array,
+    decode: bool,
+    encode: bool,
+    stop: int,
+) -> None:
+    """Render `image` into `out`. A row of `index` is a field's number, its first row in `fields` and its row count."""
+    height = len(image)
+    scratch = np.zeros(_END + 16, dtype=np.float32)
+    work = scratch[(-scratch.ctypes.data // np.uint64(4)) % np.uint64(16) :]
+    work[_SKY_GAIN : _SKY_GAIN + _RUN] = 1.0
+    work[_T : _T + _RUN] = 1.0
+    particle = shading.particle_colour(s)
+    step = s.across / np.float32(width)
+
+    for row in range(height):
+        v = (np.float32(row) + 0.5) / np.float32(height)
+        y = s.top + s.below * v
+        for start in range(0, width, _RUN):
+            count = min(_RUN, width - start)
+            if image.shape[1] == 3 * width:
+                _unpack(work, image[row, 3 * start :], count, 1.0 / 255.0)
+            else:
+                _unpack(work, image[row].view(np.float32)[3 * start :], count, 1.0)
+            if depth.shape[1] == 2 * width:
+                halves = depth[row].view(np.uint16)[start:]
+                for i in range(count):
+                    work[_INVERSE + i] = _from_half(halves[i])
+            else:
+                singles = depth[row].view(np.float32)[start:]
+                for i in range(count):
+                    work[_INVERSE + i] = singles[i]
+            for i in range(_RUN):
+                work[_X + i] = s.left + step * (np.float32(np.int32(start + i)) + 0.5)
+            if decode:
+                for i in range(3 * _RUN):
+                    work[_COLOUR + i] = _decode(work[_COLOUR + i])
+            _spread(work, fields, index, v, start, count)
+
+            _relight(work, y, s, stages)
+            if stop > RELIT and stages.veil:
+                _veil(work, y, s, stages)
+            if stop == TRANSMISSION:
+                for i in range(_RUN):
+                    _put(work, _COLOUR + i, (work[_T + i], work[_T + i], work[_T + i]))
+            if stop >= BEFORE_LENS and stages.marks:
+                covered = marks[row, start:]
+                for i in range(count):
+                    work[_MARKS + i] = min(covered[i], 1.0)
+                for i in range(_RUN):
+                    _put(work, _COLOUR + i, blended(_get(work, _COLOUR + i), particle, work[_MARKS + i]))
+            if stop == FINISHED and stages.lens:
+                _stamp(work, drops, sprites, v, start, count, width)
+            if stop == FINISHED and stages.night:
+                for channel in range(3):
+                    drawn, plane = normals[normal_starts[channel, row] + start :], work[_NORMAL + channel * _RUN :]
+                    for i in range(count):
+                        plane[i] = drawn[i]
+                for i in range(_RUN):
+                    c = shading.exposed(_get(work, _COLOUR + i), _get(work, _GLOW + i), _get(work, _NORMAL + i), s)
+                    _put(work, _COLOUR + i, c)
+
+            if encode:
+                for i in range(3 * _RUN):
+                    work[_COLOUR + i] = _encode(unit(work[_COLOUR + i]))
+            else:
+                for i in range(3 * _RUN):
+                    work[_COLOUR + i] = unit(work[_COLOUR + i])
+            if out.shape[1] == 3 * width:
+                _pack_bytes(work, out[row, 3 * start :], count)
+            else:
+                _pack_floats(work, out[row].view(np.float32)[3 * start :], count)
+
+
+@kernel
+def shrink(image: Array, depth: Array, width: int, columns: Array, rows: Array, decode: bool) -> Array:
+    """Red, green, blue and inverse depth, each cell the mean of two of `rows` by two of `columns`."""
+    planes = np.zeros((4, len(rows) // 2, len(columns) // 2), dtype=np.float32)
+    taps = np.empty((4, len(columns)), dtype=np.float32)
+    for j in range(len(rows)):
+        if image.shape[1] == 3 * width:
+            _gather(taps, image[rows[j]], columns, 1.0 / 255.0)
+        else:
+            _gather(taps, image[rows[j]].view(np.float32), columns, 1.0)
+        halves, singles = depth[rows[j]].view(np.uint16), depth[rows[j], : depth.shape[1] // 4 * 4].view(np.float32)
+        for i in range(len(columns)):
+            taps[3, i] = _from_half(halves[columns[i]]) if len(halves) == width else singles[columns[i]]
+        for channel in range(4):
+            tapped, cells = taps[channel], planes[channel, j // 2]
+            if decode and channel < 3:
+                for i in range(len(tapped)):
+                    tapped[i] = _decode(tapped[i])
+            for i in range(len(cells)):
+                cells[i] += 0.25 * (tapped[2 * i] + tapped[2 * i + 1])
+    return planes
+
+
+@inlined
+def _gather(taps: Array, pixels: Array, columns: Array, scale: Value) -> None:
+    for i in range(len(columns)):
+        for channel in range(3):
+            taps[channel, i] = np.float32(pixels[np.uint64(3 * columns[i] + channel)]) * scale
+
+
+@kernel
+def splat(table: Array, depth_bits: Array, mark_bits: Array) -> Array:
+    """Sum the marks' opacities wherever they are nearer than the scene. Floats above 0 order as their bits do."""
+    height, width = depth_bits.shape
+    covered = np.zeros((height, width), dtype=np.float32)
+    flat, scene = covered.reshape(-1), depth_bits.reshape(-1)
+    for k in range(table.shape[1]):
+        x, y, along_x, along_y = table[0, k] - 0.5, table[1, k] - 0.5, table[2, k], table[3, k]
+        half_length, radius, opacity, hardness = table[4, k], table[5, k], table[6, k], table[8, k]
+        shape, nearness = (table[9, k], table[10, k]), mark_bits[k]
+        # Walk along the axis nearer to the mark's own, and cover a short span across it.
+        if abs(along_y) >= abs(along_x):
+            major, minor, along_major, along_minor, turn = y, x, along_y, along_x, 1.0
+            lines, places, line_step, place_step = height, width, width, 1
+        else:
+            major, minor, along_major, along_minor, turn = x, y, along_x, along_y, -1.0
+            lines, places, line_step, place_step = width, height, 1, width
+        reach, span, lean = (
+            half_length * abs(along_major) + radius,
+            radius / abs(along_major),
+            along_minor / along_major,
+        )
+        for line in range(max(int(np.ceil(major - reach)), 0), min(int(np.floor(major + reach)) + 1, lines)):
+            offset = np.float32(line) - major
+            centre = minor + offset * lean
+            for place in range(max(int(np.ceil(centre - span)), 0), min(int(np.floor(centre + span)) + 1, places)):
+                aside = np.float32(place) - minor
+                along = offset * along_major + aside * along_minor
+                across = turn * (aside * along_major - offset * along_minor)
+                at = np.uint64(line * line_step + place * place_step)
+                if scene[at] < nearness:
+                    flat[at] += opacity * shading.mark(along, across, half_length, radius, hardness, shape)
+    return covered

@@ -1,0 +1,139 @@
+"""How much of each labelled object the weather left."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from advsynth.rendering import shading
+from advsynth.rendering.cpu import CpuFrame
+from advsynth.rendering.survey import Field
+from advsynth.scene import LUMA, srgb_to_linear
+from advsynth.weather.laws import VISIBILITY_CONTRAST
+
+# An object is visible while it keeps this share of its contrast: the share that defines the visibility distance.
+VISIBLE_CONTRAST = VISIBILITY_CONTRAST
+
+# Each box is read at 12 x 12 points, with a ring just outside it for what the object is seen against.
+_SIDE = 12
+_PLACES = np.concatenate([[-0.15], (np.arange(_SIDE) + 0.5) / _SIDE, [1.15]]).astype(np.float32)
+_INSIDE = np.s_[:, 1:-1, 1:-1]
+_LINEAR = srgb_to_linear(np.arange(256) / 255).astype(np.float32)
+_BOXES_AT_ONCE = 256
+
+
+@dataclass(frozen=True, slots=True)
+class ObjectState:
+    """One labelled object under the weather.
+
+    Attributes:
+        distance_m: Along the ray. None where the depth map holds only sky in the box.
+        transmission: The share of the object's light that crosses the veil.
+        contrast: The share of its contrast in grey levels that is left, after light, veil, particles and lens.
+        occlusion: The share of it that particles and lens drops cover.
+        visible: Whether `contrast` reaches `VISIBLE_CONTRAST`.
+    """
+
+    distance_m: float | None
+    transmission: float
+    contrast: float
+    occlusion: float
+    visible: bool
+
+    def to_record(self) -> dict[str, float | bool | None]:
+        """Plain values, as an annotation holds them."""
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+
+def measure(
+    frame: CpuFrame, rendered: NDArray, boxes: NDArray[np.float32], masks: Sequence[NDArray[np.bool_] | None]
+) -> list[ObjectState]:
+    """The state of each of `boxes`, which are corners in shares of the image."""
+    states: list[ObjectState] = []
+    for start in range(0, len(boxes), _BOXES_AT_ONCE):
+        part = slice(start, start + _BOXES_AT_ONCE)
+        states += _measure(frame, rendered, boxes[part], masks[part], boxes)
+    return states
+
+
+def _measure(
+    frame: CpuFrame, rendered: NDArray, boxes: NDArray, masks: Sequence[NDArray | None], every_box: NDArray
+) -> list[ObjectState]:
+    s, stages, count = frame.survey.settings, frame.plan.stages, len(boxes)
+    u = boxes[:, 0:1] + (boxes[:, 2:3] - boxes[:, 0:1]) * _PLACES
+    v = boxes[:, 1:2] + (boxes[:, 3:4] - boxes[:, 1:2]) * _PLACES
+    columns = np.clip(u * frame.width, 0, frame.width - 1).astype(np.intp)
+    rows = np.clip(v * frame.height, 0, frame.height - 1).astype(np.intp)
+    points = rows[:, :, None] * frame.width + columns[:, None, :]
+    u, v = u[:, 1:-1], v[:, 1:-1]
+
+    inverse = frame.inverse.reshape(-1)[points[_INSIDE]].astype(np.float32)
+    own, masked = _own_points(inverse, u, v, boxes, masks, every_box)
+    # A box also holds background, so its object is among its nearer points; a mask holds the object alone.
+    ranked = np.argsort(np.where(own, -inverse, np.inf).reshape(count, -1), axis=1, kind="stable")
+    each = np.arange(count)
+    typical = ranked[each, (own.sum(axis=(1, 2)) * np.where(masked, 0.5, 0.25)).astype(np.intp)]
+    at_u, at_v = u[each, typical % _SIDE], v[each, typical // _SIDE]
+    at_inverse = inverse.reshape(count, -1)[each, typical]
+    x, y = s.left + s.across * at_u, s.top + s.below * at_v
+
+    if stages.shaped:
+        slabs = (frame.sample(frame.survey.fields[Field.SLAB_NEAR + k], at_u[None], at_v[None])[0] for k in range(3))
+        near, middle, far = slabs
+        transmission = shading.shaped_transmission(at_inverse, x, y, (near, middle, far), s)
+    else:
+        transmission = shading.transmission(at_inverse, x, y, s)
+
+    clear = np.ones_like(inverse)
+    if stages.marks:
+        clear -= np.minimum(frame.marks.reshape(-1)[points[_INSIDE]], 1)
+    if stages.lens:
+        clear *= 1 - _under_drops(frame, u, v)
+    occlusion = 1 - (clear * own).sum(axis=(1, 2)) / own.sum(axis=(1, 2))
+
+    contrast = transmission * (1 - occlusion) * shading.night_light(at_inverse, x, y, s)
+    if frame.linear:
+        # A difference in light makes fewer grey levels where the picture is brighter: the slope of the sRGB curve.
+        contrast *= ((_mean_light(frame.image, points) + 0.003) / (_mean_light(rendered, points) + 0.003)) ** (7 / 12)
+    distance_m = np.sqrt(1 + x * x + y * y) / np.maximum(at_inverse, 1e-12)
+    rounded = np.round(np.stack([distance_m, transmission, np.minimum(contrast, 1), occlusion], dtype=float), 4)
+    return [
+        ObjectState(round(metres, 2) if metres < 1e11 else None, t, left, covered, left >= VISIBLE_CONTRAST)
+        for metres, t, left, covered in rounded.T.tolist()
+    ]
+
+
+def _own_points(
+    inverse: NDArray, u: NDArray, v: NDArray, boxes: NDArray, masks: Sequence[NDArray | None], every_box: NDArray
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """The points that may lie on each object, never none, and whether a mask said so."""
+    left, top, right, bottom = every_box.T
+    # Of two boxes that overlap, the one that reaches lower stands in front.
+    in_front = bottom > boxes[:, 3:4]
+    in_rows = (v[:, :, None] >= top) & (v[:, :, None] <= bottom) & in_front[:, None, :]
+    in_columns = (u[:, None, :] >= left[:, None]) & (u[:, None, :] <= right[:, None])
+    own = in_rows.astype(np.float32) @ in_columns.astype(np.float32) == 0
+    own[own.sum(axis=(1, 2)) < _SIDE] = True
+
+    masked = np.zeros(len(boxes), dtype=bool)
+    for k, mask in enumerate(masks):
+        if mask is not None and mask.size:
+            points = cv2.resize(mask.astype(np.uint8), (_SIDE, _SIDE), interpolation=cv2.INTER_NEAREST_EXACT) > 0
+            if points.any():
+                own[k], masked[k] = points, True
+    solid = own & (inverse > 0)
+    return np.where(solid.any(axis=(1, 2), keepdims=True), solid, own), masked
+
+
+def _under_drops(frame: CpuFrame, u: NDArray, v: NDArray) -> NDArray:
+    centre_u, centre_v, radius_u, radius_v, lobes, skew = frame.plan.drops.T[:, :, None, None, None]
+    a, b = (u[:, None, :] - centre_u) / radius_u, (v[:, :, None] - centre_v) / radius_v
+    return shading.drop_opacity(shading.outline(a, b, lobes, skew)).max(axis=0)
+
+
+def _mean_light(image: NDArray, points: NDArray) -> NDArray:
+    coded = image.reshape(-1, 3).take(points.reshape(len(points), -1), axis=0)
+    light = _LINEAR.take(coded) if image.dtype == np.uint8 else srgb_to_linear(coded)
+    return (light @ np.array(LUMA, dtype=np.float32)).mean(axis=1)

@@ -1,0 +1,236 @@
+"""From effects to the numbers and tables that both back ends render. Sees no pixels."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from advsynth.errors import InputError
+from advsynth.rendering.arithmetic import Value
+from advsynth.scene import Camera, srgb_to_linear
+from advsynth.weather import (
+    Effect,
+    FlatSnow,
+    Haze,
+    KernelRain,
+    LensDrops,
+    Night,
+    Overcast,
+    Rain,
+    Snow,
+    SnowCover,
+    WetGround,
+    check_chain,
+    laws,
+    particles,
+)
+
+Blend = Literal["linear", "srgb"]
+
+# An estimated airlight stays in this range of sRGB values: that of fog by day.
+AIRLIGHT_RANGE = (162 / 255, 220 / 255)
+_EYE_HEIGHT_M = 1.5
+# A camera below this height is taken to be on a vehicle, with headlights and wheel tracks ahead of it.
+_ROAD_CAMERA_M = 3.5
+
+
+class Settings(NamedTuple):
+    """One sample's numbers: float32 scalars, or B x 1 x 1 tensors in a batch. The defaults change nothing."""
+
+    # The ray through a point is (left + across * u, top + below * v, 1), for u and v in 0..1.
+    left: Value = 0.0
+    across: Value = 0.0
+    top: Value = 0.0
+    below: Value = 0.0
+    down_x: Value = 0.0
+    down_y: Value = 1.0
+    down_z: Value = 0.0
+    height_m: Value = _EYE_HEIGHT_M
+    on_road: Value = 0.0
+    # Where this sample reads the noise texture.
+    noise_u: Value = 0.0
+    noise_v: Value = 0.0
+    # The airlight is (air_r, air_g, air_b), plus `air_estimated` times a grey that is read from the image.
+    air_r: Value = 0.0
+    air_g: Value = 0.0
+    air_b: Value = 0.0
+    air_estimated: Value = 1.0
+    air_lowest: Value = 0.0
+    air_highest: Value = 1.0
+    beta: Value = 0.0
+    haze_beta: Value = 0.0
+    patchiness: Value = 0.0
+    slab_m: Value = 1.0
+    thinning_per_m: Value = 0.0
+    depth_scale: Value = 0.0
+    farthest_inverse: Value = 1.0
+    # Particles are `particle_gain` times the airlight, plus `particle_white`.
+    particle_gain: Value = 0.0
+    particle_white: Value = 0.0
+    overcast: Value = 0.0
+    wetness: Value = 0.0
+    cover: Value = 0.0
+    night: Value = 0.0
+    ambient: Value = 1.0
+    glow: Value = 0.0
+    shot_variance: Value = 0.0
+    read_variance: Value = 0.0
+
+
+class Stages(NamedTuple):
+    """Which steps have work to do, in the order in which they run."""
+
+    overcast: bool
+    wet: bool
+    cover: bool
+    night: bool
+    veil: bool
+    shaped: bool
+    marks: bool
+    lens: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """Everything about one sample that does not depend on its pixels."""
+
+    settings: Settings
+    stages: Stages
+    marks: NDArray[np.float32]
+    drops: NDArray[np.float32]
+    boxes: NDArray[np.float32]  # N x 4: left, top, right and bottom, as shares of the image
+    seed: int
+
+
+def make_plan(
+    effects: Effect | Iterable[Effect],
+    camera: Camera,
+    width: int,
+    height: int,
+    seed: int,
+    boxes: ArrayLike | None,
+    blend: Blend,
+) -> Plan:
+    """Work out the numbers and draw the tables for one sample."""
+    if blend not in ("linear", "srgb"):
+        raise InputError(f"blend must be 'linear' or 'srgb', not {blend!r}")
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise InputError(f"seed must be a whole number of at least 0, not {seed!r}")
+    seed = int(seed)
+    chain = check_chain(effects)
+    values = _view(camera, width, height, seed) | _veil(chain, blend)
+    tables, drops = [], np.empty((0, 6), dtype=np.float32)
+    for effect in chain:
+        match effect:
+            case Overcast():
+                values["overcast"] = effect.strength
+            case WetGround():
+                values["wetness"] = effect.wetness
+            case SnowCover():
+                values["cover"] = effect.cover
+            case Night():
+                values |= _night(effect)
+            case LensDrops():
+                drops = particles.lens_drops(effect, width, height, np.random.default_rng([seed, 0]))
+            case Rain() | Snow() if effect.rate_mm_h > 0 and effect.gain > 0:
+                rng = np.random.default_rng([seed, 1 + len(tables)])
+                tables.append(particles.falling(effect, camera, width, height, rng))
+                # A drop shows the bright sky around it whatever is behind it; a flake is whiter still.
+                gain, white = (1.0, 0.18) if isinstance(effect, Rain) else (0.5, 0.55)
+                values |= {"particle_gain": gain, "particle_white": white}
+            case KernelRain() | FlatSnow():
+                tables.append(particles.painted(effect, width, height, np.random.default_rng([seed, 1 + len(tables)])))
+                values |= {"particle_gain": 0.0, "particle_white": 1.0}
+
+    marks = np.concatenate(tables, axis=1) if tables else np.empty((len(particles.Marks._fields), 0), np.float32)
+    s = Settings(**values)
+    stages = Stages(
+        overcast=s.overcast > 0,
+        wet=s.wetness > 0,
+        cover=s.cover > 0,
+        night=s.night > 0 or s.shot_variance > 0,
+        veil=s.beta + s.haze_beta > 0,
+        shaped=s.haze_beta > 0 and s.patchiness + s.thinning_per_m + s.depth_scale > 0,
+        marks=marks.size > 0,
+        lens=drops.size > 0,
+    )
+    return Plan(s, stages, marks, drops, corners(boxes, width, height), seed)
+
+
+def corners(boxes: ArrayLike | None, width: int, height: int) -> NDArray[np.float32]:
+    """Boxes in x, y, width and height as left, top, right and bottom, in shares of the image."""
+    xywh = np.asarray(() if boxes is None else boxes, dtype=np.float32)
+    if xywh.size == 0:
+        return xywh.reshape(0, 4)
+    if xywh.ndim != 2 or xywh.shape[1] != 4 or not np.isfinite(xywh).all():
+        raise InputError(f"boxes must be N x 4 finite numbers (x, y, width, height), not of shape {xywh.shape}")
+    return np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]]) / np.array([width, height] * 2, dtype=np.float32)
+
+
+def _view(camera: Camera, width: int, height: int, seed: int) -> dict[str, float]:
+    fx, fy, cx, cy = camera.intrinsics(width, height)
+    down_x, down_y, down_z = camera.down
+    height_m = camera.height_m or _EYE_HEIGHT_M
+    scrambled = (seed + 1) * 0x9E3779B97F4A7C15 % 2**64
+    return {
+        "left": -cx / fx,
+        "across": width / fx,
+        "top": -cy / fy,
+        "below": height / fy,
+        "down_x": down_x,
+        "down_y": down_y,
+        "down_z": down_z,
+        "height_m": height_m,
+        "on_road": float(height_m < _ROAD_CAMERA_M and abs(down_z) < 0.5),
+        "noise_u": (scrambled >> 48) / 256,
+        "noise_v": (scrambled >> 32 & 0xFFFF) / 256,
+    }
+
+
+def _veil(chain: tuple[Effect, ...], blend: Blend) -> dict[str, float]:
+    """Extinctions add, and each veil's airlight counts by its extinction."""
+    lowest, highest = _LINEAR_AIRLIGHT_RANGE if blend == "linear" else AIRLIGHT_RANGE
+    values = {"air_lowest": lowest, "air_highest": highest}
+    veils = [(effect, effect.beta) for effect in chain if isinstance(effect, Haze | Rain | Snow) and effect.beta]
+    if not veils:
+        return values
+    total = sum(beta for _, beta in veils)
+    given, estimated = np.zeros(3), 0.0
+    for effect, beta in veils:
+        if effect.airlight is None:
+            estimated += beta / total
+        else:
+            given += (
+                beta / total * (srgb_to_linear(effect.airlight) if blend == "linear" else np.array(effect.airlight))
+            )
+    values |= {"air_r": given[0], "air_g": given[1], "air_b": given[2], "air_estimated": estimated, "beta": total}
+
+    hazes = [(effect, beta) for effect, beta in veils if isinstance(effect, Haze)]
+    if hazes:
+        haze, beta = max(hazes, key=lambda pair: pair[0].shaped)
+        values |= {
+            "beta": max(total - beta, 0.0),
+            "haze_beta": beta,
+            "patchiness": haze.patchiness,
+            "slab_m": min(laws.visibility_from_beta(beta) / 8, 1e4),
+            "thinning_per_m": 1 / (haze.layer_height_m or math.inf),
+            "depth_scale": haze.depth_scale or 0.0,
+        }
+    return {name: float(value) for name, value in values.items()}
+
+
+def _night(effect: Night) -> dict[str, float]:
+    night = min(effect.stops / 3, 1.0)
+    return {
+        "night": night,
+        "ambient": 2.0**-effect.stops,
+        "glow": effect.glow * night,
+        "shot_variance": effect.noise,
+        "read_variance": laws.read_noise_variance(effect.noise),
+    }
+
+
+_LINEAR_AIRLIGHT_RANGE = tuple(srgb_to_linear(AIRLIGHT_RANGE).tolist())

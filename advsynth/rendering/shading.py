@@ -1,0 +1,201 @@
+"""What each effect does to one pixel, written once for both back ends.
+
+Throughout, `c` is a colour in the blending space, `inverse` is the pixel's inverse depth, `(x, y, 1)` is its ray and
+`s` is the sample's settings. Other arguments come from the smooth fields that `survey` works out.
+"""
+
+from advsynth.rendering.arithmetic import (
+    Colour,
+    Value,
+    added,
+    at_least,
+    at_most,
+    blended,
+    decay,
+    formula,
+    luma,
+    mix,
+    ramp,
+    scaled,
+    sqrt,
+    unit,
+)
+from advsynth.rendering.plan import Settings
+
+
+@formula
+def descent(x: Value, y: Value, s: Settings) -> Value:
+    """Metres that the ray drops for each metre of depth: 0 at the horizon."""
+    return s.down_x * x + s.down_y * y + s.down_z
+
+
+@formula
+def skyness(inverse: Value) -> Value:
+    """1 in the sky, and 0 on anything within 2 km."""
+    return unit(1.0 - inverse * 2000.0)
+
+
+@formula
+def brightness(c: Colour) -> Value:
+    """Roughly how bright a colour looks, in 0..1."""
+    return sqrt(luma(c) + 1e-4)
+
+
+@formula
+def airlight(sky_gain: Value, s: Settings) -> Colour:
+    """The colour of the veil, where the cloud lets `sky_gain` times the usual light through."""
+    return at_most(s.air_r * sky_gain, 1.0), at_most(s.air_g * sky_gain, 1.0), at_most(s.air_b * sky_gain, 1.0)
+
+
+@formula
+def transmission(inverse: Value, x: Value, y: Value, s: Settings) -> Value:
+    """The share of a pixel's light that crosses uniform air."""
+    return decay((s.beta + s.haze_beta) * sqrt(1.0 + x * x + y * y) / at_least(inverse, 1e-12))
+
+
+@formula
+def shaped_transmission(inverse: Value, x: Value, y: Value, slabs: Colour, s: Settings) -> Value:
+    """The same through haze that thins with height, and whose density in three slabs of distance is `slabs`."""
+    z = 1.0 / at_least(inverse, 1e-12)
+    length = z * sqrt(1.0 + x * x + y * y)
+
+    climb = at_least(-z * descent(x, y, s), -s.height_m) * s.thinning_per_m
+    densest = decay(at_least(s.height_m * s.thinning_per_m + at_most(climb, 0.0), 0.0))
+    # (1 - exp(-a)) / a, in a form that holds at a = 0.
+    a = at_most(abs(climb), 50.0)
+    series = 1.0 + a * (0.5 + a * (0.166667 + a * (0.0416667 + a * (0.0083333 + a * 0.002))))
+    path = length * densest / (abs(climb) + 1.0 / series)
+
+    near, middle = at_most(path, s.slab_m), at_most(path, 3.0 * s.slab_m)
+    path = near * slabs[0] + (middle - near) * slabs[1] + (path - middle) * slabs[2]
+
+    rescaled = at_most(s.depth_scale * 1e6, 1.0)
+    path = path * (1.0 - rescaled) + s.depth_scale * at_most(z * s.farthest_inverse, 1.0)
+    return decay(s.beta * length + s.haze_beta * path)
+
+
+@formula
+def veiled(c: Colour, t: Value, sky_gain: Value, s: Settings) -> Colour:
+    """The scattering law."""
+    return blended(airlight(sky_gain, s), c, t)
+
+
+@formula
+def particle_colour(s: Settings) -> Colour:
+    """The light of drops and flakes."""
+    lit = s.particle_white * mix(1.0, sqrt(s.ambient) * 0.5, s.night)
+    c = airlight(s.particle_gain, s)
+    return at_most(c[0] + lit, 1.0), at_most(c[1] + lit, 1.0), at_most(c[2] + lit, 1.0)
+
+
+@formula
+def overcast(c: Colour, inverse: Value, x: Value, y: Value, light: Colour, s: Settings) -> Colour:
+    """Even out sun and shade but keep the detail in each, drain some colour, and turn the sky to cloud.
+
+    `light` is a slope and an offset that turn brightness into illumination, then the gain of the cloud.
+    """
+    bright = brightness(c)
+    illumination = at_least(light[0] * bright + light[1], 0.0)
+    evened = 0.74 / (illumination * 0.62 + 0.49)
+    grey = luma(c)
+
+    # Sky between leaves and wires is too fine for a depth map, so it is known by its colour and its place.
+    blue = ramp((at_most(c[2], c[1] * 2.0) - c[0]) / (c[2] + 0.02), 0.08, 0.35) * ramp(c[2], 0.12, 0.4)
+    gaps = blue * ramp(descent(x, y, s), 0.02, -0.04) * ramp(inverse, 0.2, 0.08)
+    lit = scaled(blended(c, (grey, grey, grey), 0.35), evened * evened * 0.85)
+    cloud = airlight(light[2] / s.ambient, s)
+    return blended(c, blended(lit, cloud, at_least(skyness(inverse), gaps * 0.9)), s.overcast)
+
+
+@formula
+def bare_ground(c: Colour, inverse: Value, ground: Colour, around: Colour) -> Value:
+    """How surely a pixel is ground, and not part of a thing that stands or lies on it.
+
+    `ground` is how much the place faces up, the ground's inverse depth there, and whether it is in a labelled box.
+    In a box, only what has the colour of the ground `around` the box counts, so an object keeps all that shows it.
+    """
+    level = ramp(abs(inverse - ground[1]) / (ground[1] + 1e-4), 0.3, 0.1)
+    apart = abs(c[0] - around[0]) + abs(c[1] - around[1]) + abs(c[2] - around[2])
+    unlike = ramp(apart / (luma(c) + luma(around) + 0.01), 0.15, 0.6)
+    return ground[0] * level * (1.0 - ground[2] * unlike)
+
+
+@formula
+def wet(c: Colour, bare: Value, mirror: Colour, gloss: Value, around: Colour, s: Settings) -> Colour:
+    """Water darkens the ground and mirrors a share `gloss` of what is above it. Plants hold no film of it."""
+    grain = luma(c) / (luma(c) + luma(around) + 1e-3)
+    paved = ramp((c[1] - c[2]) / (c[1] + 0.02), 0.55, 0.25)
+    shine = at_most(gloss * paved * (0.55 + 0.9 * grain), 0.9)
+    return blended(c, blended(scaled(c, 0.55), mirror, shine), bare * s.wetness)
+
+
+@formula
+def snowed(c: Colour, inverse: Value, bare: Value, drift: Value, free: Value, around: Colour, s: Settings) -> Colour:
+    """Snow settles first on the bright side of the ground's own texture and on the lit side of plants.
+
+    `drift` is about 0 and says where more gathers; `free` is 0 in labelled boxes.
+    """
+    grain = luma(c) / (luma(c) + luma(around) + 1e-3) - 0.5
+    depth = s.cover * 1.5 - 0.45 + drift + 1.1 * grain
+    lying = bare * ramp(depth, -0.15, 0.75)
+    plant = ramp((c[1] - at_least(c[2], c[0] * 0.75)) / (c[1] + 0.01), 0.08, 0.3)
+    caught = plant * ramp(brightness(c), 0.12, 0.5) * free * (1.0 - skyness(inverse)) * s.cover * 0.85
+    share = at_least(lying * at_most(s.cover * 5.0, 0.97), caught)
+
+    white = at_most(luma(airlight(1.12 / s.ambient, s)), 0.82) * (0.94 + 0.4 * grain + 0.12 * drift)
+    grey = luma(c)
+    frosted = blended(c, (grey, grey, grey), s.cover * 0.45 * free)
+    return blended(frosted, (white * 0.97, white * 0.985, white * 1.04), share)
+
+
+@formula
+def lamp(c: Colour, inverse: Value, surroundings: Value) -> Value:
+    """How surely a pixel gives its own light: a vivid red or amber, or a clipped spot in darker surroundings."""
+    vivid = ramp((c[0] - c[2] - 0.8 * c[1]) / (c[0] + 0.02), 0.55, 0.8) * ramp(c[0], 0.15, 0.5)
+    spot = ramp(luma(c), 0.8, 0.97) * ramp(surroundings, 0.3, 0.12)
+    return at_least(vivid, spot) * (1.0 - skyness(inverse))
+
+
+@formula
+def night_light(inverse: Value, x: Value, y: Value, s: Settings) -> Value:
+    """The share of daylight that falls on a pixel at night: ambient light, and a road camera's own headlights."""
+    reach = inverse * inverse / (inverse * inverse + 0.012)
+    beam = ramp(descent(x, y, s), -0.06, 0.08) / (1.0 + 9.0 * x * x) * ramp(inverse, 0.4, 0.18)
+    return s.ambient * (1.0 - 0.6 * s.night * skyness(inverse)) + 0.55 * s.night * s.on_road * reach * beam
+
+
+@formula
+def darkened(c: Colour, inverse: Value, x: Value, y: Value, surroundings: Value, s: Settings) -> Colour:
+    """The scene at night, with its lamps still lit."""
+    return scaled(c, mix(night_light(inverse, x, y, s), 1.0, lamp(c, inverse, surroundings) * s.night))
+
+
+@formula
+def exposed(c: Colour, glow: Colour, normal: Colour, s: Settings) -> Colour:
+    """Add the lamps' glow, then sensor noise from three standard normal numbers."""
+    lit = added(c, glow)
+    spread = sqrt(s.shot_variance * at_least(luma(lit), 0.0) + s.read_variance + 1e-20)
+    return added(lit, scaled(normal, spread))
+
+
+@formula
+def outline(a: Value, b: Value, lobes: Value, skew: Value) -> Value:
+    """1 at the centre of an irregular disc of about unit radius, and 0 or less outside it."""
+    round_ = a * a + b * b
+    return 1.0 - round_ - at_least(lobes * a * (a * a - 3.0 * b * b) + skew * a * b + 0.5 * abs(lobes) * round_, 0.0)
+
+
+@formula
+def drop_opacity(inside: Value) -> Value:
+    """Opacity of a defocused drop on the lens, from its `outline`."""
+    return 0.9 * ramp(inside, 0.13, 0.6)
+
+
+@formula
+def mark(along: Value, across: Value, half_length: Value, radius: Value, hardness: Value, shape: tuple) -> Value:
+    """Opacity, in 0..1, of a streak or a flake at an offset from its centre. Its shaft fades towards each end."""
+    shaft = at_most(at_least(along, -half_length), half_length)
+    per_radius = 1.0 / radius
+    fade = shaft * (1.0 / (half_length + radius * 0.5))
+    body = outline((along - shaft) * per_radius, across * per_radius, shape[0], shape[1])
+    return unit(hardness * body) * (1.0 - 0.5 * fade * fade)

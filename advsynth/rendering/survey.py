@@ -1,0 +1,268 @@
+"""The smooth fields that shading needs, worked out on two small grids. Written once, over a back end's `Primitives`.
+
+The grids have a fixed number of cells along the longer side, so the fields do not depend on the image's size.
+"""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cache
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from advsynth.rendering import shading
+from advsynth.rendering.arithmetic import Colour, Value, at_least, at_most, blended, luma, mix, ramp, sqrt, unit
+from advsynth.rendering.plan import Settings, Stages
+
+COARSE_CELLS = 32
+FINE_CELLS = 128
+SPRITE_CELLS = 24
+NOISE_CELLS = 256
+
+
+class Field(IntEnum):
+    """The fields. Those that a formula takes as one triple are adjacent."""
+
+    LIGHT_SLOPE, LIGHT_OFFSET, SKY_GAIN = 0, 1, 2
+    SLAB_NEAR, SLAB_MIDDLE, SLAB_FAR = 3, 4, 5
+    AROUND_R, AROUND_G, AROUND_B = 6, 7, 8
+    FACING_UP, GROUND_INVERSE, IN_BOX = 9, 10, 11
+    MIRROR_R, MIRROR_G, MIRROR_B = 12, 13, 14
+    GLOW_R, GLOW_G, GLOW_B = 15, 16, 17
+    GLOSS, DRIFT, SURROUNDINGS = 18, 19, 20
+
+
+class Grid(NamedTuple):
+    """The image and its depth at a small size, and where each cell is, as shares of the width and height."""
+
+    colour: Colour
+    inverse: Value
+    u: Value
+    v: Value
+
+
+@dataclass(slots=True)
+class Survey:
+    """The settings with their estimates filled in, the fields, and each lens drop as premultiplied RGBA."""
+
+    settings: Settings
+    fields: dict[int, Value] = field(default_factory=dict)
+    sprites: tuple[Value, ...] = ()
+
+    def put(self, first: Field, *planes: Value) -> None:
+        """Set adjacent fields."""
+        self.fields.update(enumerate(planes, first))
+
+
+class Primitives(Protocol):
+    """What a back end provides. A plane is h x w, or B x h x w in a batch; edges repeat outwards."""
+
+    def grid(self, cells: int) -> Grid:
+        """The image with `cells` along its longer side: each the mean of the pixels that `grid_taps` names."""
+
+    def shade(self, grid: Grid, survey: Survey, stages: Stages) -> Colour:
+        """A grid rendered up to and including the veil."""
+
+    def filter(self, plane: Value, across: NDArray[np.float32], down: NDArray[np.float32]) -> Value:
+        """Correlate with a separable kernel."""
+
+    def sample(self, plane: Value, u: Value, v: Value) -> Value:
+        """Read a plane bilinearly at shares of its width and height."""
+
+    def noise(self, u: Value, v: Value) -> Value:
+        """Read `noise_texture` bilinearly, in its cells, wrapping round."""
+
+    def mean(self, plane: Value) -> Value:
+        """The mean of each sample's plane."""
+
+    def positive_quantile(self, plane: Value, q: float) -> Value:
+        """A quantile of each sample's values above 0, or 1 where there are none."""
+
+    def running_max(self, plane: Value) -> Value:
+        """The largest value at or above each cell in its column."""
+
+    def in_boxes(self, grid: Grid) -> Value:
+        """1 in the cells that touch a labelled box, else 0."""
+
+    def drops(self) -> tuple[tuple[Value, ...], Value, Value]:
+        """The six columns of the lens drops, and the place in -1..1 of each cell of a sprite, all broadcastable."""
+
+
+def survey(back: Primitives, settings: Settings, stages: Stages) -> Survey:
+    """Look at the image, and work out what the stages need."""
+    coarse = back.grid(COARSE_CELLS)
+    found = Survey(_with_airlight(back, coarse, settings))
+    if stages.overcast:
+        _light(back, coarse, found)
+    if stages.shaped:
+        _slabs(back, coarse, found)
+    if not (stages.wet or stages.cover or stages.night or stages.lens):
+        return found
+
+    fine = back.grid(FINE_CELLS)
+    if stages.night:
+        _lamps(back, fine, found)
+    if stages.wet or stages.cover:
+        lit = back.shade(coarse, found, stages._replace(wet=False, cover=False, night=False, veil=False))
+        _ground(back, coarse, fine, lit, found)
+    if stages.cover:
+        _drifts(back, fine, found)
+    if stages.wet or stages.lens:
+        view = back.shade(fine, found, stages._replace(wet=False))
+        if stages.wet:
+            _reflections(back, fine, view, found)
+        if stages.lens:
+            _lens(back, view, found)
+    return found
+
+
+def grid_taps(width: int, height: int, cells: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The columns and rows that a grid reads: two of each for a cell."""
+    across, down = (2 * max(2, round(cells * size / max(width, height))) for size in (width, height))
+    return (2 * np.arange(across) + 1) * width // (2 * across), (2 * np.arange(down) + 1) * height // (2 * down)
+
+
+@cache
+def noise_texture() -> NDArray[np.float32]:
+    """A fixed, tiling field of cloudy noise with a deviation of 1, whose largest features span about 30 cells."""
+    frequency = np.hypot(np.fft.fftfreq(NOISE_CELLS)[:, None], np.fft.rfftfreq(NOISE_CELLS))
+    amplitude = frequency / (frequency**2 + 50.0**-2) ** 1.25 * np.exp(-((frequency * 4) ** 2))
+    texture = np.fft.irfft2(np.fft.rfft2(np.random.default_rng(0).standard_normal((NOISE_CELLS,) * 2)) * amplitude)
+    return (texture / texture.std()).astype(np.float32)
+
+
+@cache
+def _gaussian(sigma: float) -> NDArray[np.float32]:
+    reach = int(2.5 * sigma + 0.5)
+    kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
+    return (kernel / kernel.sum()).astype(np.float32)
+
+
+def _blur(back: Primitives, plane: Value, across: float, down: float | None = None) -> Value:
+    return back.filter(plane, _gaussian(across), _gaussian(down or across))
+
+
+def _rays(grid: Grid, s: Settings) -> tuple[Value, Value]:
+    return s.left + s.across * grid.u, s.top + s.below * grid.v
+
+
+def _with_airlight(back: Primitives, grid: Grid, s: Settings) -> Settings:
+    """The estimate is a grey as bright as the image's brighter parts: a clear day's brightest colour is sky blue."""
+    squared = luma(grid.colour) ** 2
+    grey = sqrt(sqrt(back.mean(squared * squared) + 1e-12))
+    grey = at_most(at_least(grey, s.air_lowest), s.air_highest) * s.air_estimated
+    return s._replace(
+        air_r=(s.air_r + grey) * s.ambient, air_g=(s.air_g + grey) * s.ambient, air_b=(s.air_b + grey) * s.ambient
+    )
+
+
+def _light(back: Primitives, grid: Grid, found: Survey) -> None:
+    s = found.settings
+    # A guided filter of the brightness by itself: its result follows the edges of shadows, so it leaves no halo.
+    bright = shading.brightness(grid.colour)
+    mean = _blur(back, bright, 1.5)
+    variance = at_least(_blur(back, bright * bright, 1.5) - mean * mean, 0.0)
+    slope = variance / (variance + 0.004)
+
+    # An overcast sky is brighter overhead, and its clouds crowd towards the horizon. Dense fog hides them.
+    x, y = _rays(grid, s)
+    rise = -shading.descent(x, y, s)
+    spread = 9.0 / (at_least(rise, 0.0) + 0.35)
+    clouds = back.noise(s.noise_u + x * spread, s.noise_v + y * 12.0 - spread)
+    contrast = 0.03 + 0.07 * ramp(rise, -0.05, 0.1) / (1.0 + 150.0 * (s.beta + s.haze_beta))
+    gain = 1.0 + s.overcast * (0.7 * (rise - back.mean(rise)) + contrast * clouds)
+    found.put(Field.LIGHT_SLOPE, _blur(back, slope, 1.0), _blur(back, mean - slope * mean, 1.0), at_least(gain, 0.3))
+
+
+def _slabs(back: Primitives, grid: Grid, found: Survey) -> None:
+    s = found.settings
+    x, y = _rays(grid, s)
+    # Farther banks look smaller and flatter. Clamping both sides alike keeps the mean density at 1.
+    banks = (back.noise(s.noise_u + 70.0 * k + x * 10.0 * k, s.noise_v + y * 20.0 * k) for k in (1.0, 1.5, 2.0))
+    found.put(Field.SLAB_NEAR, *(1.0 + s.patchiness * (1.9 * ramp(bank, -2.6, 2.6) - 0.95) for bank in banks))
+    found.settings = s._replace(farthest_inverse=back.positive_quantile(grid.inverse, 0.05))
+
+
+def _facing_up(back: Primitives, grid: Grid, s: Settings) -> Value:
+    """Inverse depth is affine on a plane, so its slopes give the normal."""
+    rows, columns = grid.inverse.shape[-2:]
+    slope, same = np.array([-0.5, 0, 0.5], dtype=np.float32), np.array([0.25, 0.5, 0.25], dtype=np.float32)
+    normal_x = back.filter(grid.inverse, slope, same) * (columns / s.across)
+    normal_y = back.filter(grid.inverse, same, slope) * (rows / s.below)
+    x, y = _rays(grid, s)
+    normal_z = grid.inverse - x * normal_x - y * normal_y
+    size = sqrt(normal_x * normal_x + normal_y * normal_y + normal_z * normal_z + 1e-12)
+    cosine = (normal_x * s.down_x + normal_y * s.down_y + normal_z * s.down_z) / size
+    # Nothing above the horizon shows its top, and the outline of a roof against the sky is no surface.
+    return ramp(cosine, 0.55, 0.88) * ramp(shading.descent(x, y, s), 0.0, 0.03) * (1.0 - shading.skyness(grid.inverse))
+
+
+def _ground(back: Primitives, coarse: Grid, fine: Grid, lit: Colour, found: Survey) -> None:
+    up = _facing_up(back, fine, found.settings)
+    boxes = back.in_boxes(fine)
+    weight = up + 1e-3
+    ground_inverse = _blur(back, fine.inverse * weight, 0.6) / _blur(back, weight, 0.6)
+    found.put(Field.FACING_UP, _blur(back, up, 0.8), ground_inverse, unit(2.5 * _blur(back, boxes, 1.2)))
+
+    open_ground = back.sample(up * (1.0 - boxes), coarse.u, coarse.v) + 1e-3
+    total = _blur(back, open_ground, 2.5, 1.5)
+    found.put(Field.AROUND_R, *(_blur(back, channel * open_ground, 2.5, 1.5) / total for channel in lit))
+
+
+def _on_ground(back: Primitives, grid: Grid, s: Settings, across: float, along: Value) -> Value:
+    """Noise that lies on the ground in perspective. Its features scale with the camera's height, and fade far away."""
+    x, y = _rays(grid, s)
+    descent = shading.descent(x, y, s)
+    heights = 1.0 / at_least(descent, 0.02)
+    forward = s.down_y - s.down_z * y
+    texture = back.noise(s.noise_u + x * heights * across, s.noise_v + forward * heights * along)
+    return texture * ramp(descent, 0.0, 0.1)
+
+
+def _drifts(back: Primitives, grid: Grid, found: Survey) -> None:
+    s = found.settings
+    patches = _on_ground(back, grid, s, 45.0, 35.0)
+    tracks = _on_ground(back, grid, s, 60.0, 1.5)
+    found.put(Field.DRIFT, 0.13 * patches + 0.27 * s.on_road * tracks)
+
+
+def _reflections(back: Primitives, grid: Grid, view: Colour, found: Survey) -> None:
+    s = found.settings
+    up = found.fields[Field.FACING_UP]
+    # A thing is mirrored about the line where it meets the ground: the nearest cell above that is not ground.
+    foot = _blur(back, back.running_max(grid.v * ramp(up, 0.6, 0.4)), 1.0)
+    ripples = _on_ground(back, grid, s, 30.0, 22.0)
+    source = 2.0 * foot - grid.v
+    u = grid.u + 0.003 * ripples
+    seen = (back.sample(view[0], u, source), back.sample(view[1], u, source), back.sample(view[2], u, source))
+    mirror = blended(seen, shading.airlight(1.0, s), ramp(source, 0.1, -0.05))
+    # A rough film smears a reflection towards the viewer far more than sideways.
+    found.put(Field.MIRROR_R, *(_blur(back, channel, 0.6, 2.5) / s.ambient for channel in mirror))
+
+    x, y = _rays(grid, s)
+    grazing = 1.0 - unit(shading.descent(x, y, s) / sqrt(1.0 + x * x + y * y))
+    fresnel = 0.03 + 0.75 * grazing * (grazing * grazing) ** 2
+    found.put(Field.GLOSS, fresnel * mix(0.6, 1.15, ramp(ripples, -1.5, 1.5)))
+
+
+def _lamps(back: Primitives, grid: Grid, found: Survey) -> None:
+    s = found.settings
+    surroundings = _blur(back, luma(grid.colour), 3.0)
+    found.put(Field.SURROUNDINGS, surroundings)
+    # Clear air gives a lamp only the lens's own small bloom; a veil spreads it wide.
+    lit = shading.lamp(grid.colour, grid.inverse, surroundings) * s.glow
+    scattered = 1.0 - shading.transmission(at_least(grid.inverse, 0.02), 0.0, 0.0, s)
+    wide = lit * (0.15 + 2.0 * scattered)
+    found.put(Field.GLOW_R, *(0.5 * _blur(back, c * lit, 1.2) + _blur(back, c * wide, 4.5) for c in grid.colour))
+
+
+def _lens(back: Primitives, view: Colour, found: Survey) -> None:
+    (u, v, radius_u, radius_v, lobes, skew), a, b = back.drops()
+    inside = shading.outline(a, b, lobes, skew)
+    opacity = shading.drop_opacity(inside)
+    # A drop is a fish-eye lens: it shows a wide view upside down, and its rim, thickest on top, bends light away.
+    widening = 2.5 + 3.0 * (a * a + b * b)
+    shade = opacity * (1.03 - ramp(inside, 0.75, 0.25) * (0.16 - 0.2 * b))
+    at_u, at_v = u - a * radius_u * widening, v - b * radius_v * widening
+    found.sprites = (*(back.sample(_blur(back, channel, 2.0), at_u, at_v) * shade for channel in view), opacity)
