@@ -5,10 +5,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from advsynth.depth.geometry.aerial import aerial_inverse
 from advsynth.depth.geometry.frame import Frame
+from advsynth.depth.geometry.ground import settle_camera
 from advsynth.depth.geometry.objects import object_inverses, place_objects
 from advsynth.depth.geometry.street import street_inverse
 from advsynth.depth.geometry.view import find_view
-from advsynth.depth.refine import as_pixels, map_size, refine, resize
+from advsynth.depth.refine import Map, as_pixels, map_size, refine, resize
+from advsynth.depth.sizes import check_range
 from advsynth.scene import Camera, Depth
 
 __all__ = ["geometry_depth"]
@@ -24,18 +26,50 @@ def geometry_depth(
     far_m: float | None = None,
     quick: bool = False,
 ) -> tuple[Depth, Camera]:
-    """Estimate a photograph's depth, and the pose of its camera."""
+    """Estimate a photograph's depth, and the pose of its camera.
+
+    Args:
+        image: H x W x 3 RGB, uint8 or float in 0..1.
+        camera: What is known of the camera. A stated height or pitch is kept.
+        boxes: N x 4 labelled boxes, xywh in pixels.
+        heights_m: Each box's real height, NaN if unknown (see `advsynth.depth.sizes.object_heights`).
+        near_m, far_m: The range to assume, used only when neither the camera nor an object gives the scale.
+        quick: Return a small, rougher map in a few milliseconds.
+
+    Returns:
+        The depth, at the image's size but at most 2048 px long, and the camera with its height and pitch filled in.
+    """
+    check_range(near_m, far_m)
     pixels = as_pixels(image)
     frame = Frame.of(pixels, camera, boxes, heights_m, quick=quick)
     view = find_view(frame, camera)
-    ground = frame.descent(view.camera) / view.camera.height_m
-    inverse = aerial_inverse(frame, ground) if view.aerial else street_inverse(frame, view, ground)
-    inverse = place_objects(frame, inverse, object_inverses(frame, view, ground))
     guide = frame.pixels if quick else resize(pixels, map_size(pixels))
+    detail_size = frame.size if quick else (2 * frame.size[0], 2 * frame.size[1])
+    detail = resize(guide, detail_size)
+
+    distances = object_inverses(frame, view)
+    if view.aerial:
+        inverse = aerial_inverse(frame, view, detail, distances)
+    else:
+        inverse = resize(street_inverse(frame, view, distances), detail_size)
+    objects = place_objects(frame, view, detail, inverse, distances)
+
+    posed = view.camera
+    if view.scale_source == "assumed" and (near_m or far_m):
+        inverse = _stretch(inverse, near_m, far_m)
+        posed = settle_camera(frame, camera, posed, resize(inverse, frame.size))
     if not quick:
         inverse = refine(inverse, guide)
     if view.sky is not None:
-        inverse *= view.sky.cover(guide)
-    if view.scale_source == "assumed" and (near_m or far_m):
-        inverse = np.where(inverse > 0, inverse.clip(1 / (far_m or np.inf), 1 / (near_m or 1e-3)), 0)
-    return Depth(inverse, "geometry", view.scale_source), view.camera
+        inverse *= view.sky.cover(guide, objects)
+    return Depth(inverse, "geometry", view.scale_source), posed
+
+
+def _stretch(inverse: Map, near_m: float | None, far_m: float | None) -> Map:
+    """Move the nearest and farthest things to the given distances. Affine in 1 / z, so the ground stays flat."""
+    low, high = np.percentile(inverse[::2, ::2], [2, 98]).tolist()
+    if near_m is not None and far_m is None:
+        return inverse * np.float32(1 / near_m / high)
+    far = 1 / (far_m or np.inf)
+    near = 1 / near_m if near_m else max(high, 2 * far)
+    return np.maximum(far + (inverse - low) * ((near - far) / max(high - low, 0.05 * high)), far)

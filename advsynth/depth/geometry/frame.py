@@ -92,6 +92,14 @@ class Frame:
         right, down, forward = camera.down
         return right * x + (down * y + forward)
 
+    def descent_at_feet(self, camera: Camera) -> NDArray[np.float64]:
+        """The descent at the lowest point of each box."""
+        left, top, right, bottom = self.corners.T
+        sideways, down, forward = camera.down
+        x = ((left + right) / 2 - self.lens.cx + sideways * (right - left) / 2) / self.lens.fx
+        y = ((bottom if down >= 0 else top) - self.lens.cy) / self.lens.fy
+        return sideways * x + down * y + forward
+
     def box_mask(self, which: NDArray[np.bool_] | slice = slice(None)) -> NDArray[np.bool_]:
         """The pixels inside the chosen boxes."""
         mask = np.zeros(self.dx.shape, bool)

@@ -1,36 +1,149 @@
 """Labelled objects: how far each is, and which pixels of its box it covers."""
 
+import math
+
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from advsynth.depth.geometry.colours import blend_nearer, colour_bins, colour_odds
 from advsynth.depth.geometry.frame import Frame
 from advsynth.depth.geometry.view import View
-from advsynth.depth.refine import Map, ramp, spread
+from advsynth.depth.refine import Map, Pixels, ramp, resize, spread
 
+# An object of no known size is taken to be this large across its box, and to lie within this range.
+USUAL_SIZE_M = 2.5
+USUAL_RANGE_M = (8.0, 22.0)
 
-def object_inverses(frame: Frame, view: View, ground: Map) -> NDArray[np.float64]:
-    """Each object's inverse distance."""
-    left, top, right, bottom = frame.corners.T
-    feet = ground[np.minimum(bottom.astype(int), len(ground) - 1), ((left + right) / 2).astype(int)]
-    guess = np.clip(np.hypot(right - left, bottom - top) / frame.lens.fx / 2.0, 1 / 25, 1 / 8)
-    sized = frame.sized_inverse
-    return np.maximum(feet, np.where(np.isnan(sized), guess, sized))
-
-
-def place_objects(frame: Frame, inverse: Map, distances: NDArray[np.float64]) -> Map:
-    """Draw the objects into `inverse`, far ones first."""
-    for index in np.argsort(distances, kind="stable"):
-        left, top, right, bottom = frame.corners[index]
-        window = np.s_[int(top) : int(bottom) + 1, int(left) : int(right) + 1]
-        rows, columns = np.ogrid[: inverse[window].shape[0], : inverse[window].shape[1]]
-        radius = ((2 * (rows + 0.5) / rows.size - 1) ** 4 + (2 * (columns + 0.5) / columns.size - 1) ** 4) ** 0.25
-        matte = ramp(spread(ramp(radius, 1.0, 0.8), None, frame.pixels[window], 4, 10), 0.2, 0.7)
-        inverse[window] += matte * np.maximum(distances[index] - inverse[window], 0)
-    return inverse
+_MATTE_PIXELS = 110 * 110
+_OUTLINED, _OUTLINED_QUICKLY = 24, 2
 
 
 def guessed_inverse(frame: Frame) -> NDArray[np.float64]:
     """Each object's inverse distance from its size, which is guessed where its class does not give it."""
     left, top, right, bottom = frame.corners.T
-    guess = np.clip(np.hypot(right - left, bottom - top) / frame.lens.fx / 2.0, 1 / 25, 1 / 8)
-    return np.where(np.isnan(frame.heights_m), guess, frame.sized_inverse)
+    guess = np.hypot((right - left) / frame.lens.fx, (bottom - top) / frame.lens.fy) / USUAL_SIZE_M
+    return np.where(
+        np.isnan(frame.heights_m), guess.clip(1 / USUAL_RANGE_M[1], 1 / USUAL_RANGE_M[0]), frame.sized_inverse
+    )
+
+
+def object_inverses(frame: Frame, view: View) -> NDArray[np.float64]:
+    """Each object's inverse distance, from its size and from the ground under its box, which it cannot be behind."""
+    feet = np.maximum(frame.descent_at_feet(view.camera) / view.height_m, 0)
+    guess = guessed_inverse(frame)
+    if view.aerial:
+        # Among things that are far below, a small box is one more of them, and a large one hangs near the drone.
+        left, top, right, bottom = frame.corners.T
+        small = np.maximum(right - left, bottom - top) < 0.08 * max(frame.size)
+        grounded = frame.standing & (guess < 3 * feet) | (
+            small & (feet > 0) & (view.scale_source != "assumed") & np.isnan(frame.heights_m)
+        )
+        return np.where(grounded, feet, np.maximum(feet, guess))
+    # Near the horizon a pixel's error moves the feet a long way, so there the size counts for more.
+    on_ground = ramp(feet * view.height_m, 0.01, 0.06)
+    standing = np.maximum(feet, guess + on_ground * 0.6 * (feet - guess))
+    left, top, right, bottom = frame.corners.T
+    unsized = np.maximum(feet, np.hypot(right - left, bottom - top) / frame.lens.fx / (2 * USUAL_SIZE_M))
+    return np.where(np.isnan(frame.heights_m), unsized, np.where(frame.whole, standing, np.maximum(feet, guess)))
+
+
+def place_objects(frame: Frame, view: View, detail: Pixels, inverse: Map, distances: NDArray[np.float64]) -> Map:
+    """Draw the objects into `inverse`, far ones first, and return how much of each pixel they cover.
+
+    `detail` is the photograph at the size of `inverse`.
+    """
+    height, width = inverse.shape
+    boxes = frame.corners * ([width / frame.size[0], height / frame.size[1]] * 2)
+    sides = boxes[:, 2:] - boxes[:, :2]
+    largest = np.argsort(-sides.prod(axis=1), kind="stable")
+    outlined = set(largest[: _OUTLINED_QUICKLY if frame.quick else _OUTLINED].tolist())
+    may_be_rod = ~frame.standing & view.aerial
+    covered = np.zeros_like(inverse)
+    for index in np.argsort(distances, kind="stable").tolist():
+        left, top, right, bottom = boxes[index].tolist()
+        margin = 0.25 * math.sqrt(sides[index].prod()) + 1
+        rows = slice(max(0, int(top - margin)), min(height, math.ceil(bottom + margin)))
+        columns = slice(max(0, int(left - margin)), min(width, math.ceil(right + margin)))
+        behind, near = inverse[rows, columns], float(distances[index])
+        if near <= 1.05 * behind.min():
+            continue
+        shrink = min(1.0, math.sqrt(_MATTE_PIXELS / behind.size))
+        size = max(1, round(behind.shape[1] * shrink)), max(1, round(behind.shape[0] * shrink))
+        x = _box_axis(columns, size[0], left, right, width)[None]
+        y = _box_axis(rows, size[1], top, bottom, height)[:, None]
+        if index in outlined and sides[index].min() >= 5:
+            matte = _outline(resize(detail[rows, columns], size), x, y, bool(may_be_rod[index]), frame.quick)
+        else:
+            matte = ramp(_blob(x, y), 1.2, 0.6)
+        matte = resize(matte, (behind.shape[1], behind.shape[0]))
+        inverse[rows, columns] = blend_nearer(behind, near, matte)
+        np.maximum(covered[rows, columns], matte, out=covered[rows, columns])
+    return covered
+
+
+def _box_axis(window: slice, count: int, start: float, end: float, limit: int) -> Map:
+    """`count` positions along `window`, from -1 to 1 across the box. An object cut by the frame goes on beyond it."""
+    beyond = 0.4 * (end - start)
+    start, end = start - beyond * (start < 0.005 * limit), end + beyond * (end > 0.995 * limit)
+    centres = window.start + (np.arange(count, dtype=np.float32) + 0.5) * ((window.stop - window.start) / count)
+    return (2 * centres - (start + end)) / max(end - start, 1e-3)
+
+
+def _blob(x: Map, y: Map) -> Map:
+    """1 on the outline of a usual object, which is narrower at the top, and less inside it."""
+    x = x * (1 + 0.22 * np.clip(-y, 0, 1))
+    return np.sqrt(np.sqrt(np.square(x * x) + np.square(y * y)))
+
+
+def _outline(pixels: Pixels, x: Map, y: Map, may_be_rod: bool, quick: bool) -> Map:
+    """A soft mask from a shape that fits the box, the colours inside and outside that shape, and the edges."""
+    bins = colour_bins(pixels)
+    box = np.maximum(np.abs(x), np.abs(y))
+    radius = _blob(x, y)
+    if may_be_rod:
+        radius = _rod(pixels, colour_odds(bins, box < 1, box > 1), x, y)
+    shape = np.clip((1 - radius) * (4 if may_be_rod else 7), -5, 3.5) - 30 * np.maximum(box - 1, 0)
+    matte = ramp(radius, 1.0, 0.6)
+    for _ in range(1 if quick else 2):
+        odds = shape + colour_odds(bins, matte, np.maximum(1 - 2 * matte, 0) * (radius > 0.85))
+        matte = spread(ramp(odds, -2, 2), None, pixels, 0.1 * math.sqrt(bins.size), 7, 1 if quick else 2)
+    return ramp(matte, 0.2, 0.75) * ramp(box, 1.15, 1.0)
+
+
+def _rod(pixels: Pixels, odds: Map, x: Map, y: Map) -> Map:
+    """Like `_blob`, for the band across the box that stands out most, if a narrow one does."""
+    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+    busy = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)).astype(np.float32)
+    salient = np.clip(odds, -1, 3) / (odds.std() + 0.1) + 0.6 * busy / (busy.std() + 1)
+    tall = np.ptp(x) * len(y) > np.ptp(y) * x.size
+    if tall:
+        salient, x, y = salient.T, y.T, x.T
+    inside = np.flatnonzero(np.abs(x[0]) < 0.9)[::2]
+    if len(inside) < 4 or len(y) < 8:
+        return _blob(y.T, x.T) if tall else _blob(x, y)
+    start, end, half = (
+        grid.ravel()[:, None]
+        for grid in np.meshgrid(*[np.linspace(-1, 1, 13)] * 2, [0.12, 0.18, 0.26, 0.38, 0.55, 0.8])
+    )
+    # The box was drawn around the object, so the band must come near its top and its bottom.
+    spans = (
+        (np.minimum(start, end) - half < -0.3)
+        & (np.maximum(start, end) + half > 0.3)
+        & (np.abs(start + end) / 2 + half < 1.05)
+    ).ravel()
+    start, end, half = start[spans], end[spans], half[spans]
+    centre = (start + end) / 2 + (end - start) / 2 * x[:, inside]
+    sums = np.vstack([np.zeros(len(inside)), np.cumsum(salient[:, inside], axis=0)])
+    cuts = [
+        np.rint((centre + k * half - y[0]) / (y[1] - y[0]) + 0.5).astype(int).clip(0, len(y))
+        for k in (-2.2, -1, 1, 2.2)
+    ]
+    totals = [sums[cut, np.arange(len(inside))].sum(axis=1) for cut in cuts]
+    above, band, below = (
+        (totals[i + 1] - totals[i]) / np.maximum((cuts[i + 1] - cuts[i]).sum(axis=1), 1) for i in range(3)
+    )
+    best = ((band - 0.7 * np.maximum(above, below) - 0.3 * np.minimum(above, below)) * half[:, 0] ** 0.3).argmax()
+    offset = (y - (start[best] + end[best]) / 2 - (end[best] - start[best]) / 2 * x) / (1.15 * half[best])
+    radius = np.sqrt(np.sqrt(x**8 + offset**4)).astype(np.float32)
+    return np.ascontiguousarray(radius.T) if tall else radius

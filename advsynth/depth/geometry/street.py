@@ -1,24 +1,121 @@
-"""Depth at eye level: flat ground, and buildings and trees that stand upright on it."""
+"""Depth at eye level: flat ground, and buildings, trees and fences that stand upright on it.
+
+Each vertical strip of the picture holds one upright thing. Three weak cues give its distance: streets are lined on
+both sides, what rises high in the picture is near, and it meets the ground where its vertical texture stops.
+"""
+
+import math
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from advsynth.depth.geometry.frame import Frame
+from advsynth.depth.geometry.lines import vanishing_point
 from advsynth.depth.geometry.view import View
-from advsynth.depth.refine import Map, spread
+from advsynth.depth.refine import Map, ramp, spread
 
 ROADSIDE_M = 11.0
-SKYLINE_M = 12.0
-FARTHEST_M = 300.0
+SKYLINE_M = 11.0
+FARTHEST_M = 400.0
+# What meets the ground first is often a parked car or a hedge, which says less of the things above it.
+LOW_THINGS_M = 2.0
+
+_STRIPS = 64
+_CANDIDATES = np.geomspace(1 / FARTHEST_M, 1 / 3.0, 40)
+
+EV = 90.0
+SG = 0.5
+TH = 0.4
+HI = 0.4
 
 
-def street_inverse(frame: Frame, view: View, ground: Map) -> Map:
-    """Inverse depth of everything but the sky and the labelled objects."""
-    x, _ = frame.rays()
-    rise = -frame.descent(view.camera)
-    solid = rise > 0 if view.sky is None else (rise > 0) & ~view.sky.open
-    skyline = solid.sum(axis=0, dtype=np.float32)[None] / frame.lens.fy / SKYLINE_M
-    skyline = cv2.blur(skyline, (frame.span(0.15), 1))
-    columns = np.sqrt((np.abs(x) / ROADSIDE_M + 0.01) * skyline) + 1 / FARTHEST_M
-    upright = np.repeat(columns, len(rise), axis=0)
-    return np.maximum(spread(upright, None, frame.pixels, frame.span(0.1), 8), ground)
+def street_inverse(frame: Frame, view: View, distances: NDArray[np.float64]) -> Map:
+    """Inverse depth of everything but the sky and the labelled objects, whose inverse distances are given."""
+    x, y = frame.rays()
+    pitch, roll = math.radians(view.camera.pitch_deg or 0.0), math.radians(view.camera.roll_deg)
+    across, along = x * math.cos(roll) - y * math.sin(roll), x * math.sin(roll) + y * math.cos(roll)
+    descent = frame.descent(view.camera)
+    edges = np.linspace(across.min(), across.max() + 1e-6, _STRIPS + 1)
+    position = (across - np.float32(edges[0])) / np.float32(edges[1] - edges[0])
+    strips = np.minimum(position.astype(np.intp), _STRIPS - 1)
+    # Summing this over a strip's pixels measures height in the units of `descent`.
+    pixel_rise = 1 / (frame.lens.fx * frame.lens.fy * (edges[1] - edges[0]))
+    solid = np.ones(descent.shape, bool) if view.sky is None else ~view.sky.open
+
+    expected = _expected(frame, view, (edges[1:] + edges[:-1]) / 2, strips, descent < 0, solid, pixel_rise)
+    belief = -0.5 * ((np.log(_CANDIDATES) - expected[:, None]) / SG) ** 2
+    belief += EV * pixel_rise * _contact_evidence(frame, view, strips, descent, roll)
+    for corners, distance in zip(frame.corners, distances, strict=True):
+        covered = strips[int((corners[1] + corners[3]) / 2), int(corners[0]) : math.ceil(corners[2])]
+        belief[covered.min() : covered.max() + 1] -= 2.0 * (0.8 * distance < _CANDIDATES)
+    belief = cv2.GaussianBlur(belief, (1, 0), sigmaX=1, sigmaY=1.2, borderType=cv2.BORDER_REPLICATE)
+    weights = np.exp(belief - belief.max(axis=1, keepdims=True))
+    standing = weights @ np.log(_CANDIDATES) / weights.sum(axis=1)
+
+    low, high = (
+        cv2.remap(
+            row[None].astype(np.float32),
+            position - 0.5,
+            np.zeros_like(position),
+            cv2.INTER_LINEAR,
+            None,
+            cv2.BORDER_REPLICATE,
+        )
+        for row in (standing, expected + HI * (standing - expected))
+    )
+    height_m = view.height_m - descent * np.exp(-low)
+    upright = low + ramp(height_m, LOW_THINGS_M, 3 * LOW_THINGS_M) * (high - low)
+    trust = solid * ramp(height_m, -1.0, 0.3) + np.float32(0.01)
+    upright = np.exp(spread(upright, trust, frame.pixels, frame.span(0.14), 12, 1 if frame.quick else 2))
+    # With the camera tilted, a wall at one distance is not at one depth.
+    upright *= np.maximum(math.cos(pitch) + along * math.sin(pitch), 0.2)
+    ground = np.maximum(descent / view.height_m, 0)
+    # A soft maximum, since the line where ground meets wall is not known well enough to draw a crease along it.
+    return np.sqrt(np.sqrt(np.sqrt(np.square(np.square(np.square(upright))) + np.square(np.square(np.square(ground))))))
+
+
+def _expected(
+    frame: Frame,
+    view: View,
+    across: NDArray[np.float64],
+    strips: NDArray[np.intp],
+    above: NDArray[np.bool_],
+    solid: NDArray[np.bool_],
+    pixel_rise: float,
+) -> NDArray[np.float64]:
+    """The log inverse distance of each strip, from the sides of the street and the height of the skyline."""
+    room = np.bincount(strips[above], minlength=_STRIPS) * pixel_rise
+    rise = np.bincount(strips[above & solid], minlength=_STRIPS) * pixel_rise
+    horizon_row = frame.lens.cy + frame.lens.fy * math.tan(math.radians(view.camera.pitch_deg or 0.0))
+    column, _, confidence = vanishing_point(frame, horizon_row, 0.015 * frame.size[1])
+    ahead = confidence * (column - frame.lens.cx) / frame.lens.fx
+    sides = np.hypot(across - ahead, 0.16 - 0.1 * confidence) / ROADSIDE_M
+    skyline = rise / SKYLINE_M + 1 / FARTHEST_M
+    # What runs out of the top of the frame may be any amount taller.
+    cut = ramp(rise / (room + 1e-9) + (room == 0), 0.75, 0.98)
+    skyline += cut * np.maximum(sides - skyline, 0)
+    expected = 0.5 * np.log(sides) + 0.5 * np.log(skyline)
+    return cv2.GaussianBlur(expected[None], (0, 1), 2.0, borderType=cv2.BORDER_REPLICATE)[0]
+
+
+def _contact_evidence(
+    frame: Frame, view: View, strips: NDArray[np.intp], descent: Map, roll: float
+) -> NDArray[np.float64]:
+    """For each strip and candidate distance, how upright the pixels between the horizon and that foot look.
+
+    Ground seen at a grazing angle is squeezed into horizontal streaks. Upright things keep their vertical edges.
+    """
+    sideways = np.abs(frame.dx * math.cos(roll) - frame.dy * math.sin(roll))
+    upwards = np.abs(frame.dx * math.sin(roll) + frame.dy * math.cos(roll))
+    window = (frame.span(0.02),) * 2
+    vertical = cv2.blur(np.maximum(sideways - 0.8 * upwards, 0), window)
+    total = cv2.blur(sideways + upwards, window)
+    score = np.clip((vertical - TH * 0.25 * total) / (0.12 * total + 0.1), -1, 1)
+    score[frame.box_mask()] = 0
+    below = descent > 0
+    first = math.log(_CANDIDATES[0])
+    steps = (np.log(descent[below] / view.height_m) - first) / (math.log(_CANDIDATES[1]) - first)
+    cells = strips[below] * (len(_CANDIDATES) + 1) + np.ceil(steps).clip(0, len(_CANDIDATES)).astype(np.intp)
+    sums = np.bincount(cells, score[below], _STRIPS * (len(_CANDIDATES) + 1)).reshape(_STRIPS, -1)
+    return np.cumsum(sums[:, :-1], axis=1)

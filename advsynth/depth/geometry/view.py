@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from advsynth.depth.geometry.frame import Frame
+from advsynth.depth.geometry.lines import vanishing_point
 from advsynth.depth.geometry.sky import Mask, Sky, open_sky, sky_around
-from advsynth.depth.sizes import is_rod
 from advsynth.scene import Camera, ScaleSource
 
 STREET_HEIGHT_M = 1.5
 AERIAL_HEIGHT_M = 15.0
 HIGHEST_STREET_M = 5.0
+STEEPEST_STREET_DEG = -30.0
+HORIZON_ABOVE_FRAME_DEG = 16.0
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -38,38 +40,29 @@ class View:
 
 def find_view(frame: Frame, camera: Camera) -> View:
     """Complete `camera` from labelled objects, the sky and the image's edges. What it already states is kept."""
-    height = frame.size[1]
-    standing = np.isfinite(frame.heights_m) & ~is_rod(frame.corners, frame.lens)
-    pitch_deg = camera.pitch_deg
-    if pitch_deg is None and (standing & frame.whole).any():
-        pitch_deg = _pitch_from_objects(frame, camera, standing & frame.whole)
-    allowed = ~frame.box_mask(standing)
-    if pitch_deg is not None:
-        allowed &= _above_horizon(frame, replace(camera, pitch_deg=pitch_deg))
-    found = open_sky(frame, allowed)
+    usable = frame.standing & frame.whole
+    free = ~frame.box_mask(frame.standing)
+    known = camera.pitch_deg is not None
+    found = open_sky(frame, free & _above_horizon(frame, camera) if known else free)
+    aerial = _is_aerial(frame, camera, found)
+    if aerial and not known and not _is_wide_sky(frame, found):
+        found[:] = False
 
-    aerial = None if camera.height_m is None else camera.height_m > HIGHEST_STREET_M
-    if pitch_deg is None:
-        skyline = _lowest_sky(found)
-        if aerial is None:
-            aerial = not standing.any() and _looks_aerial(frame, skyline)
-        if not aerial:
-            pitch_deg = _pitch_at(frame, max(skyline + 0.03 * height, frame.lens.cy))
-        elif skyline > 0:
-            pitch_deg = _pitch_at(frame, skyline)
-        else:
-            pitch_deg = max(-90.0, _pitch_at(frame, 0) - 16)
-    posed = replace(camera, pitch_deg=pitch_deg)
+    if not known:
+        pitch_deg, doubt = _aerial_pitch(frame, found) if aerial else _street_pitch(frame, found)
+        if usable.any() and not (aerial and found.any()):
+            pitch_deg = _pitch_from_objects(frame, camera, usable, pitch_deg, doubt, aerial)
+        camera = replace(camera, pitch_deg=pitch_deg)
+    height_m, scale_source = _height(frame, camera, usable)
+    if height_m is None:
+        height_m = AERIAL_HEIGHT_M if aerial else STREET_HEIGHT_M
+    elif scale_source == "objects":
+        aerial = height_m > HIGHEST_STREET_M or (camera.pitch_deg or 0.0) < STEEPEST_STREET_DEG
+    camera = replace(camera, height_m=height_m)
 
-    height_m, scale_source = _height(frame, posed, standing & frame.whole)
-    if aerial is None:
-        aerial = (
-            height_m > HIGHEST_STREET_M if height_m else pitch_deg < -15 or _looks_aerial(frame, _lowest_sky(found))
-        )
-    posed = replace(posed, height_m=height_m or (AERIAL_HEIGHT_M if aerial else STREET_HEIGHT_M))
-    above = _above_horizon(frame, posed)
+    above = _above_horizon(frame, camera)
     found &= above
-    return View(posed, aerial, sky_around(frame, found, above) if found.any() else None, scale_source)
+    return View(camera, aerial, sky_around(frame, found, above) if found.any() else None, scale_source)
 
 
 def _above_horizon(frame: Frame, camera: Camera) -> Mask:
@@ -80,18 +73,67 @@ def _pitch_at(frame: Frame, horizon_row: float) -> float:
     return math.degrees(math.atan((horizon_row - frame.lens.cy) / frame.lens.fy))
 
 
-def _lowest_sky(found: Mask) -> int:
-    rows = np.flatnonzero(found.mean(axis=1) > 0.02)
-    return int(rows[-1]) + 1 if len(rows) else 0
-
-
-def _looks_aerial(frame: Frame, skyline: int) -> bool:
-    if len(frame.corners) and np.isnan(frame.heights_m).all():
+def _is_aerial(frame: Frame, camera: Camera, sky: Mask) -> bool:
+    """Whether the ground lies far behind the subject. A view up into the sky is like one from the air in this."""
+    if (camera.pitch_deg or 0.0) < STEEPEST_STREET_DEG or sky[-frame.size[1] // 8 :].mean() > 0.3:
         return True
-    return skyline < 0.2 * frame.size[1]
+    if camera.height_m is not None:
+        return camera.height_m > HIGHEST_STREET_M
+    upper, lower = slice(frame.size[1] * 55 // 100), slice(frame.size[1] * 65 // 100, None)
+    across, down = np.abs(frame.dx), np.abs(frame.dy)
+    # At eye level the ground is squeezed into horizontal streaks, is usually paved, and has true verticals on it.
+    squeeze = (across[lower].sum() + 1) / (down[lower].sum() + 1)
+    strength = np.minimum(across[upper] + down[upper], 20)
+    vertical = strength[down[upper] < 0.2 * across[upper]].sum() / (strength.sum() + 1)
+    red, green, blue = np.median(frame.pixels[lower][::3, ::3].reshape(-1, 3), axis=0)
+    earthy = ((red + green) / 2 - blue) / (green + 10)
+    street = (
+        np.clip((0.68 - squeeze) / 0.1, -2, 3)
+        + max(0, (vertical - 0.13) / 0.03)
+        - np.clip((earthy - 0.08) / 0.06, -1, 2)
+    )
+    return street + min(3, 1.5 * frame.standing.sum()) < 0.5
 
 
-def _pitch_from_objects(frame: Frame, camera: Camera, usable: Mask) -> float:
+def _is_wide_sky(frame: Frame, found: Mask) -> bool:
+    """From the air nothing but towers hides the sky. A smooth patch that is dim or hemmed in is water or bare ground."""
+    if not found.any():
+        return False
+    red, _, blue = frame.pixels[found].mean(axis=0)
+    land = float(np.median(frame.pixels[..., 2][~found])) if not found.all() else 0.0
+    shares = found.mean(axis=1)
+    band = shares[: _skyline(found)]
+    level = band.sum() > 0.6 * shares.sum() and band.mean() > 0.5 and band[: len(band) // 3 + 1].mean() > 0.5
+    return bool(level and (blue > 200 or blue > red + 34 or blue > 1.7 * land))
+
+
+def _skyline(found: Mask) -> int:
+    """The row below which little sky is left."""
+    shares = found.mean(axis=1)
+    return int(np.flatnonzero(shares >= 0.3 * shares.max())[-1]) + 1
+
+
+def _aerial_pitch(frame: Frame, sky: Mask) -> tuple[float, float]:
+    """The pitch, and its likely error as a slope."""
+    if not sky.any():
+        return max(-90.0, _pitch_at(frame, 0) - HORIZON_ABOVE_FRAME_DEG), 0.4
+    row = _skyline(sky)
+    return _pitch_at(frame, row if row < frame.size[1] else 1.2 * row), 0.03
+
+
+def _street_pitch(frame: Frame, sky: Mask) -> tuple[float, float]:
+    """The pitch, and its likely error as a slope."""
+    height = frame.size[1]
+    lowest = _skyline(sky) if sky.any() else 0
+    usual = max(frame.lens.cy - 0.02 * height, min(lowest + 0.03 * height, 0.9 * height))
+    _, row, confidence = vanishing_point(frame, usual, 0.1 * height)
+    row = max(usual + confidence * (row - usual), min(lowest, usual))
+    return _pitch_at(frame, row), 0.12 - 0.08 * confidence
+
+
+def _pitch_from_objects(
+    frame: Frame, camera: Camera, usable: Mask, pitch_deg: float, doubt: float, aerial: bool
+) -> float:
     """Things of known height shrink to nothing at the horizon: vote over horizon rows and camera heights."""
     feet = (frame.corners[usable, 3] - frame.lens.cy) / frame.lens.fy
     inverse = frame.sized_inverse[usable]
@@ -106,17 +148,16 @@ def _pitch_from_objects(frame: Frame, camera: Camera, usable: Mask) -> float:
         weights = 1 / (spread**2 + (proposals - horizons[:, None]) ** 2)
         horizons = (proposals * weights).sum(1) / weights.sum(1)
     misfit = (np.log1p(((proposals - horizons[:, None]) / spread) ** 2 / 2) * 1.5 + np.log(spread)).sum(1)
-    misfit += np.log1p((np.log(heights / STREET_HEIGHT_M) / 0.3) ** 2) + np.log1p((horizons / 0.15) ** 2)
+    usual, leeway = (AERIAL_HEIGHT_M, 1.5) if aerial else (STREET_HEIGHT_M, 0.25)
+    misfit += 1.5 * np.log1p((np.log(heights / usual) / leeway) ** 2)
+    misfit += np.log1p(((horizons - math.tan(math.radians(max(pitch_deg, -80)))) / doubt) ** 2)
     return math.degrees(math.atan(horizons[misfit.argmin()]))
 
 
 def _height(frame: Frame, camera: Camera, usable: Mask) -> tuple[float | None, ScaleSource]:
     if camera.height_m is not None:
         return camera.height_m, "camera"
-    left, _, right, bottom = frame.corners[usable].T
-    feet = np.stack([((left + right) / 2 - frame.lens.cx) / frame.lens.fx, (bottom - frame.lens.cy) / frame.lens.fy])
-    descent = np.dot(camera.down[:2], feet) + camera.down[2]
-    inverse = frame.sized_inverse[usable]
+    descent, inverse = frame.descent_at_feet(camera)[usable], frame.sized_inverse[usable]
     below = descent > 0.005
     if not below.any():
         return None, "assumed"
