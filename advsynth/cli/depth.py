@@ -1,0 +1,102 @@
+"""`advsynth depth`: work out depth ahead of time, and export it."""
+
+import statistics
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from advsynth.cli import console
+from advsynth.cli import depth_options as options
+from advsynth.errors import InputError
+
+if TYPE_CHECKING:
+    from advsynth.depth import DepthProvider
+    from advsynth.depth.prepare import Outcome
+
+_SCALE_SOURCES = {
+    "measured": "measured",
+    "camera": "from the camera's height",
+    "objects": "from the sizes of labelled objects",
+    "assumed": "assumed",
+}
+_MOST_NAMED = 10
+
+
+def command(
+    src: Annotated[
+        Path, typer.Argument(help="A dataset folder, an annotation file, a folder of images or one image.")
+    ] = Path(),
+    out: Annotated[
+        Path | None, typer.Option(help="Also write the maps here, as .npy in metres, for --depth DIR or other tools.")
+    ] = None,
+    previews: Annotated[
+        bool, typer.Option("--previews", help="With --out, write each photograph beside its depth in colour.")
+    ] = False,
+    limit: Annotated[int | None, typer.Option(min=1, help="Only the first N images.")] = None,
+    workers: Annotated[int | None, typer.Option(min=1, help="Processes to use. Default: one a core.")] = None,
+    orientation: Annotated[str, typer.Option(help="EXIF rotation: auto, exif, stored or ignore.")] = "auto",
+    depth: options.DepthOption = "auto",
+    depth_unit: options.DepthUnitOption = None,
+    device: options.DeviceOption = "auto",
+    camera_height: options.CameraHeightOption = None,
+    camera_pitch: options.CameraPitchOption = None,
+    fov: options.FovOption = None,
+    object_size: options.ObjectSizeOption = None,
+    near: options.NearOption = None,
+    far: options.FarOption = None,
+) -> None:
+    """Cache every image's depth for later runs, say where its metres came from, and export it if asked."""
+    from advsynth.datasets import read_dataset
+    from advsynth.depth import DepthProvider
+    from advsynth.depth.export import start_export
+    from advsynth.depth.prepare import fill_cache
+    from advsynth.synthesis.pool import default_workers
+
+    if previews and out is None:
+        raise InputError("--previews needs --out, a folder to write them to")
+    settings = options.depth_settings(
+        depth, depth_unit, device, camera_height, camera_pitch, fov, object_size, near, far
+    )
+    dataset = read_dataset(src, orientation=orientation)
+    provider = DepthProvider(dataset, settings)
+    export = start_export(out, dataset, provider, previews=previews) if out else None
+    with console.progress() as on_progress:
+        outcomes = fill_cache(
+            provider,
+            dataset.images[:limit],
+            workers=workers or default_workers(),
+            export=export,
+            on_progress=on_progress,
+        )
+
+    problems = [f"{problem.where}: {problem.kind}" for problem in dataset.skipped]
+    problems += [outcome.problem for outcome in outcomes if outcome.problem]
+    _summarise(provider, [outcome for outcome in outcomes if not outcome.problem])
+    if out:
+        console.out.print(f"Maps are in {out}; read them back with --depth {out}")
+    for problem in problems[:_MOST_NAMED]:
+        console.warn(problem)
+    if problems:
+        console.fail(f"{_images(len(problems))} got no depth")
+        raise typer.Exit(1)
+
+
+def _summarise(provider: "DepthProvider", outcomes: list["Outcome"]) -> None:
+    about = provider.describe()
+    origin = about["source"] + (f" (unit: {about['unit']})" if about["unit"] else "")
+    if about["model"]:
+        origin += f" {about['model']} (licence: {about['licence'] or 'not stated'})"
+    console.out.print(f"Depth for {_images(len(outcomes))} from {origin}, cached in {provider.cache.folder}")
+    for scale_source, words in _SCALE_SOURCES.items():
+        group = [outcome for outcome in outcomes if outcome.scale_source == scale_source]
+        medians = [outcome.median_m for outcome in group if outcome.median_m]
+        if group:
+            typical = f", median distance {statistics.median(medians):,.1f} m" if medians else ""
+            console.out.print(f"  metres {words}: {_images(len(group))}{typical}")
+    if any(outcome.scale_source == "assumed" for outcome in outcomes):
+        console.out.print("Where metres are assumed, so is visibility. --camera-height or --object-size fixes them.")
+
+
+def _images(count: int) -> str:
+    return f"{count:,} image{'' if count == 1 else 's'}"

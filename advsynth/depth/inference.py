@@ -1,0 +1,118 @@
+"""Running Depth Anything. The only depth module that imports torch."""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+
+from advsynth.depth.model import WAYS_OUT, DepthModel
+from advsynth.errors import InputError, ModelUnavailableError
+from advsynth.models.devices import resolve_device
+from advsynth.offline import silence
+
+_BATCH_SIZES = {"cuda": 8, "mps": 4, "cpu": 1}
+# Attention grows with the square of the area, so a panorama is squeezed to this shape.
+_WIDEST = 4.0
+
+
+def load_network(model: DepthModel, device: str) -> "Network":
+    """The network on `device`. The last one stays loaded, so a worker can be given chunk after chunk."""
+    if torch.utils.data.get_worker_info() is not None:
+        raise InputError(
+            "a depth model cannot run inside a DataLoader worker. Use cached depth: run `advsynth depth` or "
+            "provider.prepare(records) first; for weather on the GPU use batch rendering (BatchWeather)"
+        )
+    return _last_network(model, resolve_device(device))
+
+
+class Network:
+    """A loaded checkpoint, and how its inputs are made."""
+
+    def __init__(self, model: DepthModel, device: torch.device) -> None:
+        folder = model.files().folder
+        silence("huggingface")
+        from transformers import DepthAnythingForDepthEstimation, DPTImageProcessor
+
+        problem = f"cannot load the model {model.name}"
+        try:
+            with _hushed():
+                processor = DPTImageProcessor.from_pretrained(folder, local_files_only=True)
+                module, report = DepthAnythingForDepthEstimation.from_pretrained(
+                    folder, local_files_only=True, use_safetensors=True, dtype=torch.float32, output_loading_info=True
+                )
+        except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+            raise ModelUnavailableError(f"{problem}: {str(error).splitlines()[0].rstrip('.')}. {WAYS_OUT}") from error
+        if report["missing_keys"]:
+            # transformers would fill them with random numbers.
+            raise ModelUnavailableError(f"{problem}: it lacks {len(report['missing_keys'])} weights. {WAYS_OUT}")
+        self.batch_size = _BATCH_SIZES[device.type]
+        self._model, self._device = model, device
+        self._module = module.to(device).eval()
+        self._side_px, self._patch_px = processor.size["height"], module.config.patch_size
+        self._mean, self._std = (
+            255 * torch.tensor(values, device=device).view(3, 1, 1)
+            for values in (processor.image_mean, processor.image_std)
+        )
+
+    def shrink(self, image: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        """The image as the network takes it: the shorter side at its training size, both in whole patches."""
+        height, width = (
+            self._patch_px * max(1, round(min(side / min(image.shape[:2]), _WIDEST) * self._side_px / self._patch_px))
+            for side in image.shape[:2]
+        )
+        method = cv2.INTER_AREA if height < image.shape[0] and width < image.shape[1] else cv2.INTER_CUBIC
+        return np.asarray(cv2.resize(image, (width, height), interpolation=method), np.uint8)
+
+    def predict(self, images: Sequence[NDArray[np.uint8]]) -> list[NDArray[np.float32]]:
+        """Maps for shrunk images of one shape. Larger is nearer: 0..1 if the model is relative, else 1/m."""
+        try:
+            output = self._forward(images, half=self._device.type == "cuda")
+            if self._device.type == "cuda" and not np.isfinite(output).all():
+                output = self._forward(images, half=False)
+        except torch.OutOfMemoryError as error:
+            if len(images) == 1:
+                raise InputError(f"{self._device} has too little free memory for depth; use --device cpu") from error
+        else:
+            return self._as_inverse(output)
+        # Outside the handler, so that the failed batch's memory is free again.
+        self.batch_size = half = math.ceil(len(images) / 2)
+        return self.predict(images[:half]) + self.predict(images[half:])
+
+    @torch.inference_mode()
+    def _forward(self, images: Sequence[NDArray[np.uint8]], *, half: bool) -> NDArray[np.float32]:
+        batch = torch.from_numpy(np.stack(images)).to(self._device).permute(0, 3, 1, 2)
+        with torch.autocast("cuda", torch.float16, enabled=half):
+            output = self._module(pixel_values=(batch.float() - self._mean) / self._std).predicted_depth
+        return output.float().cpu().numpy()
+
+    def _as_inverse(self, output: NDArray[np.float32]) -> list[NDArray[np.float32]]:
+        if not np.isfinite(output).all():
+            raise ModelUnavailableError(f"the model {self._model.name} gives values that are not finite. {WAYS_OUT}")
+        if self._model.cap_m is not None:
+            return list(1 / np.maximum(output, 0.05))
+        return list(output / np.maximum(output.max(axis=(1, 2), keepdims=True), 1e-30))
+
+
+_last_network = functools.lru_cache(maxsize=1)(Network)
+
+
+@contextmanager
+def _hushed() -> Iterator[None]:
+    """Keep transformers' progress bar and load report off the terminal, and leave its settings as they were."""
+    from transformers.utils import logging
+
+    verbosity, had_bar = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bar:
+            logging.enable_progress_bar()

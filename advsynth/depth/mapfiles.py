@@ -1,0 +1,180 @@
+"""Reading the user's depth files, and the ``depth.yaml`` that says what their values mean."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import cv2
+import numpy as np
+import yaml
+from numpy.typing import NDArray
+from PIL import PngImagePlugin, TiffImagePlugin
+
+from advsynth.checks import number, unknown
+from advsynth.depth.settings import INVERSE_UNITS, METRES_PER_UNIT, UNIT_CHOICES, parse_unit
+from advsynth.errors import InputError
+
+FORMAT_VERSION = 1
+DESCRIPTION_NAME = "depth.yaml"
+MOST_PIXELS = 200_000_000
+# Best first: tools save a picture of a map beside the map. JPEG is listed so that it is refused with a reason.
+SUFFIXES = (".npy", ".tif", ".tiff", ".png", ".jpg", ".jpeg")
+
+_HEADER_READERS = (PngImagePlugin.PngImageFile, TiffImagePlugin.TiffImageFile)
+
+
+@dataclass(frozen=True, slots=True)
+class Description:
+    """The contents of a ``depth.yaml``.
+
+    Attributes:
+        sky: The stored value that marks sky.
+        orientation: Whether maps lie like the ``upright`` photograph or like its ``stored`` pixels.
+        stretched: Whether maps of another shape cover the whole photograph, and are not crops of it.
+        exported: What made the maps, if ``advsynth depth --out`` wrote them.
+    """
+
+    unit: str | float | None = None
+    sky: float | None = None
+    orientation: str | None = None
+    stretched: bool = False
+    exported: dict[str, Any] = field(default_factory=dict)
+
+
+def read_description(folder: Path) -> Description:
+    """The folder's ``depth.yaml``; everything is unstated if there is none."""
+    path = folder / DESCRIPTION_NAME
+    if not path.is_file():
+        return Description()
+    try:
+        return _description(yaml.safe_load(path.read_bytes()) or {})
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{path}: {' '.join(str(error).split())}") from error
+
+
+def _description(stated: object) -> Description:
+    if not isinstance(stated, dict):
+        raise InputError("expected lines such as `unit: mm`")
+    if number("format_version", stated.pop("format_version", FORMAT_VERSION)) > FORMAT_VERSION:
+        raise InputError("it was written by a newer advsynth; upgrade to read it")
+    known = [entry.name for entry in fields(Description)]
+    for name in stated:
+        if name not in known:
+            raise unknown("key", name, known)
+    stated = {name: value for name, value in stated.items() if value is not None}
+    if "unit" in stated:
+        stated["unit"] = parse_unit(stated["unit"])
+    if "sky" in stated:
+        try:
+            # As text too: YAML reads 1e10 as a word.
+            stated["sky"] = float(str(stated["sky"]))
+        except ValueError:
+            raise InputError(f"sky must be a number, not {stated['sky']!r}") from None
+    if stated.get("orientation", "upright") not in ("upright", "stored"):
+        raise unknown("orientation", stated["orientation"], ("upright", "stored"))
+    if not isinstance(stated.get("stretched", False), bool):
+        raise InputError(f"stretched must be true or false, not {stated['stretched']!r}")
+    if not isinstance(stated.get("exported", {}), dict):
+        raise InputError("exported is written by `advsynth depth --out`; remove it")
+    return Description(**stated)
+
+
+def read_values(path: Path) -> NDArray:
+    """The H x W numbers in a depth file, in the file's own type."""
+    try:
+        values = _load(path)
+    except InputError:
+        raise
+    except (OSError, ValueError, EOFError, TokenError, cv2.error) as error:
+        raise InputError(f"the depth map {path} cannot be read: it is damaged, or not plain numbers") from error
+    if values.ndim > 2:
+        values = values.squeeze()
+    if values.ndim == 3 and values.shape[2] in (3, 4):
+        if not all(np.array_equal(values[..., 0], values[..., c], equal_nan=True) for c in (1, 2)):
+            raise InputError(
+                f"the depth map {path} is in colour. A colour-mapped preview has lost its distances; "
+                "save the values themselves as .npy, 16-bit PNG or float TIFF"
+            )
+        values = values[..., 0]
+    if values.ndim != 2 or values.size == 0:
+        raise InputError(f"the depth map {path} must be H x W, not of shape {values.shape}")
+    if path.suffix.lower() in (".jpg", ".jpeg"):
+        raise InputError(f"the depth map {path} is a JPEG, which blurs values; use .npy, 16-bit PNG or float TIFF")
+    return values
+
+
+def _load(path: Path) -> NDArray:
+    if path.suffix.lower() == ".npy":
+        mapped = np.lib.format.open_memmap(path, mode="r")
+        _check_size(path, mapped.size)
+        if mapped.dtype.kind not in "fiu":
+            raise ValueError(mapped.dtype)
+        return np.array(mapped)
+    for reader in _HEADER_READERS:
+        with suppress(SyntaxError), reader(path) as header:
+            _check_size(path, header.width * header.height)
+    # Pillow would cut 16-bit RGB to 8 bits, and reads no 64-bit TIFF.
+    values = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+    if values is None:
+        raise ValueError(path)
+    return values
+
+
+def _check_size(path: Path, pixels: int) -> None:
+    if pixels > MOST_PIXELS:
+        raise InputError(f"the depth map {path} has {pixels / 1e6:.0f} MP; the limit is {MOST_PIXELS // 10**6} MP")
+
+
+def to_inverse(values: NDArray, unit: str | float, sky: float | None, path: Path) -> NDArray[np.float32]:
+    """Stored values as inverse depth (relative, for disparity), with 0 for sky and NaN for no reading."""
+    if values.dtype.itemsize == 1 and isinstance(unit, str) and unit != "disparity":
+        raise InputError(
+            f"the depth map {path} has only 256 levels, like a preview, so it cannot hold {unit}. Save the values as "
+            ".npy, 16-bit PNG or float TIFF, or use --depth-unit disparity if brighter is nearer"
+        )
+    with np.errstate(all="ignore"):
+        numbers = values.astype(np.float32)
+        if unit in INVERSE_UNITS:
+            # Where another value marks the sky, zero is left to mean no reading.
+            inverse = np.where(numbers >= 0 if sky is None else numbers > 0, numbers, np.nan)
+        else:
+            scale = METRES_PER_UNIT[unit] if isinstance(unit, str) else unit
+            inverse = np.where(numbers > 0, 1 / (numbers * scale), np.nan)
+        inverse[np.isinf(inverse)] = np.nan
+        if sky is not None:
+            inverse[values == sky] = 0
+    if np.isnan(inverse).all() or (sky is None and not values.any()):
+        raise InputError(f"the depth map {path} holds no reading: every value is 0, negative or NaN")
+    return inverse
+
+
+def infer_unit(maps: Sequence[NDArray], folder: Path) -> str:
+    """``m`` where maps of no stated unit can hardly be anything else; otherwise an error that asks for the unit."""
+    ask = f"Give --depth-unit ({UNIT_CHOICES}), or put a line such as `unit: mm` in {folder / DESCRIPTION_NAME}"
+    if any(values.dtype.kind != "f" for values in maps):
+        raise InputError(f"the depth maps in {folder} hold whole numbers of no stated unit. {ask}")
+    doubts = [doubt for doubt in map(_doubt, maps) if doubt]
+    if 4 * len(doubts) > len(maps):
+        raise InputError(f"the depth maps in {folder} state no unit, and {doubts[0]}. {ask}")
+    return "m"
+
+
+def _doubt(values: NDArray) -> str | None:
+    """Why a float map might not be metres."""
+    rows, columns = np.nonzero(values > 0)
+    readings = values[rows, columns].astype(np.float64)
+    finite = readings[np.isfinite(readings)]
+    if finite.size < 4:
+        return "one of them holds almost no readings"
+    if finite.max() <= 1 or finite.max() in (255, 65535):
+        return f"their largest value is {finite.max():g}, as if they were normalised"
+    if np.median(finite) > 300:
+        return f"their median of {np.median(finite):.0f} is a lot for metres"
+    # The ground comes nearer towards the bottom of a photograph, and only distance is ever infinite.
+    upper, lower = (np.median(half) for half in np.array_split(readings, 2))
+    if finite.size == readings.size and upper < 1.1 * lower:
+        return "their values do not grow towards the top of the image, so they could be disparity as well as metres"
+    return None

@@ -1,0 +1,192 @@
+"""Folders of the user's own maps as a depth source."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from advsynth.datasets.pixels import turn_upright
+from advsynth.datasets.records import Dataset, ImageRecord
+from advsynth.depth.holes import fill_inverse, is_solid, shrink_sparse
+from advsynth.depth.mapfiles import DESCRIPTION_NAME, Description, infer_unit, read_description, read_values, to_inverse
+from advsynth.depth.matching import MapNames, match, scan
+from advsynth.depth.settings import INVERSE_UNITS
+from advsynth.depth.view import View, resized
+from advsynth.errors import InputError
+from advsynth.scene import Camera, Depth, ScaleSource
+from advsynth.scene.depth import NEAREST_M
+
+SOURCE = "files"
+# Beside each exported map: where it and its metres came from, and the camera's pose.
+ORIGIN_SUFFIX = ".origin"
+
+_SAMPLED_MAPS = 8
+# Networks round each side to whole patches, which changes a map's shape by up to this share.
+_SHAPE_TOLERANCE = 0.03
+
+
+@dataclass(frozen=True, slots=True)
+class MapFolder:
+    """One folder of maps, with its unit settled."""
+
+    names: MapNames
+    description: Description
+    unit: str | float
+
+    def fingerprint(self, path: Path) -> list[Any]:
+        """Values that change whenever the result from this file could. The file is not read."""
+        stat, stated = path.stat(), self.description
+        changed = [str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+        return [*changed, self.unit, stated.sky, stated.orientation, stated.stretched, stated.exported]
+
+    def depth(self, path: Path, orientation: int, view: View) -> tuple[Depth, Camera]:
+        """The map in this file: upright, whole, in metres and at the view's size."""
+        inverse = to_inverse(read_values(path), self.unit, self.description.sky, path)
+        inverse = self._upright(inverse, orientation, view.image.shape, path)
+        if self.unit in INVERSE_UNITS and self.description.sky is None:
+            inverse[_unread_zeros(inverse)] = np.nan
+        if inverse.shape[0] > view.image.shape[0] and inverse.shape[1] > view.image.shape[1]:
+            inverse = shrink_sparse(inverse, (view.image.shape[0], view.image.shape[1]))
+        inverse = view.fitted(fill_inverse(inverse, resized(view.image, inverse.shape), view.camera))
+        if self.unit == "disparity":
+            return view.in_metres(inverse, SOURCE)
+        inverse = np.minimum(inverse, 1 / NEAREST_M)
+        if self.description.exported:
+            return _with_origin(inverse, path)
+        return Depth(inverse, SOURCE, "measured"), view.camera
+
+    def _upright(self, values: NDArray, orientation: int, shape: tuple[int, ...], path: Path) -> NDArray:
+        """Turn a map that lies like the sensor's pixels the way that EXIF turned its photograph."""
+        stated = self.description
+        ways = {"upright": values}
+        if orientation != 1:
+            ways["stored"] = turn_upright(values.copy(), orientation)
+            if stated.orientation:
+                ways = {stated.orientation: ways[stated.orientation]}
+        fitting = [way for way in ways.values() if stated.stretched or _same_shape(way.shape, shape)]
+        advice = self.names.folder / DESCRIPTION_NAME
+        if not fitting:
+            raise InputError(
+                f"the depth map {path} is {values.shape[1]}x{values.shape[0]}, which is not its photograph's shape. "
+                f"If it covers the whole photograph, put `stretched: true` in {advice}"
+            )
+        if len(fitting) > 1:
+            raise InputError(
+                f"the photograph of the depth map {path} is turned by EXIF orientation {orientation}, and the map's "
+                f"size does not say if it was too. Put `orientation: upright` or `orientation: stored` in {advice}"
+            )
+        return fitting[0]
+
+
+def open_folders(dataset: Dataset, folder: Path | None, unit: str | float | None) -> dict[str, MapFolder]:
+    """Folders of maps by the start of the sources that they serve, the longest start first.
+
+    Args:
+        folder: The user's choice. With None, each ``depth`` folder at or above the dataset's images is used.
+    """
+    places = {"": folder} if folder is not None else _own_folders(dataset)
+    found = {prefix: names for prefix, place in places.items() if (names := scan(place.resolve())).endings}
+    if folder is not None and not found:
+        raise InputError(f"{folder} holds neither depth maps (.npy, .png, .tif) nor a model (.safetensors)")
+    served = defaultdict(list)
+    for record in dataset.images:
+        served[next((prefix for prefix in found if record.source.startswith(prefix)), None)].append(record)
+    return {prefix: _open(names, served[prefix], unit) for prefix, names in found.items() if served[prefix]}
+
+
+def locate(folders: dict[str, MapFolder], record: ImageRecord) -> tuple[MapFolder, Path]:
+    """The record's map, and the folder that it is in."""
+    for prefix, folder in folders.items():
+        if record.source.startswith(prefix):
+            if path := folder.names.find(record):
+                return folder, path
+            raise InputError(f"there is no depth map for {record.source}; expected {_example(folder.names, record)}")
+    raise InputError(f"there is no depth map for {record.source}: no depth folder is beside or above it")
+
+
+def _own_folders(dataset: Dataset) -> dict[str, Path]:
+    parents = {record.source.rpartition("/")[0] for record in dataset.images}
+    prefixes = {"".join(f"{part}/" for part in above.parts) for p in parents for above in (Path(p), *Path(p).parents)}
+    return {
+        prefix: place
+        for prefix in sorted(prefixes, key=lambda prefix: (-len(prefix), prefix))
+        for name in ("Depth", "depth")
+        if (place := dataset.root / prefix / name).is_dir()
+    }
+
+
+def _open(names: MapNames, records: list[ImageRecord], unit: str | float | None) -> MapFolder:
+    """Settle the unit, and stop now for what would fail on every image."""
+    paths = match(names, records)
+    if not paths:
+        raise InputError(
+            f"no depth map in {names.folder} is named after an image; for {records[0].source} expected "
+            f"{_example(names, records[0])}. To do without these maps, give --depth geometry or a model"
+        )
+    description = read_description(names.folder)
+    if description.exported and unit not in (None, description.unit):
+        raise InputError(f"advsynth wrote the maps in {names.folder} in metres; leave out --depth-unit")
+    unit = unit or description.unit
+    readable, errors = [], []
+    for path in paths[:: max(1, len(paths) // _SAMPLED_MAPS)][:_SAMPLED_MAPS]:
+        try:
+            values = read_values(path)
+            if unit is not None:
+                to_inverse(values, unit, description.sky, path)
+                return MapFolder(names, description, unit)
+            readable.append(_thinned(values, description.sky))
+        except InputError as error:
+            errors.append(error)
+    if not readable:
+        raise errors[0]
+    return MapFolder(names, description, infer_unit(readable, names.folder))
+
+
+def _thinned(values: NDArray, sky: float | None) -> NDArray:
+    step = 1 + max(values.shape) // 1024
+    thin = values[::step, ::step].copy()
+    if sky is not None and thin.dtype.kind == "f":
+        thin[thin == sky] = np.inf
+    return thin
+
+
+def _example(names: MapNames, record: ImageRecord) -> Path:
+    return names.folder / (record.path.stem + names.endings[0])
+
+
+def _same_shape(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    width = shape[0] * wanted[1] / wanted[0]
+    return abs(shape[1] - width) <= 1 + _SHAPE_TOLERANCE * width
+
+
+def _unread_zeros(disparity: NDArray) -> NDArray[np.bool_]:
+    """Zeros that mean no reading, as stereo and LiDAR write them, and not sky, as networks do."""
+    zeros = disparity == 0
+    count, labels = cv2.connectedComponents(zeros.view(np.uint8))
+    at_top, at_bottom = (np.bincount(row, minlength=count) > 0 for row in (labels[0], labels[-1]))
+    sky = at_top & ~at_bottom
+    if not is_solid(disparity > 0):
+        return zeros
+    # Once zero is known to be sky, so is a zero seen through a tower or under a wire, above the sky's lowest row.
+    lowest_row = np.flatnonzero((zeros & sky[labels]).any(axis=1)).max(initial=-1)
+    zeros[: lowest_row + 1] &= at_bottom[labels[: lowest_row + 1]]
+    return zeros
+
+
+def _with_origin(inverse: NDArray[np.float32], path: Path) -> tuple[Depth, Camera]:
+    """An exported map keeps its own source: writing an estimate to a file does not make it a measurement."""
+    origin_path = path.with_suffix(ORIGIN_SUFFIX)
+    try:
+        origin = json.loads(origin_path.read_bytes())
+        if origin["scale_source"] not in get_args(ScaleSource):
+            raise ValueError(origin["scale_source"])
+        return Depth(inverse, str(origin["source"]), origin["scale_source"]), Camera(**origin["camera"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{origin_path}, which says where the map's metres came from, is missing or damaged"
+        ) from error

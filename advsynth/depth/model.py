@@ -1,0 +1,116 @@
+"""Depth Anything as a depth source: which checkpoint is meant, and what its output means. Needs no torch."""
+
+import json
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from advsynth.depth.cache import DepthCache, make_key
+from advsynth.depth.view import View
+from advsynth.errors import InputError, ModelUnavailableError
+from advsynth.models.hub import ModelFiles, fetch_model
+from advsynth.scene import Camera, Depth
+
+DEFAULT_MODEL = "depth-anything-v2"
+WAYS_OUT = (
+    "Use --depth geometry (no download), --depth DIR with a folder of your own depth maps, "
+    "or --depth DIR with a copy of the model made on another machine."
+)
+
+_FAMILY = "depth-anything/Depth-Anything-V2"
+_SIZES = {"": "Small", "-small": "Small", "-base": "Base", "-large": "Large"}
+_KINDS = {"": "", "-metric": "-Metric-Outdoor", "-metric-indoor": "-Metric-Indoor"}
+SHORT_NAMES = {
+    f"{DEFAULT_MODEL}{kind}{size}": f"{_FAMILY}{hub_kind}-{hub_size}-hf"
+    for kind, hub_kind in _KINDS.items()
+    for size, hub_size in _SIZES.items()
+}
+
+# Raise this when `inference` changes what it feeds the network or stores.
+_PREDICTION_VERSION = 1
+# A metric checkpoint saturates below its cap. From this share of the cap on, it only says "at least this far".
+_SATURATED = 0.75
+
+
+@dataclass(frozen=True, slots=True)
+class DepthModel:
+    """One checkpoint.
+
+    Attributes:
+        location: Its hub id or folder.
+        name: Its hub id, or the folder's last part.
+        cap_m: The farthest that a metric checkpoint can say; None for a relative one.
+    """
+
+    location: str
+    name: str
+    revision: str
+    licence: str | None
+    cap_m: float | None
+
+    def files(self) -> ModelFiles:
+        """The weights of this very revision, fetched if this machine lacks them."""
+        files = fetch_model(self.location, revision=self.revision, ways_out=WAYS_OUT)
+        if files.revision != self.revision:
+            raise InputError(f"the model in {self.location} changed during the run; start it again")
+        return files
+
+    def prediction_key(self, sha256: str, orientation: int) -> str:
+        """The cache key of the network's output for one photograph. No setting is part of it."""
+        return make_key("prediction", _PREDICTION_VERSION, self.revision, sha256, orientation)
+
+    def depth(self, prediction: NDArray[np.float16], view: View) -> tuple[Depth, Camera]:
+        """Turn a cached prediction, in which larger is nearer, into refined depth in metres."""
+        inverse = view.fitted(prediction.astype(np.float32))
+        if self.cap_m is None:
+            return view.in_metres(inverse, self.name)
+        inverse = _beyond_the_cap(inverse, view.by_geometry()[0].inverse, self.cap_m)
+        scaled, camera = view.in_metres(inverse, self.name)
+        if scaled.scale_source != "assumed" or view.near_m is not None or view.far_m is not None:
+            return scaled, camera
+        # The network's metres are a guess from street scenes: better than a default range, but not a measurement.
+        return Depth(inverse, self.name, "assumed"), camera
+
+
+def _beyond_the_cap(inverse: NDArray[np.float32], geometry: NDArray[np.floating], cap_m: float) -> NDArray[np.float32]:
+    """Take the sky, and what lies past the cap, from geometry: a metric checkpoint was trained on neither."""
+    limit = 1 / (_SATURATED * cap_m)
+    saturation = np.clip((limit - inverse) / (limit - 1 / cap_m), 0, 1)
+    farther = inverse + saturation * (np.minimum(geometry, inverse) - inverse)
+    return np.where(geometry > 0, farther, 0).astype(np.float32)
+
+
+def open_model(source: str, cache: DepthCache) -> DepthModel:
+    """The checkpoint that a short name, hub id or folder means.
+
+    The cache remembers which revision a hub id meant, so a cached run needs neither the network nor the weights.
+    """
+    location = SHORT_NAMES.get(source.lower(), source)
+    folder = Path(location).expanduser()
+    if folder.is_dir():
+        return _inspect(str(folder.resolve()))
+    key = make_key("model", location)
+    if (known := cache.read(key)) is not None:
+        return DepthModel(**known.notes)
+    model = _inspect(location)
+    cache.write(key, np.empty(0), asdict(model))
+    return model
+
+
+def _inspect(location: str) -> DepthModel:
+    files = fetch_model(location, ways_out=WAYS_OUT)
+    config = None
+    with suppress(OSError, ValueError):
+        config = json.loads((files.folder / "config.json").read_bytes())
+    kind = config.get("model_type") if isinstance(config, dict) else None
+    if config is None or kind != "depth_anything":
+        found = f"a {kind} model" if kind else "without a readable config.json"
+        raise ModelUnavailableError(
+            f"{files.name} is {found}; depth needs a Depth Anything checkpoint for transformers (named ...-hf). "
+            + WAYS_OUT
+        )
+    cap_m = float(config.get("max_depth") or 1) if config.get("depth_estimation_type") == "metric" else None
+    return DepthModel(location, files.name, files.revision, files.licence, cap_m)

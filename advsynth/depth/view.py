@@ -1,0 +1,63 @@
+"""What every depth source is given about one photograph, at the size that maps are kept at."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from advsynth.depth.geometry import geometry_depth
+from advsynth.depth.refine import LONGEST_SIDE_PX, refine, resize
+from advsynth.depth.scale import to_metres
+from advsynth.scene import Camera, Depth
+
+
+def capped_shape(height: int, width: int, longest: int = LONGEST_SIDE_PX) -> tuple[int, int]:
+    """The same shape, shrunk if need be so that no side is over `longest`."""
+    scale = min(1.0, longest / max(height, width))
+    return max(1, round(height * scale)), max(1, round(width * scale))
+
+
+def resized(array: NDArray, shape: tuple[int, ...]) -> NDArray:
+    """An image or a map at the height and width of `shape`."""
+    return resize(array, (shape[1], shape[0]))
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """A photograph and the evidence for its scale.
+
+    Attributes:
+        image: RGB, at most `LONGEST_SIDE_PX` a side.
+        boxes: N x 4, xywh in pixels of `image`.
+        heights_m: The real height of what each box holds; NaN where unknown.
+    """
+
+    image: NDArray[np.uint8]
+    camera: Camera
+    boxes: NDArray[np.float64]
+    heights_m: NDArray[np.float64]
+    near_m: float | None = None
+    far_m: float | None = None
+
+    def by_geometry(self) -> tuple[Depth, Camera]:
+        """Depth with no model."""
+        return geometry_depth(self.image, self.camera, self.boxes, self.heights_m, near_m=self.near_m, far_m=self.far_m)
+
+    def fitted(self, inverse: NDArray[np.float32]) -> NDArray[np.float32]:
+        """A map at the image's size; a smaller one takes its edges from the image."""
+        if inverse.shape[0] >= self.image.shape[0]:
+            return resized(inverse, self.image.shape)
+        return refine(inverse, self.image)
+
+    def in_metres(self, relative: NDArray[np.float32], source: str) -> tuple[Depth, Camera]:
+        """Inverse depth of unknown scale and offset, scaled by the best evidence at hand."""
+        return to_metres(
+            relative,
+            self.image,
+            self.camera,
+            self.boxes,
+            self.heights_m,
+            near_m=self.near_m,
+            far_m=self.far_m,
+            source=source,
+        )
