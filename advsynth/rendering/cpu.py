@@ -80,7 +80,7 @@ class CpuFrame:
 
     def noise(self, u: Plane, v: Plane) -> Value:
         wrapped = (w - NOISE_CELLS * np.floor(w * (1 / NOISE_CELLS)) for w in (u, v))
-        return _remap(_wrapped_noise(), *wrapped)
+        return _remap(noise_texture(), *wrapped)
 
     def mean(self, plane: Plane) -> Value:
         return plane.sum() / np.float32(plane.size)
@@ -147,11 +147,6 @@ def _rows(array: NDArray) -> NDArray[np.uint8]:
 
 def _remap(plane: Plane, x: Plane, y: Plane) -> Value:
     return cv2.remap(plane, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-
-
-@lru_cache(maxsize=1)
-def _wrapped_noise() -> Plane:
-    return np.pad(noise_texture(), (0, 1), mode="wrap")
 
 
 @lru_cache(maxsize=32)

@@ -69,6 +69,12 @@ def warm_up() -> None:
         render(np.zeros((8, 8, 3), dtype=np.uint8), Rain(), Depth(np.zeros((8, 8), dtype=dtype)))
 
 
+def check_depth_shape(columns: int, rows: int, width: int, height: int) -> None:
+    """Refuse a map that cannot be the image's at another size. Rounding, to pixels or a model's patches, is allowed."""
+    if abs(rows * width - columns * height) > 0.05 * rows * width + max(width, height):
+        raise InputError(f"the depth map is {columns}x{rows}, which is not the shape of the {width}x{height} image")
+
+
 def _checked(image: NDArray) -> NDArray:
     if image.ndim != 3 or image.shape[2] != 3 or image.size == 0:
         raise InputError(f"an image must be H x W x 3 (RGB), not of shape {image.shape}")
@@ -90,7 +96,5 @@ def _fitted(depth: Depth, width: int, height: int) -> NDArray:
     rows, columns = depth.shape
     if (rows, columns) == (height, width):
         return np.ascontiguousarray(depth.inverse, np.float16 if depth.inverse.dtype == np.float16 else np.float32)
-    # A map of the image's shape at another size is off by its rounding, and a model's by a few patches at most.
-    if abs(rows * width - columns * height) > 0.05 * rows * width + max(width, height):
-        raise InputError(f"the depth map is {columns}x{rows}, which is not the shape of the {width}x{height} image")
+    check_depth_shape(columns, rows, width, height)
     return cv2.resize(np.asarray(depth.inverse, dtype=np.float32), (width, height), interpolation=cv2.INTER_LINEAR)

@@ -52,7 +52,7 @@ class Survey:
 
     def put(self, first: Field, *planes: Value) -> None:
         """Set adjacent fields."""
-        self.fields.update(enumerate(planes, first))
+        self.fields.update(enumerate(planes, int(first)))
 
 
 class Primitives(Protocol):
@@ -125,11 +125,11 @@ def grid_taps(width: int, height: int, cells: int) -> tuple[NDArray[np.intp], ND
 
 @cache
 def noise_texture() -> NDArray[np.float32]:
-    """A fixed, tiling field of cloudy noise with a deviation of 1, whose largest features span about 30 cells."""
+    """Fixed cloudy noise of deviation 1, with features up to 30 cells wide. The last row and column are the first."""
     frequency = np.hypot(np.fft.fftfreq(NOISE_CELLS)[:, None], np.fft.rfftfreq(NOISE_CELLS))
     amplitude = frequency / (frequency**2 + 50.0**-2) ** 1.25 * np.exp(-((frequency * 4) ** 2))
     texture = np.fft.irfft2(np.fft.rfft2(np.random.default_rng(0).standard_normal((NOISE_CELLS,) * 2)) * amplitude)
-    return (texture / texture.std()).astype(np.float32)
+    return np.pad(texture / texture.std(), (0, 1), mode="wrap").astype(np.float32)
 
 
 @cache

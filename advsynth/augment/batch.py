@@ -1,0 +1,186 @@
+"""Weather on a batch of tensors, on whatever device they are."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils._pytree import MappingKey, tree_flatten_with_path, tree_unflatten
+from torchvision import tv_tensors
+from torchvision.transforms.v2.functional import convert_bounding_box_format
+
+from advsynth.checks import number, unknown
+from advsynth.depth.geometry import geometry_depth
+from advsynth.errors import InputError
+from advsynth.recipes import Draw, RecipeLike, draw, load_recipe, sample_seed
+from advsynth.rendering.batch import render_batch
+from advsynth.rendering.tensors import as_floats
+from advsynth.scene import Camera
+
+_GEOMETRY_SIDE_PX = 256
+
+
+class BatchWeather(nn.Module):
+    """Draws weather for each image of a batch from a preset, and renders it on the batch's device.
+
+    Args:
+        preset: A preset's name, a recipe file or a recipe. Conditions are chosen by their shares.
+        p: The chance that an image gets weather.
+        seed: Fixes the series of draws; `state_dict` keeps the place in it. By default draws follow
+            `torch.manual_seed`. Either way they differ between ranks and between loader workers.
+        channels: The order of the images' channels.
+        compile: Fuse the pixel passes with `torch.compile`. It takes about a minute for each shape of batch.
+
+    Attributes:
+        draws: What each image of the last batch got, or None where it got no weather.
+
+    Examples:
+        >>> images, inverse_metres = torch.rand(2, 3, 48, 64), torch.full((2, 48, 64), 1 / 30)
+        >>> BatchWeather("mixed", seed=0)(images, inverse_metres).shape
+        torch.Size([2, 3, 48, 64])
+    """
+
+    def __init__(
+        self,
+        preset: RecipeLike = "mixed",
+        *,
+        p: float = 1.0,
+        seed: int | None = None,
+        channels: Literal["rgb", "bgr"] = "rgb",
+        compile: bool = False,
+    ) -> None:
+        super().__init__()
+        self.recipe = load_recipe(preset)
+        if any(any(self.recipe.steps(name)) for name in self.recipe.conditions):
+            raise InputError("this recipe has steps that run on single images; use WeatherDataset for it")
+        if channels not in ("rgb", "bgr"):
+            raise unknown("channel order", channels, ("rgb", "bgr"))
+        self.p, self.seed, self.channels, self.fused = number("p", p, 0, 1), seed, channels, compile
+        self.draws: list[Draw | None] = []
+        self._batches = 0
+
+    def forward(
+        self,
+        *inputs: Any,
+        depth: Tensor | None = None,
+        cameras: Sequence[Camera] | None = None,
+        boxes: Sequence[ArrayLike | Tensor | None] | None = None,
+        seeds: Sequence[int] | None = None,
+        beta: Tensor | None = None,
+    ) -> Any:
+        """Call it as ``weather(images, depth)``, or on any sample that torchvision's `transforms.v2` passes.
+
+        Args:
+            inputs: Images of B x 3 x H x W or 3 x H x W, as uint8 or floats in 0..1, alone or with their depth. In
+                a larger sample, the first image is rendered, a ``"depth"`` key is its depth, and the rest is kept.
+            depth: Inverse metres, B x H x W, where 0 is sky. Without it, a quick `geometry` depth is worked out on
+                the host for each image, which is slow for a GPU.
+            cameras: One for each image.
+            boxes: For each image, N x 4 (x, y, width, height) in pixels, which snow on the ground leaves uncovered.
+            seeds: One for each image, in place of the module's own; `advsynth.recipes.sample_seed` makes them.
+            beta: One value or B, in place of the drawn extinction of each haze. Gradients reach it.
+        """
+        if len(inputs) == 2 and _is_depth(inputs[1]):
+            inputs, depth = inputs[:1], inputs[1]
+        paths, structure = tree_flatten_with_path(inputs if len(inputs) > 1 else inputs[0])
+        leaves = [leaf for _, leaf in paths]
+        named = [k for k, (path, _) in enumerate(paths) if path and path[-1] == MappingKey("depth")]
+        depth = leaves[named[0]] if depth is None and named else depth
+        found = [k for k, leaf in enumerate(leaves) if isinstance(leaf, tv_tensors.Image)]
+        found += [k for k, leaf in enumerate(leaves) if type(leaf) in (Tensor, nn.Parameter) and leaf.ndim >= 3]
+        found = [k for k in found if k not in named]
+        if not found:
+            raise InputError("BatchWeather needs an image tensor of B x 3 x H x W or 3 x H x W; try v2.ToImage() first")
+
+        given = leaves[found[0]]
+        images = given.as_subclass(Tensor)
+        if images.ndim == 3:
+            images, depth = images[None], None if depth is None else depth.reshape(1, *depth.shape[-2:])
+            labelled = [leaf for leaf in leaves if isinstance(leaf, tv_tensors.BoundingBoxes)]
+            if boxes is None and labelled:
+                boxes = [convert_bounding_box_format(labelled[0], new_format=tv_tensors.BoundingBoxFormat.XYWH)]
+        out = self._render(images, depth, cameras, boxes, seeds, beta).reshape(given.shape)
+        leaves[found[0]] = tv_tensors.wrap(out, like=given) if isinstance(given, tv_tensors.Image) else out
+        return tree_unflatten(leaves, structure)
+
+    def get_extra_state(self) -> Tensor:
+        """The place in the series of draws."""
+        return torch.tensor(self._batches)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """Go on from a saved place."""
+        self._batches = int(state)
+
+    def _render(
+        self,
+        images: Tensor,
+        depth: Tensor | None,
+        cameras: Sequence[Camera] | None,
+        boxes: Sequence[Any] | None,
+        seeds: Sequence[int] | None,
+        beta: Tensor | None,
+    ) -> Tensor:
+        if images.ndim != 4 or images.shape[1] != 3:
+            raise InputError(f"images must be B x 3 x H x W or 3 x H x W, not {tuple(images.shape)}")
+        seeds = self._next_seeds(len(images)) if seeds is None else [int(seed) for seed in seeds]
+        self.draws = [draw(self.recipe, seed) if _coin(seed) < self.p else None for seed in seeds]
+        if not any(self.draws):
+            return images
+        images = images.flip(1) if self.channels == "bgr" else images
+        if boxes is not None:
+            boxes = [box.detach().float().cpu().numpy() if isinstance(box, Tensor) else box for box in boxes]
+        if depth is None:
+            depth, cameras = _quick_depth(images, cameras, boxes)
+        out = render_batch(
+            images,
+            [drawn.effects if drawn else () for drawn in self.draws],
+            depth.as_subclass(Tensor),
+            seeds=seeds,
+            cameras=cameras,
+            boxes=boxes,
+            blend=self.recipe.blend,
+            beta=beta,
+            compile=self.fused,
+        )
+        return out.flip(1) if self.channels == "bgr" else out
+
+    def _next_seeds(self, count: int) -> list[int]:
+        rank = (
+            torch.distributed.get_rank()
+            if torch.distributed.is_available() and torch.distributed.is_initialized()
+            else 0
+        )
+        # Each worker holds its own copy of this module, and gets a fresh one every epoch, so the count is not enough.
+        worker = torch.utils.data.get_worker_info()
+        stream = f"{rank}/{worker.seed if worker else ''}"
+        if self.seed is None:
+            return [sample_seed(drawn, stream, "", 0) for drawn in torch.randint(1 << 62, (count,)).tolist()]
+        self._batches += 1
+        return [sample_seed(self.seed, stream, "", k, self._batches) for k in range(count)]
+
+
+def _coin(seed: int) -> float:
+    return sample_seed(seed, "", "coin", 0) / 2**53
+
+
+def _is_depth(value: object) -> bool:
+    return type(value) is Tensor and value.is_floating_point() and value.ndim >= 2 and value.shape[-1] != 4
+
+
+def _quick_depth(
+    images: Tensor, cameras: Sequence[Camera] | None, boxes: Sequence[Any] | None
+) -> tuple[Tensor, list[Camera]]:
+    scale = min(_GEOMETRY_SIDE_PX / max(images.shape[2:]), 1.0)
+    size = [max(round(side * scale), 1) for side in images.shape[2:]]
+    small = functional.interpolate(as_floats(images.detach()), size, mode="bilinear", antialias=True)
+    maps, posed = [], []
+    for k, image in enumerate((small.clamp(0, 1) * 255).round().byte().permute(0, 2, 3, 1).contiguous().cpu().numpy()):
+        labelled = None if boxes is None or boxes[k] is None else np.asarray(boxes[k]).reshape(-1, 4) * scale
+        depth, camera = geometry_depth(image, cameras[k] if cameras else Camera(), labelled, quick=True)
+        maps.append(depth.inverse)
+        posed.append(camera)
+    inverse = torch.from_numpy(np.stack(maps)).to(images.device, torch.float32)
+    return functional.interpolate(inverse[:, None], images.shape[2:], mode="bilinear"), posed

@@ -1,0 +1,231 @@
+"""The torch back end: a batch on any device, each sample under its own effects, differentiable in image and beta."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property, lru_cache
+from typing import Any
+
+import kornia
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from advsynth.errors import InputError
+from advsynth.rendering import sensor, tensors
+from advsynth.rendering.arithmetic import Colour, Value
+from advsynth.rendering.plan import Blend, Plan, Settings, Stages, make_plan
+from advsynth.rendering.single import check_depth_shape
+from advsynth.rendering.survey import NOISE_CELLS, SPRITE_CELLS, Grid, Survey, grid_taps, noise_texture, survey
+from advsynth.scene import Camera
+from advsynth.weather import Effect
+
+# What fills a short list of drops or boxes: one that lies outside the image.
+_NO_DROP = (-1.0, -1.0, 0.01, 0.01, 0.0, 0.0)
+_NO_BOX = (0.0, 0.0, 0.0, 0.0)
+
+
+def render_batch(
+    images: Tensor,
+    effects: Sequence[Effect | Iterable[Effect]],
+    inverse_depth: Tensor,
+    *,
+    seeds: Sequence[int],
+    cameras: Sequence[Camera] | None = None,
+    boxes: Sequence[ArrayLike | None] | None = None,
+    blend: Blend = "linear",
+    beta: Tensor | None = None,
+    compile: bool = False,
+) -> Tensor:
+    """Render each image as `advsynth.render` would. The work is float32 whatever the images' type or autocast.
+
+    Args:
+        images: B x 3 x H x W sRGB, as uint8 or as floats in 0..1.
+        effects, seeds, cameras, boxes: One for each image, as `advsynth.render` takes them.
+        inverse_depth: B x H x W or B x 1 x H x W in 1/m, where 0 is sky; it may be smaller than the images.
+        beta: One value or B, in place of the extinction of each sample's `Haze`. Gradients reach it.
+        compile: Fuse the pixel passes with `torch.compile`: a slow first call for each shape, then faster ones.
+
+    Returns:
+        Images of the same shape, type and device.
+    """
+    if images.ndim != 4 or images.shape[1] != 3 or not (images.dtype == torch.uint8 or images.is_floating_point()):
+        raise InputError(f"images must be B x 3 x H x W, uint8 or float, not {images.dtype} {tuple(images.shape)}")
+    count, _, height, width = images.shape
+    cameras = [Camera()] * count if cameras is None else cameras
+    boxes = [None] * count if boxes is None else boxes
+    for name, values in (("effects", effects), ("seeds", seeds), ("cameras", cameras), ("boxes", boxes)):
+        if len(values) != count:
+            raise InputError(f"there are {count} images but {len(values)} {name}")
+    plans = [
+        make_plan(chain, camera, width, height, seed, labelled, blend)
+        for chain, camera, seed, labelled in zip(effects, cameras, seeds, boxes, strict=True)
+    ]
+    active = [any(plan.stages) for plan in plans]
+    if not any(active):
+        return images.clone()
+    with torch.autocast(images.device.type, enabled=False):
+        inverse = _fitted(inverse_depth, images)
+        _check_ranges(images, inverse)
+        out = _Frames(images, inverse, plans, blend == "linear").render(beta, compile)
+    if all(active) or images.dtype == torch.uint8:
+        return out
+    return torch.where(torch.tensor(active, device=images.device)[:, None, None, None], out, images)
+
+
+def render_on_device(pixels: NDArray, inverse: NDArray, plan: Plan, linear: bool, device: str) -> NDArray:
+    """One H x W x 3 array under a finished plan."""
+    image, depth = (torch.tensor(array, device=device)[None] for array in (pixels, inverse))
+    with torch.autocast(image.device.type, enabled=False):
+        out = _Frames(image.permute(0, 3, 1, 2), depth, [plan], linear).render(None, False)
+    return out[0].permute(1, 2, 0).contiguous().cpu().numpy()
+
+
+class _Frames:
+    """A batch under its plans. Every stage that any sample needs runs on all, and changes none that do not."""
+
+    def __init__(self, images: Tensor, inverse: Tensor, plans: Sequence[Plan], linear: bool) -> None:
+        self.images, self.inverse, self.plans, self.linear = images, inverse, plans, linear
+        self.device = images.device
+        self.height, self.width = inverse.shape[1:]
+
+    def render(self, beta: Tensor | None, compile: bool) -> Tensor:
+        stages = Stages(*map(any, zip(*(plan.stages for plan in self.plans), strict=True)))
+        numbers = self._upload(np.array([plan.settings for plan in self.plans], dtype=np.float32).T)
+        settings = Settings(*numbers[:, :, None, None])
+        if beta is not None:
+            if beta.numel() not in (1, len(self.plans)):
+                raise InputError(f"there are {len(self.plans)} images but {beta.numel()} values of beta")
+            given = beta.to(self.device, torch.float32).reshape(-1, 1, 1)
+            settings = settings._replace(haze_beta=given * (settings.haze_beta > 0))
+
+        marks = lens = normals = numbers
+        if stages.marks:
+            marks = self._marks(_fused(tensors.splat, dynamic=True) if compile else tensors.splat)
+        found = survey(self, settings, stages)
+        if stages.lens:
+            sprites = torch.stack(found.sprites).unflatten(-1, (SPRITE_CELLS, SPRITE_CELLS))
+            lens = tensors.stamp(self._drops, sprites, self.height, self.width)
+        if stages.night:
+            starts = self._upload(np.stack([sensor.normal_starts(plan.seed, self.height) for plan in self.plans]))
+            normals = _constant(sensor.normals, self.device).unfold(0, self.width, 1)[starts]
+        shade = _fused(tensors.shade, dynamic=False) if compile else tensors.shade
+        return shade(self.images, self.inverse, found.settings, stages, found.fields, marks, lens, normals, self.linear)
+
+    def grid(self, cells: int) -> Grid:
+        columns, rows, u, v = _layout(self.width, self.height, cells, self.device)
+        colour = tensors.as_floats(self.images[:, :, rows, columns])
+        taps = [tensors.decode(colour) if self.linear else colour, self.inverse[:, None, rows, columns].float()]
+        red, green, blue, inverse = functional.avg_pool2d(torch.cat(taps, dim=1), 2).unbind(1)
+        return Grid((red, green, blue), inverse, u, v)
+
+    def shade(self, grid: Grid, survey: Survey, stages: Stages) -> Colour:
+        return tensors.through_veil(grid.colour, grid.inverse, survey.settings, stages, survey.fields)
+
+    def filter(self, plane: Tensor, across: NDArray[np.float32], down: NDArray[np.float32]) -> Value:
+        # Samples go in as channels: a depthwise convolution is never run at the reduced precision of TF32.
+        kernels = (_kernel(kernel.tobytes(), self.device) for kernel in (across, down))
+        return kornia.filters.filter2d_separable(plane[None], *kernels, border_type="replicate")[0]
+
+    def sample(self, plane: Tensor, u: Tensor, v: Tensor) -> Value:
+        rows, columns = plane.shape[1:]
+        return self._remap(plane, u * columns - 0.5, v * rows - 0.5)
+
+    def noise(self, u: Tensor, v: Tensor) -> Value:
+        texture = _constant(noise_texture, self.device).expand(len(self.plans), -1, -1)
+        return self._remap(texture, u % NOISE_CELLS, v % NOISE_CELLS)
+
+    def mean(self, plane: Tensor) -> Value:
+        return plane.mean(dim=(1, 2), keepdim=True)
+
+    def positive_quantile(self, plane: Tensor, q: float) -> Value:
+        positive = plane.flatten(1) > 0
+        values = plane.flatten(1).where(positive, torch.inf).sort(dim=1).values
+        rank = (q * (positive.sum(dim=1, keepdim=True) - 1)).long()
+        return values.gather(1, rank).nan_to_num(posinf=1.0)[:, :, None]
+
+    def running_max(self, plane: Tensor) -> Value:
+        return plane.cummax(dim=1).values
+
+    def in_boxes(self, grid: Grid) -> Value:
+        boxes = self._padded([plan.boxes for plan in self.plans], _NO_BOX)[..., None]
+        touched = []
+        for axis, cells in enumerate(reversed(grid.inverse.shape[1:])):
+            cell = torch.arange(cells, device=self.device)
+            touched.append(((cell + 1 > boxes[:, :, axis] * cells) & (cell < boxes[:, :, axis + 2] * cells)).float())
+        return (touched[1].mT @ touched[0]).clamp(max=1.0)
+
+    def drops(self) -> tuple[tuple[Value, ...], Value, Value]:
+        place = (torch.arange(SPRITE_CELLS, device=self.device) + 0.5) * (2 / SPRITE_CELLS) - 1
+        return self._drops[..., None].unbind(2), place.repeat(SPRITE_CELLS), place.repeat_interleave(SPRITE_CELLS)
+
+    @cached_property
+    def _drops(self) -> Tensor:
+        return self._padded([plan.drops for plan in self.plans], _NO_DROP)
+
+    def _marks(self, splat: Callable[..., Tensor]) -> Tensor:
+        table = self._upload(np.concatenate([plan.marks for plan in self.plans], axis=1))
+        counts = self._upload(np.array([plan.marks.shape[1] for plan in self.plans]))
+        owner = torch.repeat_interleave(counts, output_size=table.shape[1])
+        walk, steps = tensors.walks(table, self.height, self.width)
+        return splat(table, walk, owner, *tensors.expand(steps), self.inverse)
+
+    def _remap(self, plane: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        x, y = (place.expand(len(plane), -1, -1) for place in torch.broadcast_tensors(x, y))
+        return kornia.geometry.transform.remap(plane[:, None], x, y, padding_mode="border", align_corners=True)[:, 0]
+
+    def _padded(self, tables: Sequence[NDArray[np.float32]], filler: tuple[float, ...]) -> Tensor:
+        padded = np.full((len(tables), max(1, *map(len, tables)), len(filler)), filler, dtype=np.float32)
+        for rows, table in zip(padded, tables, strict=True):
+            rows[: len(table)] = table
+        return self._upload(padded)
+
+    def _upload(self, array: NDArray) -> Tensor:
+        return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)
+
+
+def _fitted(inverse_depth: Tensor, images: Tensor) -> Tensor:
+    count, _, height, width = images.shape
+    inverse = inverse_depth.detach().to(images.device)
+    inverse = inverse[:, 0] if inverse.ndim == 4 and inverse.shape[1] == 1 else inverse
+    if inverse.ndim != 3 or len(inverse) != count or not inverse.is_floating_point():
+        raise InputError(f"depth must be {count} x H x W floats, not {inverse.dtype} {tuple(inverse_depth.shape)}")
+    if inverse.shape[1:] == (height, width):
+        return inverse if inverse.dtype == torch.float16 else inverse.float()
+    check_depth_shape(inverse.shape[2], inverse.shape[1], width, height)
+    return functional.interpolate(inverse[:, None].float(), (height, width), mode="bilinear")[:, 0]
+
+
+def _check_ranges(images: Tensor, inverse: Tensor) -> None:
+    """Catch normalised images, and metres in place of their inverse: either would render without complaint."""
+    extremes = [*torch.aminmax(images.detach()), inverse.min(), inverse.mean(dtype=torch.float32)]
+    low, high, farthest, mean = torch.stack([value.float() for value in extremes]).tolist()
+    if images.is_floating_point() and not (low >= -0.01 and high <= 1.01):
+        raise InputError(f"float images must lie in 0..1 (normalise them afterwards), but these span {low:g}..{high:g}")
+    if not (farthest >= 0 and mean < 2):
+        raise InputError(f"depth must be inverse metres (1 / z, and 0 for sky), but this has a mean of {mean:g}")
+
+
+@cache
+def _fused(function: Callable[..., Tensor], dynamic: bool) -> Any:
+    return torch.compile(function, dynamic=dynamic)
+
+
+# What is kept between calls must not be made under inference mode, or a later call could not use it for gradients.
+@cache
+@torch.inference_mode(False)
+def _constant(make: Callable[[], NDArray], device: torch.device) -> Tensor:
+    return torch.tensor(make(), device=device)
+
+
+@cache
+@torch.inference_mode(False)
+def _kernel(weights: bytes, device: torch.device) -> Tensor:
+    return torch.tensor(np.frombuffer(weights, dtype=np.float32), device=device)[None]
+
+
+@lru_cache(maxsize=32)
+@torch.inference_mode(False)
+def _layout(width: int, height: int, cells: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    columns, rows = (torch.tensor(taps, device=device) for taps in grid_taps(width, height, cells))
+    return columns, rows[:, None], *tensors.centres(len(rows) // 2, len(columns) // 2, device)
