@@ -83,8 +83,8 @@ def to_metres(
     relative = np.nan_to_num(np.asarray(relative_inverse, dtype=np.float32), posinf=0.0, neginf=0.0)
     if relative.ndim != 2 or relative.size == 0:
         raise InputError(f"a depth map must be H x W, not of shape {relative.shape}")
-    frame = Frame.of(as_pixels(image), camera, boxes, heights_m)
-    view = find_view(frame, camera)
+    view = find_view(Frame.of(as_pixels(image), camera, boxes, heights_m), camera)
+    frame = view.frame
     relative, scene = _normalise(relative, frame, view)
 
     assumed = _assumed(scene, near_m, far_m)

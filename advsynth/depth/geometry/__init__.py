@@ -41,8 +41,8 @@ def geometry_depth(
     """
     check_range(near_m, far_m)
     pixels = as_pixels(image)
-    frame = Frame.of(pixels, camera, boxes, heights_m, quick=quick)
-    view = find_view(frame, camera)
+    view = find_view(Frame.of(pixels, camera, boxes, heights_m, quick=quick), camera)
+    frame = view.frame
     guide = frame.pixels if quick else resize(pixels, map_size(pixels))
     detail_size = frame.size if quick else (2 * frame.size[0], 2 * frame.size[1])
     detail = resize(guide, detail_size)

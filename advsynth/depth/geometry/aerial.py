@@ -1,7 +1,5 @@
 """Depth from the air: far ground, with towers and wires in front of it."""
 
-import math
-
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -37,24 +35,41 @@ def _structure(frame: Frame, view: View, detail: Pixels, descent: Map) -> Map:
     grey, red, blue = cv2.split(cv2.cvtColor(detail, cv2.COLOR_RGB2YCrCb))
     dx, dy = (cv2.Scharr(grey, cv2.CV_32F, *order, scale=1 / 32) for order in ((1, 0), (0, 1)))
     grain = Grain.of(dx, dy, 3 if frame.quick else 7)
-    neutral = cv2.LUT(blue, ramp(np.arange(256), 116, 125)) * cv2.LUT(red, ramp(np.arange(256), 140, 132))
-    line = np.sqrt(np.maximum(grain.energy, 0)) * ramp(grain.straightness, 0.35, 0.85) * neutral
-    line /= max(float(np.percentile(line[::3, ::3], 97)), 6.0)
+    neutral = cv2.LUT(blue, ramp(np.arange(256), 114, 123)) * cv2.LUT(red, ramp(np.arange(256), 140, 132))
+    # Bars and wires are thin, unlike skylines, shores and the edges of fields.
+    thin = cv2.absdiff(grey, cv2.medianBlur(grey, 5 if frame.quick else 15))
+    strength = np.minimum(
+        np.sqrt(np.maximum(grain.energy, 0)), 0.8 * cv2.dilate(thin, np.ones((3, 3), np.uint8)), dtype=np.float32
+    )
+    line = strength * ramp(grain.straightness, 0.3, 0.8) * neutral
+    # Towards the horizon all the land is squeezed into thin level lines.
+    grazing = resize(ramp(np.abs(descent - 0.07), 0.22, 0.09), size)
+    line *= 1 - grazing * ramp(grain.cos / (grain.energy + 1), -0.3, -0.7)
+    line /= float(np.clip(np.percentile(line[::3, ::3], 96), 5.0, 14.0))
     np.minimum(line, 1, out=line)
 
     weight = line / (cv2.magnitude(grain.cos, grain.sin) + 1e-3)
-    window = (frame.span(0.11),) * 2
+    window = frame.span(0.09), frame.span(0.17)
     amount, cos, sin = (
         cv2.blur(cv2.blur(resize(part, frame.size), window), window)
         for part in (line, weight * grain.cos, weight * grain.sin)
     )
-    crossing = amount - cv2.magnitude(cos, sin) + 0.25 * np.maximum(cos, 0)
-    region = ramp(crossing, 0.06, 0.22)
-    if view.sky is not None:
-        # Far land barely rises over the horizon, so anything sharp that stands well above it is near.
-        region = np.maximum(region, ramp(descent, -0.02, -0.08) * ramp(amount, 0.0, 0.04))
-    region = resize(region, size)
+    crossing = amount - cv2.magnitude(cos, sin) + 0.5 * np.maximum(cos, 0)
+    columns = crossing.mean(axis=0, keepdims=True)
+    # A tower runs up the frame, so where part of it is plain the rest of that column is likely too.
+    crossing = np.maximum(crossing, np.sqrt(np.maximum(crossing * crossing.max(axis=0), 0)) * 0.8)
+    clearest = float(np.clip(crossing.max(), 0.14, 0.3))
+    region = resize(ramp(crossing, 0.22 * clearest, 0.7 * clearest), size)
 
-    odds = colour_odds(colour_bins(detail), region * line, np.square(1 - region))
-    steel = ramp(cv2.blur(odds, (3, 3)) + 2.5 * line + 3 * region, 1.5, 4.5)
-    return steel * ramp(region, 0.0, 0.6)
+    odds = colour_odds(colour_bins(detail), region * line, np.square(1 - region) + 0.3 * (1 - line))
+    bar = ramp(thin, 2, 14)
+    steel = ramp(np.minimum(cv2.blur(odds, (3, 3)), 2) + 1.5 * line + 1.5 * bar + 2 * region, 1.6, 4.4)
+    steel *= ramp(region, 0.0, 0.6)
+    # Against far land a wrong pixel would show as a blot, so there the tower only thins the haze, most on its bars.
+    tall = resize(ramp(columns, 0.4 * columns.max(), 0.85 * columns.max() + 1e-6), (size[0], 1))
+    steel += grazing * (region * tall * (0.2 + 0.4 * ramp(thin, 3, 22) + 0.4 * steel) - steel)
+    if view.sky is not None:
+        # Far land barely rises over the horizon, so anything thin or sharp that stands well above it is near.
+        high = resize(ramp(descent, -0.02, -0.07) * ~view.sky.open, size)
+        np.maximum(steel, high * ramp(cv2.blur(np.maximum(line, ramp(thin, 12, 30)), (5, 5)), 0.1, 0.4), out=steel)
+    return steel

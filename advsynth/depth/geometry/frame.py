@@ -92,6 +92,10 @@ class Frame:
         right, down, forward = camera.down
         return right * x + (down * y + forward)
 
+    def horizon_row(self, camera: Camera) -> float:
+        """The row of the horizon, were the camera not rolled."""
+        return self.lens.cy + self.lens.fy * math.tan(math.radians(camera.pitch_deg or 0.0))
+
     def descent_at_feet(self, camera: Camera) -> NDArray[np.float64]:
         """The descent at the lowest point of each box."""
         left, top, right, bottom = self.corners.T

@@ -2,12 +2,12 @@
 
 import math
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from advsynth.depth.geometry.colours import blend_nearer, colour_bins, colour_odds
 from advsynth.depth.geometry.frame import Frame
+from advsynth.depth.geometry.rods import find_rod
 from advsynth.depth.geometry.view import View
 from advsynth.depth.refine import Map, Pixels, ramp, resize, spread
 
@@ -58,7 +58,7 @@ def place_objects(frame: Frame, view: View, detail: Pixels, inverse: Map, distan
     sides = boxes[:, 2:] - boxes[:, :2]
     largest = np.argsort(-sides.prod(axis=1), kind="stable")
     outlined = set(largest[: _OUTLINED_QUICKLY if frame.quick else _OUTLINED].tolist())
-    may_be_rod = ~frame.standing & view.aerial
+    hangs = ~frame.standing & view.aerial
     covered = np.zeros_like(inverse)
     for index in np.argsort(distances, kind="stable").tolist():
         left, top, right, bottom = boxes[index].tolist()
@@ -73,7 +73,7 @@ def place_objects(frame: Frame, view: View, detail: Pixels, inverse: Map, distan
         x = _box_axis(columns, size[0], left, right, width)[None]
         y = _box_axis(rows, size[1], top, bottom, height)[:, None]
         if index in outlined and sides[index].min() >= 5:
-            matte = _outline(resize(detail[rows, columns], size), x, y, bool(may_be_rod[index]), frame.quick)
+            matte = _outline(resize(detail[rows, columns], size), x, y, bool(hangs[index]), frame.quick)
         else:
             matte = ramp(_blob(x, y), 1.2, 0.6)
         matte = resize(matte, (behind.shape[1], behind.shape[0]))
@@ -96,54 +96,17 @@ def _blob(x: Map, y: Map) -> Map:
     return np.sqrt(np.sqrt(np.square(x * x) + np.square(y * y)))
 
 
-def _outline(pixels: Pixels, x: Map, y: Map, may_be_rod: bool, quick: bool) -> Map:
+def _outline(pixels: Pixels, x: Map, y: Map, hangs: bool, quick: bool) -> Map:
     """A soft mask from a shape that fits the box, the colours inside and outside that shape, and the edges."""
     bins = colour_bins(pixels)
     box = np.maximum(np.abs(x), np.abs(y))
-    radius = _blob(x, y)
-    if may_be_rod:
-        radius = _rod(pixels, colour_odds(bins, box < 1, box > 1), x, y)
-    shape = np.clip((1 - radius) * (4 if may_be_rod else 7), -5, 3.5) - 30 * np.maximum(box - 1, 0)
-    matte = ramp(radius, 1.0, 0.6)
-    for _ in range(1 if quick else 2):
-        odds = shape + colour_odds(bins, matte, np.maximum(1 - 2 * matte, 0) * (radius > 0.85))
+    rod = find_rod(pixels, colour_odds(bins, box < 1, box > 1), x, y) if hangs else None
+    radius = _blob(x, y) if rod is None else rod
+    # Vehicles and people fill their boxes, but a kite or a nest may be any shape, so its colours count for more.
+    steepness, most = (7, 3.5) if not hangs else (3, 0.6) if rod is None else (4, 2.5)
+    shape = np.clip((1 - radius) * steepness, -5, most) - 30 * np.maximum(box - 1, 0)
+    matte = ramp(radius, 1.0, 0.5)
+    for _ in range(1 if quick else 3 if hangs else 2):
+        odds = shape + colour_odds(bins, matte * matte, np.maximum(1 - 2 * matte, 0) * (radius > 0.75)) - 0.5 * hangs
         matte = spread(ramp(odds, -2, 2), None, pixels, 0.1 * math.sqrt(bins.size), 7, 1 if quick else 2)
     return ramp(matte, 0.2, 0.75) * ramp(box, 1.15, 1.0)
-
-
-def _rod(pixels: Pixels, odds: Map, x: Map, y: Map) -> Map:
-    """Like `_blob`, for the band across the box that stands out most, if a narrow one does."""
-    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
-    busy = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)).astype(np.float32)
-    salient = np.clip(odds, -1, 3) / (odds.std() + 0.1) + 0.6 * busy / (busy.std() + 1)
-    tall = np.ptp(x) * len(y) > np.ptp(y) * x.size
-    if tall:
-        salient, x, y = salient.T, y.T, x.T
-    inside = np.flatnonzero(np.abs(x[0]) < 0.9)[::2]
-    if len(inside) < 4 or len(y) < 8:
-        return _blob(y.T, x.T) if tall else _blob(x, y)
-    start, end, half = (
-        grid.ravel()[:, None]
-        for grid in np.meshgrid(*[np.linspace(-1, 1, 13)] * 2, [0.12, 0.18, 0.26, 0.38, 0.55, 0.8])
-    )
-    # The box was drawn around the object, so the band must come near its top and its bottom.
-    spans = (
-        (np.minimum(start, end) - half < -0.3)
-        & (np.maximum(start, end) + half > 0.3)
-        & (np.abs(start + end) / 2 + half < 1.05)
-    ).ravel()
-    start, end, half = start[spans], end[spans], half[spans]
-    centre = (start + end) / 2 + (end - start) / 2 * x[:, inside]
-    sums = np.vstack([np.zeros(len(inside)), np.cumsum(salient[:, inside], axis=0)])
-    cuts = [
-        np.rint((centre + k * half - y[0]) / (y[1] - y[0]) + 0.5).astype(int).clip(0, len(y))
-        for k in (-2.2, -1, 1, 2.2)
-    ]
-    totals = [sums[cut, np.arange(len(inside))].sum(axis=1) for cut in cuts]
-    above, band, below = (
-        (totals[i + 1] - totals[i]) / np.maximum((cuts[i + 1] - cuts[i]).sum(axis=1), 1) for i in range(3)
-    )
-    best = ((band - 0.7 * np.maximum(above, below) - 0.3 * np.minimum(above, below)) * half[:, 0] ** 0.3).argmax()
-    offset = (y - (start[best] + end[best]) / 2 - (end[best] - start[best]) / 2 * x) / (1.15 * half[best])
-    radius = np.sqrt(np.sqrt(x**8 + offset**4)).astype(np.float32)
-    return np.ascontiguousarray(radius.T) if tall else radius

@@ -45,9 +45,9 @@ def open_sky(frame: Frame, allowed: Mask) -> Mask:
     brightest = float(np.percentile(blue[::4, ::4], 97))
     is_blue = (blue > red + 20) & (blue > green - 8) & (green > red - 4) & (blue > 105)
     is_pale = (blue > red - 14) & (blue > green - 16) & (green > red - 14) & (blue > max(105, 0.58 * brightest))
-    step = largest_channel(
-        cv2.morphologyEx(frame.pixels, cv2.MORPH_GRADIENT, cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))
-    )
+    steps = cv2.morphologyEx(frame.pixels, cv2.MORPH_GRADIENT, cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))
+    # From blue sky to cloud, red rises steeply and blue hardly at all.
+    step = np.maximum(steps[..., 2], largest_channel(steps) // 3)
     smooth = (is_blue | is_pale) & (step < (20 if frame.quick else 14)) & allowed
     count, labels, stats, _ = cv2.connectedComponentsWithStats(smooth.view(np.uint8), connectivity=4)
     area, top = stats[:, cv2.CC_STAT_AREA], stats[:, cv2.CC_STAT_TOP]

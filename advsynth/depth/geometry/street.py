@@ -16,18 +16,17 @@ from advsynth.depth.geometry.view import View
 from advsynth.depth.refine import Map, ramp, spread
 
 ROADSIDE_M = 11.0
-SKYLINE_M = 11.0
+SKYLINE_M = 9.0
+TALL_THINGS_WITHIN_M = 35.0
 FARTHEST_M = 400.0
 # What meets the ground first is often a parked car or a hedge, which says less of the things above it.
 LOW_THINGS_M = 2.0
 
 _STRIPS = 64
 _CANDIDATES = np.geomspace(1 / FARTHEST_M, 1 / 3.0, 40)
-
-EV = 90.0
-SG = 0.5
-TH = 0.4
-HI = 0.4
+# How far the expected distance may be out, as a log ratio, and what a radian of upright texture counts against that.
+_DOUBT = 0.5
+_TEXTURE_WEIGHT = 90.0
 
 
 def street_inverse(frame: Frame, view: View, distances: NDArray[np.float64]) -> Map:
@@ -44,8 +43,8 @@ def street_inverse(frame: Frame, view: View, distances: NDArray[np.float64]) -> 
     solid = np.ones(descent.shape, bool) if view.sky is None else ~view.sky.open
 
     expected = _expected(frame, view, (edges[1:] + edges[:-1]) / 2, strips, descent < 0, solid, pixel_rise)
-    belief = -0.5 * ((np.log(_CANDIDATES) - expected[:, None]) / SG) ** 2
-    belief += EV * pixel_rise * _contact_evidence(frame, view, strips, descent, roll)
+    belief = -0.5 * ((np.log(_CANDIDATES) - expected[:, None]) / _DOUBT) ** 2
+    belief += _TEXTURE_WEIGHT * pixel_rise * _contact_evidence(frame, view, strips, descent, roll)
     for corners, distance in zip(frame.corners, distances, strict=True):
         covered = strips[int((corners[1] + corners[3]) / 2), int(corners[0]) : math.ceil(corners[2])]
         belief[covered.min() : covered.max() + 1] -= 2.0 * (0.8 * distance < _CANDIDATES)
@@ -62,7 +61,7 @@ def street_inverse(frame: Frame, view: View, distances: NDArray[np.float64]) -> 
             None,
             cv2.BORDER_REPLICATE,
         )
-        for row in (standing, expected + HI * (standing - expected))
+        for row in (standing, expected + 0.4 * (standing - expected))
     )
     height_m = view.height_m - descent * np.exp(-low)
     upright = low + ramp(height_m, LOW_THINGS_M, 3 * LOW_THINGS_M) * (high - low)
@@ -72,7 +71,8 @@ def street_inverse(frame: Frame, view: View, distances: NDArray[np.float64]) -> 
     upright *= np.maximum(math.cos(pitch) + along * math.sin(pitch), 0.2)
     ground = np.maximum(descent / view.height_m, 0)
     # A soft maximum, since the line where ground meets wall is not known well enough to draw a crease along it.
-    return np.sqrt(np.sqrt(np.sqrt(np.square(np.square(np.square(upright))) + np.square(np.square(np.square(ground))))))
+    nearer = np.maximum(upright, ground)
+    return nearer * (1 + 0.08 * (np.minimum(upright, ground) / nearer) ** 6)
 
 
 def _expected(
@@ -87,14 +87,13 @@ def _expected(
     """The log inverse distance of each strip, from the sides of the street and the height of the skyline."""
     room = np.bincount(strips[above], minlength=_STRIPS) * pixel_rise
     rise = np.bincount(strips[above & solid], minlength=_STRIPS) * pixel_rise
-    horizon_row = frame.lens.cy + frame.lens.fy * math.tan(math.radians(view.camera.pitch_deg or 0.0))
-    column, _, confidence = vanishing_point(frame, horizon_row, 0.015 * frame.size[1])
+    column, _, confidence = vanishing_point(frame, frame.horizon_row(view.camera), 0.015 * frame.size[1])
     ahead = confidence * (column - frame.lens.cx) / frame.lens.fx
     sides = np.hypot(across - ahead, 0.16 - 0.1 * confidence) / ROADSIDE_M
     skyline = rise / SKYLINE_M + 1 / FARTHEST_M
     # What runs out of the top of the frame may be any amount taller.
     cut = ramp(rise / (room + 1e-9) + (room == 0), 0.75, 0.98)
-    skyline += cut * np.maximum(sides - skyline, 0)
+    skyline += cut * np.maximum(np.maximum(sides, 1 / TALL_THINGS_WITHIN_M) - skyline, 0)
     expected = 0.5 * np.log(sides) + 0.5 * np.log(skyline)
     return cv2.GaussianBlur(expected[None], (0, 1), 2.0, borderType=cv2.BORDER_REPLICATE)[0]
 
@@ -111,8 +110,9 @@ def _contact_evidence(
     window = (frame.span(0.02),) * 2
     vertical = cv2.blur(np.maximum(sideways - 0.8 * upwards, 0), window)
     total = cv2.blur(sideways + upwards, window)
-    score = np.clip((vertical - TH * 0.25 * total) / (0.12 * total + 0.1), -1, 1)
-    score[frame.box_mask()] = 0
+    score = np.clip((vertical - 0.1 * total) / (0.12 * total + 0.1), -1, 1)
+    # Near ground shows its own grain, so the cues weaken away from the horizon.
+    score *= ~frame.box_mask() / (1 + np.square(descent / 0.15))
     below = descent > 0
     first = math.log(_CANDIDATES[0])
     steps = (np.log(descent[below] / view.height_m) - first) / (math.log(_CANDIDATES[1]) - first)

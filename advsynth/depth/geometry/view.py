@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 
 from advsynth.depth.geometry.frame import Frame
@@ -12,6 +13,7 @@ from advsynth.scene import Camera, ScaleSource
 
 STREET_HEIGHT_M = 1.5
 AERIAL_HEIGHT_M = 15.0
+OUTLOOK_HEIGHT_M = 9.0
 HIGHEST_STREET_M = 5.0
 STEEPEST_STREET_DEG = -30.0
 HORIZON_ABOVE_FRAME_DEG = 16.0
@@ -22,11 +24,13 @@ class View:
     """What kind of photograph this is.
 
     Attributes:
+        frame: The frame, with the lens of `camera`.
         camera: With its height and pitch filled in.
         aerial: Whether it looks over the things on the ground, and not up at them.
         sky: None if no sky is in view.
     """
 
+    frame: Frame
     camera: Camera
     aerial: bool
     sky: Sky | None
@@ -53,16 +57,29 @@ def find_view(frame: Frame, camera: Camera) -> View:
         if usable.any() and not (aerial and found.any()):
             pitch_deg = _pitch_from_objects(frame, camera, usable, pitch_deg, doubt, aerial)
         camera = replace(camera, pitch_deg=pitch_deg)
+    elif not aerial and camera.roll_deg == 0 and camera.centre_y == 0.5:
+        frame, camera = _recentred(frame, camera)
     height_m, scale_source = _height(frame, camera, usable)
     if height_m is None:
-        height_m = AERIAL_HEIGHT_M if aerial else STREET_HEIGHT_M
+        height_m = STREET_HEIGHT_M if not aerial else OUTLOOK_HEIGHT_M if found.any() else AERIAL_HEIGHT_M
     elif scale_source == "objects":
         aerial = height_m > HIGHEST_STREET_M or (camera.pitch_deg or 0.0) < STEEPEST_STREET_DEG
     camera = replace(camera, height_m=height_m)
 
     above = _above_horizon(frame, camera)
     found &= above
-    return View(camera, aerial, sky_around(frame, found, above) if found.any() else None, scale_source)
+    return View(frame, camera, aerial, sky_around(frame, found, above) if found.any() else None, scale_source)
+
+
+def _recentred(frame: Frame, camera: Camera) -> tuple[Frame, Camera]:
+    """Move the horizon by up to 2 degrees to where the street's lines meet.
+
+    A stated pitch is seldom that exact, and cropping moves the principal point off the middle of the picture.
+    """
+    stated = frame.horizon_row(camera)
+    _, row, confidence = vanishing_point(frame, stated, 0.014 * frame.lens.fy)
+    centre = frame.lens.cy + confidence * (row - stated)
+    return replace(frame, lens=frame.lens._replace(cy=centre)), replace(camera, centre_y=centre / frame.size[1])
 
 
 def _above_horizon(frame: Frame, camera: Camera) -> Mask:
@@ -92,6 +109,9 @@ def _is_aerial(frame: Frame, camera: Camera, sky: Mask) -> bool:
         + max(0, (vertical - 0.13) / 0.03)
         - np.clip((earthy - 0.08) / 0.06, -1, 2)
     )
+    # Labels that are all of no known height are seldom a street's, least of all when they span the frame.
+    wide = (frame.corners[:, 2] - frame.corners[:, 0] > 0.3 * frame.size[0]).any()
+    street -= 1.5 * (wide and len(frame.corners) < 6 and not frame.standing.any())
     return street + min(3, 1.5 * frame.standing.sum()) < 0.5
 
 
@@ -101,7 +121,8 @@ def _is_wide_sky(frame: Frame, found: Mask) -> bool:
         return False
     red, _, blue = frame.pixels[found].mean(axis=0)
     land = float(np.median(frame.pixels[..., 2][~found])) if not found.all() else 0.0
-    shares = found.mean(axis=1)
+    behind_wires = cv2.morphologyEx(found.view(np.uint8), cv2.MORPH_CLOSE, np.ones((frame.span(0.03),) * 2, np.uint8))
+    shares = behind_wires.mean(axis=1)
     band = shares[: _skyline(found)]
     level = band.sum() > 0.6 * shares.sum() and band.mean() > 0.5 and band[: len(band) // 3 + 1].mean() > 0.5
     return bool(level and (blue > 200 or blue > red + 34 or blue > 1.7 * land))
