@@ -61,7 +61,7 @@ def through_veil(c: Colour, inverse: Tensor, s: Settings, stages: Stages, fields
         c = shading.darkened(c, inverse, x, y, one(Field.SURROUNDINGS), s)
     if stages.overcast or stages.wet or stages.cover:
         c = unit(c[0]), unit(c[1]), unit(c[2])
-    if stages.shaped:
+    if stages.veil and stages.shaped:
         c = shading.veiled(c, shading.shaped_transmission(inverse, x, y, three(Field.SLAB_NEAR), s), sky_gain, s)
     elif stages.veil:
         c = shading.veiled(c, shading.transmission(inverse, x, y, s), sky_gain, s)

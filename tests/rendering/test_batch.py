@@ -64,7 +64,7 @@ def test_every_effect_matches_the_cpu_path_alone_and_in_a_mixed_batch(street, de
         assert not chain or np.abs(expected - street.image).max() > 20
         for got in (alone, together[seed].permute(1, 2, 0).cpu().numpy()):
             assert np.abs(got - expected).max() <= tolerance, chain
-            assert np.abs(got - expected).mean() < 0.15, chain
+            assert np.abs(got - expected).mean() < 0.02, chain
 
 
 @pytest.mark.cuda

@@ -1,0 +1,86 @@
+"""Rendering on one thread with depth prepared, beside the peers; and the memory that a 48 MP image needs."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import cv2
+import numpy as np
+from harness import side_by_side, target
+
+import advsynth
+from advsynth.datasets import read_dataset, read_photo
+from advsynth.depth import DepthProvider, DepthSettings
+from advsynth.offline import silence
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+BARE = {"haze": advsynth.Haze(beta=0.045), "rain": advsynth.Rain(rate_mm_h=25), "snow": advsynth.Snow(rate_mm_h=2)}
+FULL = {**BARE, "haze": advsynth.Haze(beta=0.045, patchiness=0.25)}
+
+
+def speed(width: int, height: int) -> list[bool]:
+    silence("albumentations")
+    import albumentations
+
+    dataset = read_dataset(SAMPLES)
+    record = dataset.images[0]
+    photo = read_photo(record)
+    small, _ = DepthProvider(dataset, DepthSettings()).get(record, photo)
+    image = cv2.resize(photo.pixels, (width, height))
+    depth = advsynth.Depth.from_inverse(cv2.resize(small.inverse.astype(np.float32), (width, height)))
+    metres, boxes = depth.metres, record.boxes * ([width / record.width, height / record.height] * 2)
+
+    def law(_: int) -> object:
+        t = np.exp(-0.045 * metres)[..., None]
+        return (image * t + 204 * (1 - t)).astype(np.uint8)
+
+    def ours(effects: object) -> Callable[[int], object]:
+        return lambda seed: advsynth.render(image, effects, depth, seed=seed, boxes=boxes).image
+
+    def peer(name: str) -> Callable[[int], object]:
+        transform = getattr(albumentations, name)(p=1)
+        transform.set_random_seed(0)
+        return lambda _: transform(image=image)["image"]
+
+    jobs = {name: ours(effect) for name, effect in BARE.items()}
+    jobs |= {f"{name}, full look": ours(advsynth.full_look(effect)) for name, effect in FULL.items()}
+    jobs |= {"the law in numpy": law} | {name: peer(name) for name in ("RandomRain", "RandomSnow")}
+    ms = side_by_side(jobs, 60) | side_by_side({"RandomFog": peer("RandomFog")}, 9)
+
+    print(f"\n{width}x{height}, median ms: " + ", ".join(f"{name} {taken:.2f}" for name, taken in ms.items()))
+    return [
+        target("numpy law / haze", ms["the law in numpy"] / ms["haze"], at_least=5),
+        target("RandomFog / haze", ms["RandomFog"] / ms["haze"], at_least=50),
+        target("rain / RandomRain", ms["rain"] / ms["RandomRain"], at_most=1),
+        target("snow / RandomSnow", ms["snow"] / ms["RandomSnow"], at_most=1.5),
+        *(target(f"full {name} / bare", ms[f"{name}, full look"] / ms[name], at_most=3) for name in BARE),
+    ]
+
+
+def memory() -> list[bool]:
+    """Peak memory of a whole command on one 8000x6000 JPEG, from decoding and depth to the card."""
+    # A small parent of its own, since a child's peak counts what its parent held when it forked.
+    watch = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    print()
+    results = []
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "large.jpg")
+        cv2.imwrite(str(source), cv2.resize(cv2.imread(str(min(SAMPLES.glob("images/*.jpg")))), (8000, 6000)))
+        for command in (["haze"], ["rain"], ["snow"], ["rain", "--layers"]):
+            options = [str(source), "--depth", "geometry", "--workers", "1", "--out", f"{folder}/{''.join(command)}"]
+            peak = subprocess.check_output(
+                [sys.executable, "-c", watch, sys.executable, "-m", "advsynth", *command, *options]
+            )
+            gigabytes = int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e9
+            results.append(target(f"GB for {' '.join(command)} at 48 MP", gigabytes, at_most=2))
+    return results
+
+
+if __name__ == "__main__":
+    cv2.setNumThreads(1)
+    sys.exit(not all([*speed(640, 640), *speed(1920, 1080), *memory()]))
