@@ -1,0 +1,3 @@
+format_version: 1
+unit: cm
+sky: 65535

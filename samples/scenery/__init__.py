@@ -1,0 +1,1 @@
+"""A small software renderer and the countryside, towers and foreign objects that it draws."""
