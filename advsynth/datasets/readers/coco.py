@@ -11,7 +11,7 @@ import numpy as np
 from advsynth.datasets.masks import annotation_mask, polygons_of
 from advsynth.datasets.readers.categories import Categories, id_key, whole_number
 from advsynth.datasets.readers.listing import Listing, label_bytes, looks_like_labels, settle_splits
-from advsynth.datasets.readers.locate import ImageIndex
+from advsynth.datasets.readers.locate import ImageIndex, not_located, shown_name
 from advsynth.datasets.readers.tree import folder_of, is_output, name_of, stem_of
 from advsynth.datasets.records import Annotation, Dataset, ImageRecord, Problem
 from advsynth.datasets.splits import named_split, path_split
@@ -22,19 +22,22 @@ _OTHER_TASKS = re.compile(r"(captions|stuff|panoptic|image_info)_")
 _NUMBERS = {int, float}
 
 
-def read_coco(index: ImageIndex, files: Sequence[str]) -> Dataset | None:
-    """The dataset that the COCO files among `files` describe together, or None if none of them is COCO."""
+def read_coco(index: ImageIndex, files: Sequence[str], need_images: bool, *, named: bool = False) -> Dataset | None:
+    """The dataset that the COCO files among `files` describe together, or None if none of them is COCO.
+
+    A file that the user has `named` is read whatever it is called.
+    """
     dataset = Dataset(index.tree.root, "coco", [])
     categories = Categories(dataset.problems)
     records: dict[str, tuple[ImageRecord, str]] = {}
     listings: list[Listing] = []
     own_output = is_output(path.name for path in dataset.root.iterdir())
-    for file in _worth_reading(files, own_output, dataset.problems):
-        document = _load(dataset.root, file, named=len(files) == 1 and looks_like_labels(file))
+    for file in files if named else _worth_reading(files, own_output, dataset.problems):
+        document = _load(dataset.root, file, named=named)
         if document is None:
             continue
         split = name_of(file).partition(".")[0] if own_output else _split_of(file)
-        found = _records(document, file, split, index, categories, dataset.problems)
+        found = _records(document, file, split, index, categories, dataset.problems, need_images)
         _merge_description(dataset.extra, document, found)
         for record in found:
             if record.source in records:
@@ -52,11 +55,11 @@ def read_coco(index: ImageIndex, files: Sequence[str]) -> Dataset | None:
 
 def _worth_reading(files: Sequence[str], own_output: bool, problems: list[Problem]) -> list[str]:
     """Training files first, so that their category ids win; keypoints last, since they add to the instances."""
-    if own_output and len(files) > 1:
+    if own_output:
         # <split>.<condition>.json repeats part of <split>.json.
         files = [file for file in files if folder_of(file) == "annotations" and "." not in stem_of(file)]
     objects = [file for file in files if not _OTHER_TASKS.match(name_of(file))] or files
-    problems += [Problem("file with no object labels, not read", file) for file in files if file not in objects]
+    problems += [Problem("file with no object labels, not read", file) for file in sorted({*files} - {*objects})]
     return sorted(objects, key=lambda file: (_adds_keypoints(file), _split_of(file) != "train", file))
 
 
@@ -95,13 +98,15 @@ def _records(
     index: ImageIndex,
     categories: Categories,
     problems: list[Problem],
+    need_images: bool,
 ) -> list[ImageRecord]:
     """The file's images that exist, with their labels. The document's objects become the records' `extra`."""
     images, root = document.pop("images"), index.tree.root
     names = [str(image.pop("file_name", None) or image.get("coco_url") or image["id"]) for image in images]
     by_id: dict[str, ImageRecord | None] = {}
     by_source: dict[str, ImageRecord] = {}
-    for image, name, sources in zip(images, names, index.locate(names, file, split), strict=True):
+    for image, name, found in zip(images, names, index.locate(names, file, split), strict=True):
+        sources = found if found or need_images else [shown_name(name)]
         image_id = image.pop("id")
         record = by_source.get(sources[0]) if len(sources) == 1 else None
         if id_key(image_id) in by_id and by_id[id_key(image_id)] is not record:
@@ -114,8 +119,6 @@ def _records(
             width, height = (whole_number(image.pop(side, 0)) or 0 for side in ("width", "height"))
             record = ImageRecord(image_id, root / sources[0], sources[0], None, width, height, extra=image)
             by_source[record.source] = record
-        if record and id_key(image_id) in by_id:
-            continue
         by_id[id_key(image_id)] = record
     ids = categories.merge(document.pop("categories"), file)
     for position, row in enumerate(document.pop("annotations"), 1):
@@ -125,6 +128,9 @@ def _records(
             if bbox and category is not None:
                 if (key := id_key(category)) not in ids:
                     ids[key] = categories.undeclared(key, file)
+                if isinstance(row.get("iscrowd"), str):
+                    # Every tool would take the text "0" for a crowd.
+                    row["iscrowd"] = int(row["iscrowd"].lower() in ("1", "true"))
                 record.annotations.append(Annotation(annotation_id, ids[key], bbox, row))
             else:
                 kind = "label with no class" if bbox else "label with no readable box"
@@ -132,16 +138,6 @@ def _records(
         elif image_key not in by_id:
             problems.append(Problem("label for an unlisted image", f"{file}, annotation {annotation_id}", lost=True))
     return list(by_source.values())
-
-
-def not_located(name: str, sources: Sequence[str], file: str) -> Problem:
-    """The problem of a listed image that is missing, or that could be any of several files."""
-    shown = name.replace("\\", "/")
-    if re.match(r"/|\.\.|\w+:", shown):
-        shown = name_of(shown)  # Problems are published with the dataset, so they carry no absolute path.
-    if sources:
-        return Problem.skipped("image name that fits several files", shown, " or ".join(sources[:3]))
-    return Problem.skipped("missing image", shown, f"listed in {file}")
 
 
 def _box(row: dict[str, Any], record: ImageRecord, problems: list[Problem]) -> Any:

@@ -45,10 +45,15 @@ def read_frame(record: ImageRecord, policy: str, problems: list[Problem]) -> Fra
         return None
 
 
-def fit_dataset(dataset: Dataset, policy: str) -> None:
+def fit_dataset(dataset: Dataset, policy: str, need_images: bool) -> None:
     """Fit every record to its file, and leave out those that cannot be fitted."""
     kept = []
     for record in dataset.images:
+        if not need_images and not record.path.exists():
+            if record.width and record.height:
+                fit_record(record, Frame((record.width, record.height), 1), policy, dataset.problems)
+            kept.append(record)
+            continue
         frame = read_frame(record, policy, dataset.problems)
         if frame and fit_record(record, frame, policy, dataset.problems):
             kept.append(record)
@@ -80,7 +85,7 @@ def fit_record(record: ImageRecord, frame: Frame, policy: str, problems: list[Pr
         try:
             for annotation in record.annotations:
                 _move(annotation, drawn_on, turn, frame.upright)
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, KeyError) as error:
             problems.append(Problem.skipped("image whose labels cannot be moved", record.source, str(error)))
             return False
     record.annotations = [each for each in record.annotations if _keep_inside(each, record, problems)]
@@ -121,6 +126,8 @@ def _move(annotation: Annotation, drawn_on: Size, orientation: int, size: Size) 
         upright = turn_upright(mask.astype(np.uint8), orientation)
         extra["segmentation"] = mask_to_rle(cv2.resize(upright, size, interpolation=cv2.INTER_NEAREST_EXACT))
     if keypoints := extra.get("keypoints"):
+        if orientation in (2, 4, 5, 7):
+            raise ValueError("mirroring would confuse left and right keypoints")
         for start in range(0, len(keypoints) - 2, 3):
             if keypoints[start + 2]:
                 keypoints[start : start + 2] = moved(keypoints[start : start + 2])[0].tolist()

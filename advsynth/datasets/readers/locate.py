@@ -1,16 +1,19 @@
 """Finding the image that a label means, when its path was written on another machine."""
 
+import bisect
 import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from urllib.parse import unquote
 
-from advsynth.datasets.readers.tree import Tree, folded, folder_of, name_of, stem_of
-from advsynth.datasets.splits import path_split
+from advsynth.datasets.readers.listing import Listing, label_lines
+from advsynth.datasets.readers.tree import Tree, folded, folder_of, name_of, stem_of, suffix_of
+from advsynth.datasets.records import Problem
+from advsynth.datasets.splits import folder_split, path_split
 
 # Folder names that say what kind of file they hold, and so differ between an image and its label file.
-_KIND_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?)|labels?|annotations?|anns?|annots?|xmls?|txts?")
+KIND_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?)|labels?|annotations?|anns?|annots?|xmls?|txts?")
 
 
 class ImageIndex:
@@ -21,6 +24,7 @@ class ImageIndex:
         self.sources = set(tree.images)
         self._by_name = _index(tree.images, (folded(name_of(source)) for source in tree.images))
         self._by_stem = _index(tree.images, (folded(stem_of(source)) for source in tree.images))
+        self._others_by_stem = _index(tree.others, (folded(stem_of(source)) for source in tree.others))
 
     def with_stem(self, stem: str) -> list[str]:
         """Every image with this stem, in any folder."""
@@ -53,7 +57,13 @@ class ImageIndex:
     def partners(self, label: str) -> list[str]:
         """The images that a per-image label file describes: same stem, same folders but for ``images``/``labels``."""
         place = _place(label)
-        return [source for source in self.with_stem(stem_of(label)) if _place(source) == place]
+        alike = [source for source in self.with_stem(stem_of(label)) if _place(source) == place]
+        return [source for source in alike if stem_of(source) == stem_of(label)] or alike
+
+    def has_own(self, source: str, suffix: str) -> bool:
+        """Whether an image has a label file with this extension."""
+        namesakes = self._others_by_stem.get(folded(stem_of(source)), ())
+        return any(suffix_of(file) == suffix and _place(file) == _place(source) for file in namesakes)
 
     def pair(self, labels: Sequence[str]) -> dict[str, list[str]]:
         """The images of each label file: its partners, or else the one unlabelled image with its stem."""
@@ -64,6 +74,7 @@ class ImageIndex:
         for label in strays:
             split = path_split(label)
             free = [source for source in self.with_stem(stem_of(label)) if source not in taken]
+            free = [source for source in free if "/segmentation" not in f"/{source.lower()}"]
             free = [source for source in free if not split or path_split(source) in (split, None)]
             if len(free) == 1 and rivals[folded(stem_of(label)), split] == 1:
                 pairs[label] = free
@@ -73,9 +84,12 @@ class ImageIndex:
     def _home(self, listed_in: str) -> str:
         """The nearest folder above a label file that holds images, as a prefix."""
         folder = folder_of(listed_in)
-        while folder and not any(source.startswith(f"{folder}/") for source in self.tree.images):
+        while folder:
+            first = bisect.bisect(self.tree.images, f"{folder}/")
+            if any(source.startswith(f"{folder}/") for source in self.tree.images[first : first + 1]):
+                return f"{folder}/"
             folder = folder_of(folder)
-        return f"{folder}/" if folder else ""
+        return ""
 
     def _candidates(self, name: str, listed_in: str, home: str) -> list[str]:
         for exact in (home + name, f"{home}images/{name}"):
@@ -93,8 +107,49 @@ class ImageIndex:
             path = self.tree.root / folder / name
             if os.path.isfile(path):  # noqa: PTH113  (Path.is_file raises on a name that is too long)
                 return [self.tree.source_of(path)]
-        # Elsewhere in the tree, a namesake is only believed if the whole path fits or no dataset is nearer.
+        # Elsewhere in the tree, a namesake is only believed if the whole path fits.
         return [source for source in alike if "/" in name and _shared_tail(name, source) > name.count("/")]
+
+
+def listed_images(index: ImageIndex, file: str, split: str | None, problems: list[Problem]) -> list[str]:
+    """The images in a text file that has a path, a name or a stem on each line."""
+    names = [line for line in label_lines(index.tree.root, file) if line and not line.startswith("#")]
+    found = list(zip(names, index.locate(names, file, split), strict=True))
+    problems += [not_located(name, sources, file) for name, sources in found if len(sources) != 1]
+    return [sources[0] for _, sources in found if len(sources) == 1]
+
+
+def split_lists(tree: Tree, sources: list[str], problems: list[Problem]) -> list[Listing]:
+    """How train.txt, val.txt and test.txt divide `sources`. VOC's are in ImageSets/Main, beside other tasks' lists."""
+    index = ImageIndex(Tree(tree.root, sources))
+    files = [file for file in tree.with_suffix("txt") if folder_split(stem_of(file))]
+    files = [file for file in files if not index.with_stem(stem_of(file))]
+    files = [file for file in files if "ImageSets/Main/" in file] or files
+    parts = {folder_of(file) for file in files if stem_of(file) == "train"}
+    listings = []
+    for file in files:
+        if stem_of(file) != "trainval" or folder_of(file) not in parts:
+            split = folder_split(stem_of(file))
+            listings.append(Listing(split, listed_images(index, file, split, problems)))
+    return listings
+
+
+def report_unpaired(labels: Iterable[str], problems: list[Problem]) -> None:
+    """Count label files whose images are not there."""
+    problems += [Problem.skipped("label file with no image", label) for label in labels]
+
+
+def not_located(name: str, sources: Sequence[str], file: str) -> Problem:
+    """The problem of a listed image that is missing, or that could be any of several files."""
+    if sources:
+        return Problem.skipped("image name that fits several files", shown_name(name), " or ".join(sources[:3]))
+    return Problem.skipped("missing image", shown_name(name), f"listed in {file}")
+
+
+def shown_name(name: str) -> str:
+    """A listed path as it may be published: only the file's name, if the path leads out of the dataset."""
+    name = name.replace("\\", "/")
+    return name_of(name) if re.match(r"/|~|\.\.|\w+:", name) else name
 
 
 def _index(sources: Iterable[str], keys: Iterable[str]) -> dict[str, list[str]]:
@@ -129,4 +184,4 @@ def _shared_tail(name: str, source: str) -> int:
 
 
 def _place(source: str) -> list[str]:
-    return [part for part in folded(source).split("/")[:-1] if not _KIND_FOLDER.fullmatch(part)]
+    return [part for part in folded(source).split("/")[:-1] if not KIND_FOLDER.fullmatch(part)]

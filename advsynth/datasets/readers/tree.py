@@ -12,8 +12,8 @@ IMAGE_SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "mpo", "png", "webp", "tif", "ti
 MAX_FILES = 20_000_000
 
 _SKIPPED_FOLDERS = {"depth", "__macosx", "__pycache__", "node_modules", "site-packages", "@eadir", "$recycle.bin"}
-# What marks a Python environment, exported depth maps, or an evaluation report.
-_SKIP_MARKS = {"pyvenv.cfg", "conda-meta", "depth.yaml", ".advsynth-report"}
+# What marks a Python environment, exported depth maps, an evaluation report or a training run.
+_SKIP_MARKS = {"pyvenv.cfg", "conda-meta", "depth.yaml", ".advsynth-report", ".advsynth-train"}
 
 
 @dataclass(slots=True)

@@ -1,0 +1,76 @@
+"""Reading a plain folder, once it is clear that it holds no labels in some other format."""
+
+import re
+from pathlib import Path
+
+from advsynth.datasets.readers.listing import bare_records, looks_like_labels, settle_splits
+from advsynth.datasets.readers.locate import KIND_FOLDER, ImageIndex
+from advsynth.datasets.readers.tree import Tree, folder_of, name_of, stem_of, suffix_of
+from advsynth.datasets.records import Dataset, Problem
+from advsynth.datasets.splits import folder_split
+from advsynth.errors import InputError
+
+_LABEL_SUFFIXES = ("json", "jsonl", "ndjson", "xml", "txt", "csv", "tsv", "odgt", "manifest")
+_OPAQUE_LABEL_SUFFIXES = ("mat", "npy", "npz", "pkl", "parquet", "tfrecord", "xlsx", "zip", "gz")
+_OTHER_PICTURES = ("heic", "heif", "avif", "jxl", "jp2", "gif", "ppm", "pgm", "exr", "dng", "cr2", "cr3", "nef", "arw")
+_MASK_FOLDER = re.compile(r"(^|/)(masks?|labels?|annotations?|segmentation\w*)/", re.IGNORECASE)
+_LABEL_TERMS = re.compile(r"b?box|x_?min|\bx1\b|polygon|label|class|categor|annotat|region|shape", re.IGNORECASE)
+_FOUR_NUMBERS = re.compile(r"(?:[\s,;]+-?\d[\d.]*){4}")
+_HEAD_BYTES = 1 << 18
+
+
+def read_folder(index: ImageIndex) -> Dataset:
+    """Every image, with no labels. Files that look like labels are an error, since they would be lost."""
+    tree = index.tree
+    if stray := _stray_labels(index):
+        raise InputError(
+            f"{stray} looks like labels, but not in COCO, YOLO or Pascal VOC form; "
+            "convert them, or give a folder that holds only the images"
+        )
+    dataset = Dataset(tree.root, "folder", bare_records(tree, tree.images))
+    for file in tree.with_suffix(*_OTHER_PICTURES):
+        if not index.with_stem(stem_of(file)):
+            dataset.problems.append(Problem.skipped("image in a format that is not read", file, "convert it to JPEG"))
+    settle_splits(dataset)
+    return dataset
+
+
+def labels_nearby(src: Path) -> list[Problem]:
+    """A note if `src`, an image or a folder of them, seems to be one part of a labelled dataset."""
+    beside = [src.with_suffix(suffix) for suffix in (".txt", ".xml", ".json")] if src.is_file() else []
+    folder = src.parent if src.is_file() else src
+    while folder_split(folder.name) or KIND_FOLDER.fullmatch(folder.name.lower()):
+        folder = folder.parent
+        beside += sorted(path for path in folder.glob("*") if looks_like_labels(path.name) or path.name == "data.yaml")
+    found = next((path for path in beside if path.exists()), None)
+    return [Problem("labels outside SRC, not read", found.name, detail="give the dataset's folder")] if found else []
+
+
+def _stray_labels(index: ImageIndex) -> str | None:
+    for source in index.tree.images:
+        if _MASK_FOLDER.search(source) and not all(map(_MASK_FOLDER.search, index.with_stem(stem_of(source)))):
+            return source
+    for file in index.tree.with_suffix(*_LABEL_SUFFIXES, *_OPAQUE_LABEL_SUFFIXES):
+        if looks_like_labels(file) or (suffix_of(file) in _LABEL_SUFFIXES and _describes_images(index, file)):
+            return file
+    return None
+
+
+def _describes_images(index: ImageIndex, file: str) -> bool:
+    """Whether the file is about the images, by its name or its text, and speaks of boxes or classes."""
+    text = _head(index.tree, file)
+    if not (_LABEL_TERMS.search(text) or (suffix_of(file) == "txt" and _FOUR_NUMBERS.search(text))):
+        return False
+    if index.with_stem(stem_of(file)) and name_of(folder_of(file)) != "calib":
+        return True
+    words = set(re.findall(r"[^\s\"',;<>/\\=]+", text))
+    return any(name_of(source).rpartition(" ")[2] in words for source in index.tree.images)
+
+
+def _head(tree: Tree, file: str) -> str:
+    try:
+        with (tree.root / file).open("rb") as stream:
+            # Only searched for words, so the encoding hardly matters; the zeros are UTF-16's.
+            return stream.read(_HEAD_BYTES).replace(b"\0", b"").decode(errors="replace")
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from error
