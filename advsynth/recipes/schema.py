@@ -1,13 +1,12 @@
 """What a recipe may say."""
 
+import itertools
 import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    ConfigDict,
     Field,
     PlainSerializer,
     PlainValidator,
@@ -15,11 +14,11 @@ from pydantic import (
     model_validator,
 )
 
-from advsynth.checks import unknown
 from advsynth.errors import InputError
+from advsynth.recipes.documents import FORMAT_VERSION, Section
 from advsynth.recipes.values import EffectSpec
+from advsynth.weather import check_chain
 
-FORMAT_VERSION = 1
 MAX_VARIANTS = 1000
 CLEAR = "clear"
 
@@ -37,24 +36,7 @@ Variants = Annotated[int, Field(strict=True, ge=1, le=MAX_VARIANTS)]
 _Link = Annotated[EffectSpec, PlainValidator(EffectSpec.parse), PlainSerializer(lambda spec: spec.record)]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, written: object) -> object:
-        if written is None:
-            return {}
-        if not isinstance(written, dict):
-            raise InputError(f"expected keys such as {', '.join(cls.model_fields)}, not {written!r:.80}")
-        for key in written:
-            if key not in cls.model_fields:
-                raise unknown("key", key, cls.model_fields)
-        # A key with nothing after it, as when its entries are commented out, is a key left out.
-        return {key: value for key, value in written.items() if value is not None}
-
-
-class Condition(_Section):
+class Condition(Section):
     """One kind of weather. With no effects and no steps it is the clear photograph.
 
     Attributes:
@@ -70,20 +52,28 @@ class Condition(_Section):
     before: tuple[Step, ...] = ()
     after: tuple[Step, ...] = ()
 
+    @field_validator("effects")
+    @classmethod
+    def _can_be_rendered(cls, effects: tuple[EffectSpec, ...]) -> tuple[EffectSpec, ...]:
+        # Values that are each in range may still contradict one another, as beta and visibility_m can.
+        for u in (0.0, 0.3, 1.0):
+            check_chain([spec.draw(itertools.repeat(u).__next__) for spec in effects])
+        return effects
 
-class Copy(_Section):
+
+class Copy(Section):
     """Extra images: `steps` applied to a `share` of each split's photographs, before any condition."""
 
     share: Annotated[Share, Field(le=1)] = 1.0
     steps: Annotated[tuple[Step, ...], Field(min_length=1)]
 
 
-class Augment(_Section):
+class Augment(Section):
     """Albumentations steps around the weather of every condition, and extra augmented copies by name."""
 
     before: tuple[Step, ...] = ()
     after: tuple[Step, ...] = ()
-    copies: dict[str, Copy] = {}
+    copies: dict[str, Copy] = Field(default_factory=dict)
 
     @field_validator("copies")
     @classmethod
@@ -92,7 +82,7 @@ class Augment(_Section):
         return copies
 
 
-class Recipe(_Section):
+class Recipe(Section):
     """Which weather to make, how much of it, and how to split it.
 
     Attributes:
@@ -113,7 +103,7 @@ class Recipe(_Section):
     mix: bool = False
     clear_copies: bool = False
     layers: bool = False
-    splits: dict[str, Share] = {}
+    splits: dict[str, Share] = Field(default_factory=dict)
     group_by: str | None = None
     conditions: Annotated[dict[str, Condition], Field(min_length=1)]
     augment: Augment = Field(default_factory=Augment)

@@ -87,8 +87,6 @@ class EffectSpec:
     @classmethod
     def parse(cls, written: object) -> Self:
         """Check every value that could be drawn against the effect's own ranges."""
-        if isinstance(written, cls):
-            return written
         record = {"effect": written} if isinstance(written, str) else written
         if not isinstance(record, Mapping) or not isinstance(record.get("effect"), str):
             raise InputError(f"write an effect as {{effect: Haze, visibility_m: 150}}, not {written!r}")
@@ -99,11 +97,7 @@ class EffectSpec:
         for key in values:
             if key not in EFFECTS[name].__dataclass_fields__:
                 raise unknown(f"{name} value", key, EFFECTS[name].__dataclass_fields__)
-        spec = cls(dict(record), {key: _quantile(name, key, value) for key, value in values.items()})
-        # Values that are each in range may still contradict one another, as beta and visibility_m can.
-        for u in (0.0, 0.3, 1.0):
-            spec.draw(itertools.repeat(u).__next__)
-        return spec
+        return cls(dict(record), {key: _quantile(name, key, value) for key, value in values.items()})
 
     @property
     def name(self) -> str:

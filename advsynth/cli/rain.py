@@ -1,0 +1,23 @@
+"""`advsynth rain`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from advsynth.cli import weather_options as shared
+from advsynth.cli.run_options import writes_dataset
+
+
+@writes_dataset
+def command(
+    rate: Annotated[
+        float, typer.Option(metavar="MM/H", help="Rainfall: 5 is moderate, 25 heavy, 100 a cloudburst.")
+    ] = 25.0,
+    wind: shared.WindOption = None,
+    exposure: shared.ExposureOption = None,
+    gain: shared.GainOption = None,
+    airlight: shared.AirlightOption = None,
+    plain: shared.PlainOption = False,
+) -> Any:
+    """Write a labelled dataset in rain."""
+    return shared.falling_recipe("rain", rate, wind, exposure, gain, airlight, plain)

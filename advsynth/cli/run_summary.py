@@ -1,0 +1,90 @@
+"""What the commands that write datasets print when they end."""
+
+import shutil
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from advsynth.cli.console import out, warn
+
+if TYPE_CHECKING:
+    from advsynth.synthesis import Forecast, Result
+
+_MOST_NAMED = 10
+_POLICIES = {
+    "keep": "kept, with visible: false (see --invisible)",
+    "ignore": "marked as ignored",
+    "drop": "dropped",
+}
+
+
+def print_result(result: "Result", invisible: str) -> None:
+    """What was written, and everything that the user should know before training on it."""
+    from advsynth.datasets import problem_report
+
+    kept = result.images - result.rendered
+    earlier = f"; {kept:,} from an earlier run" if kept else ""
+    out.print(f"{_counted(result.images, 'image')} in {result.out} ({_listed(result.splits)}){earlier}")
+    if result.objects:
+        share = f"{result.invisible:,} invisible ({result.invisible / result.objects:.1%}), {_POLICIES[invisible]}"
+        out.print(f"{_counted(result.objects, 'object')}: {share if result.invisible else 'all still visible'}")
+    hint = "; --camera-height or --object-size would set them" if "assumed" in result.scale_sources else ""
+    out.print(f"Source of the metres: {_listed(result.scale_sources)}{hint}")
+    for line in problem_report(problem for problem in result.problems if not problem.whole_image):
+        out.print(line)
+    for note in result.notes:
+        warn(note)
+    if result.duplicates:
+        example = " = ".join(result.duplicates[0][:2])
+        warn(f"{_counted(len(result.duplicates), 'photograph')} in more than one split, such as {example}")
+    if result.skipped:
+        rest = "; run.json lists them all" if len(result.skipped) > _MOST_NAMED else ""
+        named = (f"\n  {source}: {why}" for source, why in list(result.skipped.items())[:_MOST_NAMED])
+        warn(f"{_counted(len(result.skipped), 'image')} skipped{rest}:{''.join(named)}")
+
+
+def print_forecast(expected: "Forecast", destination: Path) -> None:
+    """Images, time and disk."""
+    from advsynth.datasets import problem_report
+
+    splits: Counter[str] = Counter()
+    conditions: Counter[str] = Counter()
+    for (split, condition), count in expected.images.items():
+        splits[split] += count
+        conditions[condition] += count
+    destination = destination.absolute()
+    free = shutil.disk_usage(next(path for path in (destination, *destination.parents) if path.exists())).free
+    out.print(f"{_counted(splits.total(), 'image')} from {_counted(expected.photographs, 'photograph')}")
+    out.print(f"Splits: {_listed(splits)}")
+    out.print(f"Conditions: {_listed(conditions)}")
+    out.print(
+        f"Time: about {_duration(expected.seconds)} on {_counted(expected.workers, 'worker')} of this machine, "
+        f"and {_duration(expected.depth_seconds)} more if depth is not cached"
+    )
+    out.print(
+        f"Disk: about {_size(expected.disk_bytes)} of {_size(free)} free, and {_size(expected.cache_bytes)} of cache"
+    )
+    for line in problem_report(expected.problems):
+        out.print(line)
+    if expected.disk_bytes > free:
+        warn("the dataset would not fit on that disk")
+    out.print("Nothing was written.")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.items())
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e6:,.1f} MB" if count < 1e9 else f"{count / 1e9:,.1f} GB"

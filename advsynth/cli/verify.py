@@ -1,0 +1,55 @@
+"""`advsynth verify`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from advsynth.cli import console
+from advsynth.errors import InputError
+
+_MOST_SHOWN = 50
+
+
+def command(
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="A dataset that advsynth wrote.")],
+    source: Annotated[
+        Path | None, typer.Option(metavar="SRC", help="Also render the images again from this source, and compare.")
+    ] = None,
+    image: Annotated[
+        list[str] | None, typer.Option(metavar="FILE_NAME", help="Render only this one again. Repeatable.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="Render only N again, spread evenly.")] = None,
+    depth: Annotated[
+        str | None, typer.Option(metavar="DIR", help="The depth maps or model, if they lie outside the source.")
+    ] = None,
+) -> None:
+    """Check a dataset's hashes and labels, and render its images again from their records."""
+    if source is None and (image or limit or depth):
+        raise InputError("rendering again needs the dataset's source: give --source")
+    from advsynth.synthesis import rerender, verify
+
+    with console.progress() as report:
+        verdict = verify(out, report)
+    console.out.print(f"Checked {verdict.files:,} files: {verdict.images:,} images, {verdict.annotations:,} labels.")
+    _print(verdict.faults)
+    differing = []
+    if source is not None:
+        with console.progress() as report:
+            replays = rerender(out, source, image or (), limit=limit, depth=depth, on_progress=report)
+            faults = {replay.file_name: replay.fault for replay in replays}
+        differing = [f"images/{name}: {fault}" for name, fault in faults.items() if fault]
+        console.out.print(f"Rendered again: {len(faults) - len(differing):,} of {len(faults):,} match their records.")
+        _print(differing)
+    if verdict.faults:
+        console.out.print("The command that made the dataset writes its missing and damaged files again.")
+    if verdict.faults or differing:
+        raise typer.Exit(1)
+    console.out.print("No faults.")
+
+
+def _print(faults: list[str]) -> None:
+    for fault in faults[:_MOST_SHOWN]:
+        console.out.print(f"  {fault}")
+    if len(faults) > _MOST_SHOWN:
+        console.out.print(f"  and {len(faults) - _MOST_SHOWN:,} more")

@@ -1,0 +1,158 @@
+"""The output folder: whose it is, which run it holds, and what of that run is done.
+
+Its hidden ``.advsynth`` folder holds the lock, ``identity.json`` (what the run is), the journal, and, only while the
+run is unfinished, ``working`` (the files that workers may have written).
+"""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePath
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from advsynth.errors import OutputError
+from advsynth.files import PARTIAL_SUFFIX, write_whole
+from advsynth.synthesis.journal import Journal
+
+FORMAT_VERSION = 1
+STATE = ".advsynth"
+
+_FOLDERS = ("images", "annotations", "labels", "layers", "card")
+_FILES = ("run.json", "README.md", "croissant.json", "data.yaml")
+# What an empty folder may hold.
+_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found", ".gitkeep"}
+
+
+class OtherRunError(OutputError):
+    """The folder holds something that this run must not be mixed with."""
+
+
+def default_folders(recipe_name: str) -> Iterator[Path]:
+    """Where a run with no `out` may go: the folders of earlier runs of this recipe, then the first free name."""
+    base = "advsynth-" + re.sub(r"[^\w.-]+", "-", recipe_name)[:64].strip("-.")
+    taken = {path.name for path in Path().glob(f"{base}*")}
+    numbered = {base: 1} | {
+        name: int(name[len(base) + 1 :]) for name in taken if re.fullmatch(r"-\d+", name[len(base) :])
+    }
+    yield from (Path(name) for name in sorted(numbered, key=numbered.__getitem__) if name in taken)
+    names = [base, *(f"{base}-{number}" for number in range(2, len(taken) + 2))]
+    yield Path(next(name for name in names if name not in taken))
+
+
+def is_inside(name: str) -> bool:
+    """Whether a path that was read from a file stays in the output folder."""
+    path = PurePath(name)
+    return bool(path.parts) and not path.anchor and ".." not in path.parts
+
+
+class OutputFolder:
+    """A folder that is advsynth's own, or can become so. Making this object changes nothing on disk."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.state = path / STATE
+        self.journal = Journal(self.state / "journal")
+        self._working = self.state / "working"
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether a run is at work here, or was stopped."""
+        return self._working.exists()
+
+    @property
+    def has_images(self) -> bool:
+        """Whether there is anything to lose."""
+        return any(files for _, _, files in os.walk(self.path / "images"))
+
+    def check_ours(self) -> None:
+        """Refuse a file, or a folder with things in it that advsynth did not write."""
+        if self.path.exists() and not self.path.is_dir():
+            raise OtherRunError(f"{self.path} is a file; --out takes a folder")
+        if self.path.is_dir() and not self.state.is_dir() and {each.name for each in self.path.iterdir()} - _LITTER:
+            raise OtherRunError(f"{self.path} is not empty and advsynth did not write it; choose another --out")
+
+    def identity(self) -> dict[str, Any]:
+        """What the run in this folder is; empty if that is not known."""
+        try:
+            identity = dict(json.loads((self.state / "identity.json").read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return {}
+        if identity.pop("format_version", None) != FORMAT_VERSION:
+            raise OtherRunError(f"{self.path} was written by a newer advsynth; upgrade, or choose another --out")
+        return identity
+
+    def other_run(self, what_differs: str) -> OtherRunError:
+        """The error for a folder whose run is not this one."""
+        return OtherRunError(
+            f"{self.path} holds another run ({what_differs}); choose another --out, or replace it with --overwrite"
+        )
+
+    def check_identity(self, identity: Mapping[str, Any]) -> None:
+        """Refuse a folder with images from other settings."""
+        held = self.identity()
+        if held != identity and self.has_images:
+            differing = [name for name in identity if held.get(name) != identity[name]]
+            raise self.other_run(f"not the same {', '.join(differing)}" if held else "its record is lost")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other runs out. The operating system holds the lock, so it ends with this process."""
+        self.state.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.state / "lock", blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise OutputError(f"another run is writing {self.path}; wait for it, or choose another --out") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def start_afresh(self, identity: Mapping[str, Any]) -> None:
+        """Remove an earlier run, if any. Stopped halfway, the folder is taken for no run's, and so is cleared again."""
+        for path in self.state.iterdir():
+            if path.name != "lock":
+                path.unlink()
+        for name in _FILES:
+            (self.path / name).unlink(missing_ok=True)
+        for name in reversed(_FOLDERS):
+            with suppress(FileNotFoundError):
+                shutil.rmtree(self.path / name)
+        self.journal = Journal(self.state / "journal")
+        write_whole(self.state / "identity.json", json.dumps({"format_version": FORMAT_VERSION, **identity}, indent=1))
+
+    def announce(self, names: Iterable[str]) -> None:
+        """Note the files that workers are about to write, so that `tidy` can tell them from the user's."""
+        with self._working.open("a", encoding="utf-8") as file:
+            file.writelines(f"\n{name}" for name in names)
+
+    def tidy(self) -> None:
+        """Remove what stopped runs and dead workers left: half-written files, and those of no finished photograph."""
+        strays = set(self._working.read_text(encoding="utf-8", errors="replace").split("\n"))
+        for head in self.journal.heads():
+            strays.difference_update(head.files)
+        self.remove(strays)
+        for partial in self.path.glob(f".*{PARTIAL_SUFFIX}"):
+            partial.unlink()
+        for top in (*_FOLDERS, STATE):
+            for folder, _, names in os.walk(self.path / top, topdown=False):
+                for name in names:
+                    if name.startswith(".") and name.endswith(PARTIAL_SUFFIX):
+                        Path(folder, name).unlink()
+                with suppress(OSError):
+                    Path(folder).rmdir()
+
+    def remove(self, names: Iterable[str]) -> None:
+        """Remove those of these files that exist."""
+        for name in filter(is_inside, names):
+            if os.path.isfile(self.path / name):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+                (self.path / name).unlink()
+
+    def mark_finished(self) -> None:
+        """End the work that `announce` began."""
+        self._working.unlink(missing_ok=True)

@@ -1,0 +1,134 @@
+"""What a run would make and cost, from a trial of a few photographs in memory."""
+
+import os
+import tempfile
+import time
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from advsynth.datasets import Problem
+from advsynth.depth import DepthSettings
+from advsynth.errors import InputError
+from advsynth.progress import OnProgress, quiet
+from advsynth.recipes import RecipeLike, load_recipe
+from advsynth.rendering import warm_up
+from advsynth.synthesis.job import Job, plan_run
+from advsynth.synthesis.journal import Head, journal_line
+from advsynth.synthesis.making import Inputs, Maker, needs_bytes
+from advsynth.synthesis.options import Options
+from advsynth.synthesis.plan import Task
+from advsynth.synthesis.pool import usable_cores, usable_memory_bytes
+from advsynth.synthesis.run import as_settings, checked_workers, local_workers
+
+_TRIALS = 6
+_TRIAL_BUDGET_S = 20.0
+# A record is in the journal, in two COCO files and, shortened, in the metadata.
+_COPIES_OF_A_RECORD = 3.5
+
+
+@dataclass(frozen=True, slots=True)
+class Forecast:
+    """An estimate for a run from nothing, on this machine.
+
+    Attributes:
+        images: How many, by split and condition. This is exact.
+        seconds: For rendering and writing on `workers`.
+        depth_seconds: More, for depth that is not yet cached.
+        disk_bytes, cache_bytes: For the output, and for the depth cache.
+    """
+
+    photographs: int
+    images: dict[tuple[str, str], int]
+    workers: int
+    seconds: float
+    depth_seconds: float
+    disk_bytes: int
+    cache_bytes: int
+    problems: list[Problem]
+
+
+@dataclass(frozen=True, slots=True)
+class _Trial:
+    task: Task
+    model_s: float
+    first_s: float
+    cached_s: float
+    disk_bytes: float
+
+
+def forecast(
+    src: str | os.PathLike[str],
+    recipe: RecipeLike,
+    *,
+    depth: DepthSettings | str | Path = "auto",
+    limit: int | None = None,
+    workers: int | None = None,
+    on_progress: OnProgress = quiet,
+    **options: Any,
+) -> Forecast:
+    """Forecast what `generate` would do with these arguments. Neither an output nor the depth cache is written."""
+    with tempfile.TemporaryDirectory(prefix="advsynth-") as scratch:
+        settings = replace(as_settings(depth), cache_dir=Path(scratch))
+        planned = plan_run(src, load_recipe(recipe), Options(**options), settings, limit)
+        job, tasks = planned.job, planned.tasks
+        workers = local_workers(job, checked_workers(workers))
+        trials = _trials(job, tasks, on_progress)
+    tried = [trial.task for trial in trials]
+    by_photograph = sum(map(_pixels, tasks)) / sum(map(_pixels, tried))
+    by_image = sum(_pixels(task) * len(task.outputs) for task in tasks) / sum(
+        _pixels(t) * len(t.outputs) for t in tried
+    )
+    fitting = int(usable_memory_bytes() * len(tasks) / sum(needs_bytes(job, task) for task in tasks))
+    workers = max(1, min(workers, usable_cores(), len(tasks), fitting))
+    # The first trial also loads libraries and the model, which a run does once.
+    timed = trials[1:] or trials
+    untimed = sum(map(_pixels, tried)) / sum(_pixels(trial.task) for trial in timed)
+    depth_s = sum(trial.model_s + max(trial.first_s - trial.cached_s, 0) / workers for trial in timed)
+    return Forecast(
+        photographs=len(tasks),
+        images=dict(Counter((task.split, output.condition) for task in tasks for output in task.outputs)),
+        workers=workers,
+        seconds=sum(trial.cached_s for trial in trials) * by_image / workers,
+        depth_seconds=depth_s * untimed * by_photograph,
+        disk_bytes=round(sum(trial.disk_bytes for trial in trials) * by_image),
+        cache_bytes=sum(job.provider.cache_bytes(task.record.width, task.record.height) for task in tasks),
+        problems=planned.dataset.problems,
+    )
+
+
+def _pixels(task: Task) -> int:
+    return task.record.width * task.record.height
+
+
+def _trials(job: Job, tasks: list[Task], on_progress: OnProgress) -> list[_Trial]:
+    warm_up()
+    maker, started = Maker(job), time.perf_counter()
+    chosen = tasks[:: max(1, len(tasks) // _TRIALS)][:_TRIALS]
+    trials, failure = [], None
+    for done, task in enumerate(chosen, 1):
+        try:
+            trials.append(_trial(job, maker, task))
+        except InputError as error:
+            failure = error
+        on_progress("trying a few images", done, len(chosen))
+        if len(trials) > 1 and time.perf_counter() - started > _TRIAL_BUDGET_S:
+            break
+    if not trials:
+        raise InputError(f"none of the images that were tried could be used; {failure}")
+    return trials
+
+
+def _trial(job: Job, maker: Maker, task: Task) -> _Trial:
+    """The task twice: what the first time takes more is the depth."""
+    times = [time.perf_counter()]
+    job.provider.prepare([task.record, *task.partners])
+    times.append(time.perf_counter())
+    for _ in range(2):
+        disk_bytes = 0.0
+        for made in maker.make(task, Inputs()):
+            record = journal_line(Head("", "", {}, made.hashes), [made.row])
+            disk_bytes += sum(map(len, made.files.values())) + _COPIES_OF_A_RECORD * len(record)
+        times.append(time.perf_counter())
+    return _Trial(task, times[1] - times[0], times[2] - times[1], times[3] - times[2], disk_bytes)

@@ -1,0 +1,145 @@
+"""From a source and the user's choices to a run that is ready to start. Writes nothing."""
+
+import functools
+import hashlib
+import os
+from dataclasses import asdict, dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import cv2
+
+import advsynth
+from advsynth.datasets import Dataset, read_dataset
+from advsynth.datasets.privacy import strip_private
+from advsynth.datasets.yolo import YoloLayout, yolo_layout
+from advsynth.depth import DepthProvider, DepthSettings
+from advsynth.errors import InputError
+from advsynth.models.devices import resolve_device
+from advsynth.recipes import Recipe
+from advsynth.synthesis.options import Options, whole_number
+from advsynth.synthesis.plan import Task, choose_splits, digest, make_plan
+from advsynth.synthesis.steps import Steps
+
+# The packages whose code shapes a dataset's bytes.
+_SHAPING = ("scene", "weather", "rendering", "datasets", "recipes", "depth", "stylize", "augment", "synthesis")
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """What all the tasks of a run share. Small and picklable.
+
+    Attributes:
+        root: The source's folder.
+        yolo: How YOLO labels are written, if they are.
+        device: The torch device to render on; None for the Numba kernels.
+    """
+
+    root: Path
+    recipe: Recipe
+    options: Options
+    provider: DepthProvider
+    categories: list[dict[str, Any]]
+    yolo: YoloLayout | None
+    device: str | None
+
+    @property
+    def layers(self) -> bool:
+        """Whether the layers are written."""
+        return self.options.layers or self.recipe.layers
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether the recipe has Albumentations steps."""
+        recipe = self.recipe
+        return bool(recipe.augment.copies) or any(any(recipe.steps(name)) for name in recipe.conditions)
+
+    @property
+    def backend(self) -> str:
+        """What renders, as the records name it."""
+        return f"torch-{self.device.partition(':')[0]}" if self.device else "numba"
+
+    def versions(self) -> dict[str, str]:
+        """The versions, on this machine, of what shapes the bytes."""
+        names = ["numpy", "numba", "scipy", "pillow"]
+        names += ["albumentations"] if self.has_steps else []
+        names += ["torch"] if self.device or self.provider.needs_inference else []
+        names += ["transformers"] if self.provider.needs_inference else []
+        ours = {"advsynth": advsynth.__version__, "advsynth source": _source_digest(), "opencv": cv2.__version__}
+        # What follows a plus names the build, which may differ between a login node and a GPU node.
+        return ours | {name: metadata.version(name).partition("+")[0] for name in names}
+
+    def depth_record(self) -> dict[str, Any]:
+        """Where depth comes from, and the user's settings for it."""
+        return self.provider.describe() | {"settings": self.provider.settings.to_record()}
+
+    def identity(self) -> dict[str, Any]:
+        """What two runs must share for their images to lie in one folder. The keys are words for the user."""
+        recipe = {key: value for key, value in self.recipe.to_record().items() if key not in ("name", "description")}
+        return {
+            "recipe": digest(recipe),
+            **{name.replace("_", " "): value for name, value in asdict(self.options).items()},
+            "layers": self.layers,
+            "backend": self.backend,
+            "depth": digest(self.depth_record()),
+            "classes": digest([self.categories, self.yolo and asdict(self.yolo)]),
+            "versions": self.versions(),
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Planned:
+    """A run that is ready to start.
+
+    Attributes:
+        src: The source as the user named it, made absolute.
+        splits: The split of every photograph, also of those past the limit.
+    """
+
+    src: Path
+    dataset: Dataset
+    splits: dict[str, str]
+    limit: int | None
+    job: Job
+    tasks: list[Task]
+
+
+def plan_run(
+    src: str | os.PathLike[str],
+    recipe: Recipe,
+    options: Options,
+    depth: DepthSettings,
+    limit: int | None = None,
+    *,
+    on_cluster: bool = False,
+) -> Planned:
+    """Read the source and settle everything that could stop the run before its first image."""
+    if limit is not None:
+        limit = whole_number("the limit", limit, 1, 10**9)
+    device = _render_device(depth.device, on_cluster) if options.backend == "torch" else None
+    dataset = read_dataset(Path(src), orientation=options.orientation)
+    splits = choose_splits(dataset, recipe, options)
+    provider = DepthProvider(dataset, depth)
+    strip_private(dataset)
+    layout = yolo_layout(dataset) if options.format == "yolo" else None
+    job = Job(dataset.root, recipe, options, provider, dataset.categories, layout, device)
+    steps = Steps(recipe, job.categories, job.layers)
+    tasks = make_plan(dataset, splits, recipe, options.seed, limit, mosaics=steps.need_partners)
+    return Planned(Path(src).resolve(), dataset, splits, limit, job, tasks)
+
+
+def _render_device(name: str, on_cluster: bool) -> str:
+    if not on_cluster:
+        return str(resolve_device(name))
+    if name == "auto":
+        raise InputError("on a cluster, --backend torch needs --device cuda or cpu, so that every worker renders alike")
+    return name
+
+
+@functools.cache
+def _source_digest() -> str:
+    """Tells apart checkouts that carry the same version number."""
+    package = Path(advsynth.__file__).parent
+    files = sorted(path for name in _SHAPING for path in (package / name).rglob("*.py"))
+    return hashlib.sha256("".join(path.read_text(encoding="utf-8") for path in files).encode()).hexdigest()[:12]

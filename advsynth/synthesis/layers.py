@@ -1,0 +1,71 @@
+"""The ground truth of one image, as files."""
+
+import io
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from advsynth.datasets import encode_image
+from advsynth.rendering import Rendered
+from advsynth.scene import Depth
+
+_LAYERS = {
+    "transmission": ("png", "16-bit grey, 65535 is 1: the share of the scene's light that crosses the veil"),
+    "particles": ("png", "16-bit grey, 65535 is 1: the opacity of drops and flakes"),
+    "relit": ("png", "8-bit sRGB: the scene after light and ground"),
+    "airlight_map": ("png", "8-bit sRGB: the colour of the veil"),
+    "depth": ("npy", "float16 metres along the optical axis, inf for sky"),
+}
+_FORMULA = "(relit * transmission + airlight_map * (1 - transmission)) * (1 - particles) + particle_colour * particles"
+
+
+def layer_paths(stem: str) -> dict[str, str]:
+    """Where each layer of an image goes in the output folder, and the file that describes them."""
+    paths = {name: f"layers/{stem}.{name}.{suffix}" for name, (suffix, _) in _LAYERS.items()}
+    return paths | {"description": f"layers/{stem}.json"}
+
+
+def layer_record(stem: str, rendered: Rendered, blend: str) -> dict[str, Any]:
+    """What the image's COCO record says about its layers."""
+    return layer_paths(stem) | _colours(rendered) | {"blend": blend}
+
+
+def layer_files(stem: str, rendered: Rendered, depth: Depth, blend: str) -> Iterator[tuple[str, bytes]]:
+    """Each layer's path and bytes."""
+    paths = layer_paths(stem)
+    yield paths["transmission"], _png(rendered.transmission, np.uint16)
+    yield paths["particles"], _png(rendered.particles, np.uint16)
+    yield paths["relit"], encode_image(rendered.relit, "png")
+    yield paths["airlight_map"], _png(rendered.airlight_map, np.uint8)
+    yield paths["depth"], _metres(depth, *rendered.image.shape[:2])
+    description = {
+        "format_version": 1,
+        **_colours(rendered),
+        "colour_space": "sRGB",
+        "blend": blend,
+        "image_before_lens": f"{_FORMULA}, in {'linear light' if blend == 'linear' else 'sRGB values'}",
+        "files": {name: meaning for name, (_, meaning) in _LAYERS.items()},
+    }
+    yield paths["description"], (json.dumps(description, indent=1) + "\n").encode()
+
+
+def _colours(rendered: Rendered) -> dict[str, Any]:
+    return {"airlight": rendered.airlight, "particle_colour": rendered.particle_colour}
+
+
+def _png(shares: NDArray[np.float32], dtype: type[np.uint8] | type[np.uint16]) -> bytes:
+    codes = np.clip(shares, 0, 1)
+    codes *= np.iinfo(dtype).max
+    return encode_image(np.rint(codes, out=codes).astype(dtype), "png")
+
+
+def _metres(depth: Depth, height: int, width: int) -> bytes:
+    inverse = cv2.resize(depth.inverse.astype(np.float32), (width, height), interpolation=cv2.INTER_LINEAR)
+    file = io.BytesIO()
+    with np.errstate(over="ignore"):
+        np.save(file, Depth(inverse).metres.astype(np.float16))
+    return file.getvalue()

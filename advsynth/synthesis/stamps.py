@@ -1,0 +1,65 @@
+"""Knowing that a file still has a hash, without reading it again.
+
+A stamp says that a file with this inode, size and these times had this hash. Stamps differ between machines, so they
+live in the cache and not in the output. Without them a resumed run is slower and no less exact.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from advsynth.depth.cache import cache_folder
+
+
+def file_hash(path: Path) -> str | None:
+    """The file's SHA-256, or None if it cannot be read."""
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
+
+
+def stamp(status: os.stat_result, sha256: str) -> str:
+    """The stamp of a file whose `status` was taken before it was read, or after it was written."""
+    facts = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {sha256}"
+    return hashlib.blake2b(facts.encode(), digest_size=12).hexdigest()
+
+
+class Stamps:
+    """The stamps of one output folder's files and of their sources."""
+
+    def __init__(self, out: Path, cache_dir: Path | None = None) -> None:
+        name = hashlib.sha256(os.fsencode(out.resolve())).hexdigest()[:32]
+        self._path = cache_folder(cache_dir).with_name("stamps") / name
+        self._known: set[str] = set()
+        with suppress(OSError, ValueError):
+            self._known.update(self._path.read_text().split())
+
+    def holds(self, path: Path, sha256: str) -> bool:
+        """Whether the file is there and has this hash."""
+        try:
+            seen = stamp(path.stat(), sha256)
+        except OSError:
+            return False
+        if seen not in self._known:
+            if file_hash(path) != sha256:
+                return False
+            self._known.add(seen)
+            self.add([seen])
+        return True
+
+    def add(self, stamps: Iterable[str]) -> None:
+        """Keep stamps for later runs."""
+        with suppress(OSError):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._path.open("a") as file:
+                file.write(f" {' '.join(stamps)}")
+
+    def forget(self) -> None:
+        """Make the next run hash every file."""
+        self._known.clear()
+        with suppress(OSError):
+            self._path.unlink()
