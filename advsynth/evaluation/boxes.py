@@ -76,10 +76,10 @@ class Labels:
     @classmethod
     def of(cls, record: ImageRecord) -> Self:
         """Every label of the image, with what advsynth recorded about it."""
-        made, labels = _additions(record.extra), record.annotations
+        labels = record.annotations
         return cls(
             name=record.source,
-            photograph=str(made.get("source", record.source)),
+            photograph=photograph_of(record),
             condition=condition_of(record),
             width=record.width,
             boxes=record.boxes,
@@ -94,6 +94,16 @@ class Labels:
 def condition_of(record: ImageRecord) -> str:
     """The condition that advsynth wrote the image in, or ``original``."""
     return str(_additions(record.extra).get("condition", ORIGINAL))
+
+
+def photograph_of(record: ImageRecord) -> str:
+    """The source that advsynth made the image from, or the image's own name."""
+    return str(_additions(record.extra).get("source", record.source))
+
+
+def has_weather(record: ImageRecord) -> bool:
+    """Whether advsynth rendered any effect on the image."""
+    return bool(_additions(record.extra).get("effects"))
 
 
 def overlaps(found: NDArray[np.float64], labelled: NDArray[np.float64], crowd: NDArray[np.bool_]) -> NDArray[Any]:

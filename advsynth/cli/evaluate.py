@@ -1,0 +1,136 @@
+"""`advsynth evaluate`: score a detector on a labelled dataset."""
+
+import json
+import sys
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from advsynth.cli import console
+from advsynth.cli import model_options as shared
+from advsynth.cli.depth_options import DeviceOption
+from advsynth.cli.tables import print_table
+
+_DEFAULT_OUT = Path("advsynth-evaluation")
+_DEFAULT_PICTURES = 8
+
+Record = Mapping[str, Any]
+
+
+def command(
+    dataset: shared.DatasetArgument,
+    model: Annotated[str | None, typer.Option("--model", metavar="MODEL", help=shared.MODEL_HELP)] = None,
+    predictions: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A COCO results file to score, in place of a model.")
+    ] = None,
+    baseline: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="PATH", help="Show the change over an earlier --out folder, --json report or results file."
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the report, the detections and any pictures here.")
+    ] = None,
+    pictures: Annotated[int, typer.Option(metavar="N", help="Draw the boxes on this many photographs.")] = 0,
+    heatmaps: Annotated[bool, typer.Option("--heatmaps", help="Also draw where the network responds.")] = False,
+    as_json: shared.JsonOption = False,
+    split: shared.SplitOption = None,
+    condition: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Score only this condition. Repeatable.", rich_help_panel="Scoring"),
+    ] = None,
+    classes: shared.ClassOption = None,
+    limit: shared.LimitOption = None,
+    confidence: shared.ConfidenceOption = 0.25,
+    max_detections: shared.MaxDetectionsOption = None,
+    class_map: shared.ClassMapOption = None,
+    device: DeviceOption = "auto",
+    precision: shared.PrecisionOption = "fp32",
+    image_size: shared.ImageSizeOption = None,
+    batch_size: shared.BatchSizeOption = None,
+) -> None:
+    """Score a detector: precision, recall and mAP by condition, class, size and distance."""
+    from advsynth.evaluation import evaluate
+
+    pictures = pictures or (_DEFAULT_PICTURES if heatmaps else 0)
+    out = out or (_DEFAULT_OUT if pictures else None)
+    # What a user's model prints must not end up in the report.
+    with console.progress() as on_progress, redirect_stdout(sys.stderr):
+        report = evaluate(
+            dataset,
+            model,
+            predictions=predictions,
+            split=split,
+            conditions=condition,
+            classes=classes,
+            limit=limit,
+            class_map=shared.parse_class_map(class_map),
+            confidence=confidence,
+            max_detections=max_detections,
+            baseline=baseline,
+            out=out,
+            pictures=pictures,
+            heatmaps=heatmaps,
+            device=device,
+            precision=precision,
+            image_size=image_size,
+            batch_size=batch_size,
+            on_progress=on_progress,
+        ).to_record()
+    shared.warn_of_gaps(report)
+    if report["baseline"] and not report["baseline"]["same_images"]:
+        console.warn("the baseline was scored on other images or labels, so the change is not the model's alone")
+    if as_json:
+        typer.echo(json.dumps(report, indent=2))
+    else:
+        _print_report(report)
+    if out:
+        console.err.print(f"Wrote {out}")
+    if report["skipped"]:
+        raise typer.Exit(shared.SKIPPED_STATUS)
+
+
+def _print_report(report: Record) -> None:
+    say, dataset, baseline = console.out.print, report["dataset"], report["baseline"]
+    say(f"{report['model']['name']} on {dataset['name']}, split {dataset['split']}: {report['images']:,} images\n")
+    erased = not report["visible"] or report["visible"]["labels"] < report["labels"]
+    change = baseline["change"] if baseline else {}
+
+    def row(name: str, figures: Record, changed: Record) -> list[str]:
+        cells = [name, f"{figures['labels']:,}"]
+        cells += [f"{figures[key]:.3f}" for key in ("precision", "recall", "map50", "map50_95")]
+        if erased:
+            cells += [
+                f"{figures['visible'][key]:.3f}" if figures.get("visible") else "" for key in ("map50", "map50_95")
+            ]
+        if baseline:
+            cells += [f"{changed[key]:+.3f}" if key in changed else "" for key in ("map50", "map50_95")]
+        return cells
+
+    groups = {
+        "": [row("all", report, change), row("weighted by labels", report["weighted"], change.get("weighted", {}))]
+    }
+    for title in ("condition", "class", "size", "distance"):
+        rows, changes = report[f"by_{title}"], change.get(f"by_{title}", {})
+        if rows and list(rows) != ["original"]:
+            groups[title] = [row(name, figures, changes.get(name, {})) for name, figures in rows.items()]
+    header = ["", "labels", "precision", "recall", "mAP50", "mAP50-95"]
+    for kind, shown in (("visible", erased), ("change", baseline)):
+        header += [f"{kind}\nmAP50", f"{kind}\nmAP50-95"] if shown else []
+    print_table(header, groups)
+
+    say(f"\nPrecision and recall are at confidence {report['operating_point']['confidence']:g} and IoU 0.5.")
+    say(f"At most {report['max_detections']:,} detections of a class count on one image.")
+    if report["images_without_detections"]:
+        say(f"{report['images_without_detections']:,} of the images have no detections.")
+    if baseline:
+        say(f"The change is over {baseline['name']}.")
+        for key, name in (("map50", "mAP50"), ("map50_95", "mAP50-95")) if baseline["intervals"] else ():
+            say("{} {value:+.3f}, 95% interval {low:+.3f} to {high:+.3f}".format(name, **baseline["intervals"][key]))
+    if speed := report["speed"]:
+        cost = " on {device}, {gflops:,.1f} GFLOPs, {0:.1f} M parameters" if speed["parameters"] else ""
+        say(f"{speed['fps']:,.2f} frames a second" + cost.format((speed["parameters"] or 0) / 1e6, **speed))

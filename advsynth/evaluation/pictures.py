@@ -1,0 +1,53 @@
+"""Which boxes a picture of detections shows, and the pictures that `evaluate` writes."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from advsynth.datasets import read_photo
+from advsynth.datasets.names import output_names
+from advsynth.evaluation.boxes import Found, Labels
+from advsynth.evaluation.matching import FALSE, HIT, pair_up
+from advsynth.evaluation.predictors import Predictor
+from advsynth.evaluation.running import readable
+from advsynth.evaluation.selection import Selection
+from advsynth.files import write_whole
+from advsynth.progress import OnProgress
+from advsynth.reports.detections import Mark, draw_detections
+from advsynth.reports.drawing import encoded
+
+_LONGER_SIDE = 1600
+
+
+def marks(labels: Labels, found: Found, class_names: Mapping[int, str], confidence: float) -> list[Mark]:
+    """The missed labels, the false detections and the hits, at the operating point."""
+    sure = found.take(found.scores >= confidence)
+    hit, outcomes = pair_up(labels, sure, class_names)
+    shown = [
+        Mark("missed", box, class_names[key])
+        for box, key, excused in zip(labels.boxes.tolist(), labels.category_ids, hit | labels.crowd, strict=True)
+        if key in class_names and not excused
+    ]
+    for kind, outcome in (("false", FALSE), ("hit", HIT)):
+        some = sure.take(outcomes == outcome)
+        for box, score, key in zip(some.boxes.tolist(), some.scores, some.category_ids, strict=True):
+            shown.append(Mark(kind, box, f"{class_names[key]} {score:.2f}"))
+    return shown
+
+
+def write_pictures(
+    folder: Path,
+    selection: Selection,
+    shown: Mapping[str, Sequence[Mark]],
+    looked_into: Predictor | None,
+    on_progress: OnProgress,
+) -> list[Path]:
+    """Draw each image with its marks and, if a network is given, again under its response. Returns the files."""
+    names, written = output_names(selection.dataset), []
+    for done, (record, photo) in enumerate(readable(selection.images, read_photo, [], depth=2), 1):
+        responses = {".boxes": None} | ({".heatmap": looked_into.response(photo.pixels)} if looked_into else {})
+        for suffix, response in responses.items():
+            picture = draw_detections(photo.pixels, shown[record.source], _LONGER_SIDE, response=response, legend=True)
+            written.append(folder / f"{names[record.source]}{suffix}.jpg")
+            write_whole(written[-1], encoded(picture, ".jpg"))
+        on_progress("Drawing", done, len(selection.images))
+    return written

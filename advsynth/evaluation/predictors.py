@@ -1,0 +1,223 @@
+"""Any detector behind one interface: RGB images in, boxes out. Imports torch only for models that need it."""
+
+import hashlib
+import importlib
+import inspect
+import os
+import re
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from advsynth.checks import number, unknown
+from advsynth.errors import AdvsynthError, InputError
+from advsynth.models.devices import check_device_name
+
+Pixels = NDArray[np.uint8]
+
+PRECISIONS = ("fp32", "bf16", "fp16")
+# Detections below this barely move AP, and there are very many of them.
+LOWEST_SCORE = 0.001
+UNKNOWN_COST: dict[str, Any] = {"parameters": None, "gflops": None, "device": None}
+
+_FUNCTION = re.compile(r"(?P<module>.+\.py|\w+(\.\w+)*):(?P<name>\w+(\.\w+)*)")
+_RETURNS = "boxes (N x 4, x1 y1 x2 y2 in pixels), scores, and labels or category_ids"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Prediction:
+    """Detections on one image, in the model's terms.
+
+    Attributes:
+        boxes: N x 4: x, y, width and height in pixels.
+        labels: A text is the model's name for a class. An integer is a category id of the dataset.
+    """
+
+    boxes: NDArray[np.float64]
+    scores: NDArray[np.float64]
+    labels: Sequence[str | int]
+
+    @classmethod
+    def from_corners(cls, corners: Any, scores: Any, labels: Sequence[str | int]) -> Self:
+        """From x1, y1, x2, y2 boxes, as lists, arrays or tensors."""
+        boxes, sure = np.array(_plain(corners), np.float64), np.array(_plain(scores), np.float64).reshape(-1)
+        if (boxes.shape != (len(sure), 4) and boxes.size + sure.size) or len(labels) != len(sure):
+            raise InputError(f"boxes of shape {boxes.shape} came with {len(sure)} scores and {len(labels)} labels")
+        if not (np.isfinite(boxes).all() and np.isfinite(sure).all()):
+            raise InputError("the model gave a box or a score that is not a finite number")
+        boxes = boxes.reshape(-1, 4)
+        boxes[:, 2:] -= boxes[:, :2]
+        return cls(boxes, sure, labels)
+
+    def to_record(self) -> dict[str, Any]:
+        """Plain values; `from_record` gives the same prediction back."""
+        return {"boxes": self.boxes.tolist(), "scores": self.scores.tolist(), "labels": list(self.labels)}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        """The prediction that `to_record` wrote."""
+        boxes = np.array(record["boxes"], np.float64).reshape(-1, 4)
+        return cls(boxes, np.array(record["scores"], np.float64), record["labels"])
+
+
+@dataclass(frozen=True, slots=True)
+class RunSettings:
+    """How a network is run.
+
+    Attributes:
+        device: With ``auto``, a model that is already in memory stays where it is.
+        precision: fp32, or bf16 or fp16 by autocast.
+        image_size: The longer side that the network sees; None is the model's own.
+        batch_size: None is 1 on the CPU and 8 elsewhere.
+    """
+
+    device: str = "auto"
+    precision: str = "fp32"
+    image_size: int | None = None
+    batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "device", check_device_name(self.device))
+        if self.precision not in PRECISIONS:
+            raise unknown("precision", self.precision, PRECISIONS)
+        if self.image_size is not None:
+            number("the image size", self.image_size, 32, 8192)
+        if self.batch_size is not None:
+            number("the batch size", self.batch_size, 1, 1024)
+
+
+class Predictor(ABC):
+    """A detector that is ready to run. Subclass it to put something, such as an enhancer, in front of another.
+
+    Attributes:
+        class_names: The classes that it can name; None where that is known only from what it returns.
+        opaque: Whether it may have changed though `describe` has not, as a function that loads weights may.
+    """
+
+    class_names: Sequence[str] | None = None
+    batch_size = 1
+    opaque = True
+
+    @abstractmethod
+    def predict(self, images: Sequence[Pixels]) -> list[Prediction]:
+        """Detections on H x W x 3 RGB images, in each image's own pixels."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """Its ``name`` and ``kind``, and whatever else tells it from another model."""
+
+    def cost(self, image: Pixels) -> dict[str, Any]:
+        """Its ``parameters``, ``gflops`` on this image, and ``device``; None for what cannot be known."""
+        return UNKNOWN_COST
+
+    def response(self, image: Pixels) -> NDArray[np.float32]:
+        """A coarse map over the image, in 0..1, of how strongly the network's features respond."""
+        raise InputError("heatmaps need a network to look into, and a function gives only its boxes")
+
+
+class FunctionPredictor(Predictor):
+    """A function from one image to its detections. Integer labels index its ``class_names`` attribute."""
+
+    def __init__(self, function: Callable[[Pixels], Any], name: str | None = None) -> None:
+        self.function = function
+        self.name = name or str(getattr(function, "__name__", type(function).__name__))
+        names = getattr(function, "class_names", None)
+        self._by_index = dict(names if isinstance(names, Mapping) else enumerate(names)) if names is not None else None
+        self.class_names = None if self._by_index is None else [str(name) for name in self._by_index.values()]
+
+    def predict(self, images: Sequence[Pixels]) -> list[Prediction]:
+        """Call the function on a copy of each image, since it may draw on what it is given."""
+        try:
+            return [self._read(self.function(image.copy())) for image in images]
+        except Exception as error:
+            reason = str(error) if isinstance(error, AdvsynthError) else f"{type(error).__name__}: {error}"
+            raise InputError(f"the model {self.name} failed: {' '.join(reason.split())}") from error
+
+    def describe(self) -> dict[str, Any]:
+        """Its name, and a hash of its source code where there is any."""
+        try:
+            code = inspect.getsource(self.function if inspect.isroutine(self.function) else type(self.function))
+        except (OSError, TypeError):
+            code = ""
+        return {"name": self.name, "kind": "function", "revision": hashlib.sha256(code.encode()).hexdigest()[:40]}
+
+    def _read(self, result: Any) -> Prediction:
+        if result is None or (isinstance(result, list | tuple) and not result):
+            result = (), (), ()
+        keys = ("boxes", "scores", "labels", "category_ids")
+        if isinstance(result, tuple) and len(result) == 3:
+            result = dict(zip(keys, result, strict=False))
+        boxes, scores, labels, ids = (
+            result.get(key) if isinstance(result, Mapping) else getattr(result, key, None) for key in keys
+        )
+        if boxes is None or scores is None or (labels is None and ids is None):
+            raise InputError(f"it returned a {type(result).__name__}, not a dict of {_RETURNS}")
+        named = [int(key) for key in _plain(ids)] if labels is None else [self._name(one) for one in _plain(labels)]
+        prediction = Prediction.from_corners(boxes, scores, named)
+        if (prediction.boxes[:, 2:] < 0).any():
+            raise InputError("a box ends before it starts: boxes are x1 y1 x2 y2, not x y width height")
+        return prediction
+
+    def _name(self, label: Any) -> str:
+        if isinstance(label, str):
+            return str(label)
+        if self._by_index is None:
+            raise InputError(
+                f"its label {label} could mean any class: return names, or the dataset's ids as category_ids, "
+                "or give the function a class_names attribute"
+            )
+        if label not in self._by_index:
+            raise InputError(f"its label {label} is not among its {len(self._by_index)} class_names")
+        return str(self._by_index[label])
+
+
+def load_predictor(model: Any, settings: RunSettings | None = None) -> Predictor:
+    """Make any kind of model ready to run.
+
+    Args:
+        model: A checkpoint of ours, a transformers detector by hub id or folder, an Ultralytics ``.pt`` file,
+            ``module:function``, a `Detector` in memory, a function, or a `Predictor`.
+    """
+    settings = settings or RunSettings()
+    name = None
+    if isinstance(model, str) and not Path(model).exists() and (named := _FUNCTION.fullmatch(model)):
+        name, model = f"{Path(named['module']).name}:{named['name']}", _imported(named["module"], named["name"])
+    if isinstance(model, Predictor):
+        return model
+    if isinstance(model, str | os.PathLike) or all(hasattr(model, part) for part in ("predict", "loss", "parameters")):
+        from advsynth.evaluation.adapters import load_network
+
+        return load_network(model, settings)
+    if not callable(model):
+        raise InputError(f"the model must be a path, a hub id, a Detector or a function, not a {type(model).__name__}")
+    if settings.precision != "fp32" or settings.image_size:
+        raise InputError("a function chooses its own precision and image size; leave those options out")
+    return FunctionPredictor(model, name)
+
+
+def _imported(module: str, name: str) -> Any:
+    """What ``module:name`` or ``path/file.py:name`` names. Modules are looked for in the current folder first."""
+    file = Path(module).expanduser()
+    folder, importable = (file.resolve().parent, file.stem) if module.endswith(".py") else (Path.cwd(), module)
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    try:
+        found: Any = importlib.import_module(importable)
+        for part in name.split("."):
+            found = getattr(found, part)
+    except Exception as error:
+        raise InputError(f"cannot load the model {module}:{name}: {type(error).__name__}: {error}") from error
+    return found
+
+
+def _plain(values: Any) -> list[Any]:
+    """Lists from a tensor on any device, an array, or a sequence of either."""
+    if hasattr(values, "tolist"):
+        return values.tolist()
+    return [value.tolist() if hasattr(value, "tolist") else value for value in values]

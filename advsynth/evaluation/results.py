@@ -1,0 +1,142 @@
+"""COCO results files: detections that were made elsewhere, and ours written the same way."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from advsynth.datasets.records import Dataset, ImageRecord
+from advsynth.errors import InputError
+from advsynth.evaluation.boxes import Found
+from advsynth.evaluation.predictors import Prediction
+from advsynth.evaluation.selection import EVERY_SPLIT, Selection, choose_split
+
+LARGEST_FILE_BYTES = 2 << 30
+
+
+@dataclass(frozen=True, slots=True)
+class Results:
+    """A results file's detections by image: by ``source`` if every entry has one, as ours do, else by ``image_id``."""
+
+    name: str
+    by_source: bool
+    images: dict[str, Prediction]
+
+    def choose_split(self, dataset: Dataset) -> Selection:
+        """The split that the detections are for, which their ids must settle."""
+        if not self.images:
+            return choose_split(dataset)
+        splits = dict.fromkeys(record.split for record in dataset.images)
+        fitting = [
+            split
+            for split in splits
+            if self.images.keys() <= self._index(dataset, (r for r in dataset.images if r.split == split)).keys()
+        ]
+        if len(fitting) > 1:
+            names = " and ".join(str(split) for split in fitting)
+            raise InputError(f"the image ids of {self.name} occur in the splits {names}; name one with --split")
+        if fitting:
+            images = [record for record in dataset.images if record.split == fitting[0]]
+        else:
+            found = self.assign(choose_split(dataset, EVERY_SPLIT))
+            fitting = list(dict.fromkeys(record.split for record in dataset.images if record.source in found))
+            images = [record for record in dataset.images if record.split in fitting]
+        return Selection(dataset, "+".join(filter(None, fitting)) or EVERY_SPLIT, images)
+
+    def assign(self, selection: Selection) -> dict[str, Prediction]:
+        """The detections by the `source` of their image. Those on other splits are left out."""
+        index = self._index(selection.dataset, selection.images)
+        anywhere = self._index(selection.dataset, selection.dataset.images)
+        for key in self.images:
+            if key not in anywhere:
+                by_stem = "" if selection.dataset.format == "coco" else " (its images go by file stem)"
+                raise InputError(f"{self.name} has detections on image {key}, which is not in the dataset{by_stem}")
+            if len(index.get(key, ())) > 1:
+                both = " and ".join(index[key][:2])
+                raise InputError(f"image {key} of {self.name} could be {both}; score one split at a time with --split")
+        assigned = {index[key][0]: prediction for key, prediction in self.images.items() if key in index}
+        if self.images and not assigned:
+            raise InputError(f"{self.name} has no detections on any image of the split {selection.split}")
+        # Where ids start anew in each split, an id from outside shows that the file was made for another one.
+        if len(assigned) < len(self.images) and any(len(anywhere[key]) > 1 for key in self.images):
+            stray = next(key for key in self.images if key not in index)
+            raise InputError(
+                f"{self.name} has detections on image {stray}, which is not in the split {selection.split}"
+            )
+        return assigned
+
+    def _index(self, dataset: Dataset, records: Iterable[ImageRecord]) -> dict[str, list[str]]:
+        """Sources by each key that may name them. Only COCO has ids; other tools put the file's stem in their place."""
+        index = defaultdict(list)
+        for record in records:
+            if self.by_source:
+                index[record.source].append(record.source)
+                continue
+            stem = _key(PurePosixPath(record.source).stem)
+            keys = {stem} if dataset.format != "coco" else {_key(record.id), *([] if stem.isdecimal() else [stem])}
+            for key in keys:
+                index[key].append(record.source)
+        return index
+
+
+def read_json(path: Path) -> Any:
+    """The contents of a JSON file that the user names."""
+    if not path.is_file():
+        raise InputError(f"there is no file {path}")
+    if path.stat().st_size > LARGEST_FILE_BYTES:
+        raise InputError(f"{path} is over the limit of {LARGEST_FILE_BYTES >> 30} GiB")
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON: {error}") from error
+
+
+def parse_results(entries: Any, name: str) -> Results:
+    """Check a list of ``{"image_id", "category_id", "bbox", "score"}`` and gather it by image."""
+    if not isinstance(entries, list):
+        raise InputError(f"{name} is not a COCO results file, which is a list of detections")
+    by_source = all(isinstance(entry, dict) and isinstance(entry.get("source"), str) for entry in entries)
+    rows: dict[str, list[tuple[float, ...]]] = defaultdict(list)
+    for position, entry in enumerate(entries, 1):
+        try:
+            rows[entry["source"] if by_source else _key(entry["image_id"])].append(_row(entry))
+        except KeyError as error:
+            raise InputError(f"detection {position} of {name} has no {error}") from error
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InputError(
+                f"detection {position} of {name} needs a whole category_id, a finite score and a bbox of x, y, width "
+                f"and height, not {json.dumps(entry, default=str)[:200]}"
+            ) from error
+    tables = {key: np.array(some) for key, some in rows.items()}
+    images = {key: Prediction(t[:, :4], t[:, 4], t[:, 5].astype(np.int64).tolist()) for key, t in tables.items()}
+    return Results(name, by_source, images)
+
+
+def to_results(images: Sequence[ImageRecord], found: Sequence[Found]) -> list[dict[str, Any]]:
+    """A COCO results list. Each entry also names its image's ``source``, since ids may repeat between splits."""
+    return [
+        {"image_id": record.id, "category_id": category_id, "bbox": box, "score": score, "source": record.source}
+        for record, some in zip(images, found, strict=True)
+        for box, score, category_id in zip(
+            some.boxes.tolist(), some.scores.tolist(), some.category_ids.tolist(), strict=True
+        )
+    ]
+
+
+def _row(entry: dict[str, Any]) -> tuple[float, ...]:
+    x, y, width, height = map(float, entry["bbox"])
+    row = x, y, width, height, float(entry["score"]), float(entry["category_id"])
+    if not math.isfinite(sum(row)) or width < 0 or height < 0 or not row[5].is_integer() or abs(row[5]) > 2**53:
+        raise ValueError
+    return row
+
+
+def _key(image_id: object) -> str:
+    """One spelling for 7, 7.0, "7" and "0007"."""
+    text = str(int(image_id) if isinstance(image_id, float) and image_id.is_integer() else image_id)
+    return text.lstrip("0") or "0" if text.isdecimal() else text

@@ -1,0 +1,88 @@
+"""A picture of what a detector found, missed and imagined."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageOps
+
+from advsynth.reports.drawing import INK, PAPER, fitted, font
+
+# They differ in lightness as well as hue, so that they stay apart for colour-blind readers.
+COLOURS = {"hit": "#2fe0c0", "missed": "#ff3b30", "false": "#ffd60a"}
+WORDS = {"hit": "found", "missed": "missed", "false": "false detection"}
+
+_SMALLEST_SIDE = 480
+_TEXT = 12
+_LEGEND_HEIGHT = 24
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """One box to draw: its kind (a key of `COLOURS`), its x, y, width and height in pixels, and its caption."""
+
+    kind: str
+    box: Sequence[float]
+    caption: str
+
+
+def draw_detections(
+    pixels: NDArray[np.uint8],
+    marks: Sequence[Mark],
+    longer_side: int,
+    *,
+    response: NDArray[np.float32] | None = None,
+    legend: bool = False,
+) -> Image.Image:
+    """The image, no larger than `longer_side`, with the marks and optionally under a heatmap of values in 0..1."""
+    height, width = pixels.shape[:2]
+    scale = min(max(width, height, _SMALLEST_SIDE), longer_side) / max(width, height)
+    size = max(round(width * scale), 1), max(round(height * scale), 1)
+    picture = Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
+    if response is not None:
+        heat = Image.fromarray(np.round(response * 255).astype(np.uint8)).resize(size, Image.Resampling.BICUBIC)
+        coloured = ImageOps.colorize(heat, black="#0b0740", mid="#c2367a", white="#fff6a0")
+        picture = Image.blend(picture.convert("L").convert("RGB"), coloured, 0.6)
+    pen = ImageDraw.Draw(picture)
+    corners = [_corners(mark.box, scale, size) for mark in marks]
+    for mark, box in zip(marks, corners, strict=True):
+        pen.rectangle(box, outline=COLOURS[mark.kind], width=2)
+    if response is None:
+        _caption(pen, marks, corners, size[0])
+    return _with_legend(picture) if legend else picture
+
+
+def _corners(box: Sequence[float], scale: float, size: tuple[int, int]) -> tuple[float, float, float, float]:
+    x, y, width, height = box
+    corners = np.array([[x, y], [x + max(width, 0), y + max(height, 0)]]) * scale
+    left, top, right, bottom = np.clip(corners, 0, np.subtract(size, 1)).ravel().tolist()
+    return left, top, right, bottom
+
+
+def _caption(
+    pen: ImageDraw.ImageDraw, marks: Sequence[Mark], corners: Sequence[tuple[float, float, float, float]], width: int
+) -> None:
+    """Caption the widest boxes first, and leave out a caption that would hide another or dwarf its box."""
+    placed: list[tuple[float, float, float]] = []
+    for mark, (left, top, right, _) in sorted(zip(marks, corners, strict=True), key=lambda pair: -pair[0].box[2]):
+        text = fitted(mark.caption, _TEXT, 200)
+        length, tall = font(_TEXT).getlength(text) + 6, _TEXT + 3
+        x, y = max(min(left, width - length), 0), max(top - tall, 0)
+        if length > 2.5 * (right - left) or any(
+            x < x2 and x1 < x + length and abs(y - y1) < tall for x1, x2, y1 in placed
+        ):
+            continue
+        placed.append((x, x + length, y))
+        pen.rectangle((x, y, x + length, y + tall), fill=COLOURS[mark.kind])
+        pen.text((x + 3, y), text, PAPER if mark.kind == "missed" else INK, font(_TEXT))
+
+
+def _with_legend(picture: Image.Image) -> Image.Image:
+    framed = ImageOps.expand(picture, (0, 0, 0, _LEGEND_HEIGHT), INK)
+    pen, left, top = ImageDraw.Draw(framed), 8.0, picture.height + 6
+    for kind, colour in COLOURS.items():
+        pen.rectangle((left, top, left + 12, top + 12), outline=colour, width=2)
+        pen.text((left + 18, top - 1), WORDS[kind], PAPER, font(_TEXT))
+        left += font(_TEXT).getlength(WORDS[kind]) + 36
+    return framed
