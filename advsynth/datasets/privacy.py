@@ -39,7 +39,8 @@ def strip_private(dataset: Dataset) -> int:
 
     dataset.extra = strip(dataset.extra, "the dataset's description", places=True)
     dataset.categories = [
-        strip(category, f"category {category['id']}", places=False) | {"name": category["name"]}
+        # A name such as Open Images' /m/01g317 only looks like a path.
+        strip(category | {"name": ""}, f"category {category['id']}", places=False) | {"name": category["name"]}
         for category in dataset.categories
     ]
     for record in dataset.images:

@@ -96,9 +96,10 @@ class ImageIndex:
             if exact in self.sources:
                 return [exact]
         base = name_of(name)
+        # The name as it is, from a URL (Label Studio puts local files after ?d=), or without its extension.
         alike = (
             self._by_name.get(folded(base))
-            or self._by_name.get(folded(name_of(unquote(base.partition("?")[0]))))
+            or self._by_name.get(folded(name_of(unquote(name.partition("?d=")[2] or name.partition("?")[0]))))
             or self.with_stem(base)
         )
         if nearby := [source for source in alike if source.startswith(home)]:

@@ -1,0 +1,100 @@
+import json
+
+import pytest
+
+from advsynth.datasets import count_problems, read_dataset
+from advsynth.errors import InputError
+
+
+def test_only_the_photographs_are_read(build, coco):
+    photographs = ["B.JPG", "rgb/a.Png", "é/图 1.jpeg"]
+    others = [
+        "Depth/a.png",
+        ".git/a.jpg",
+        "._B.JPG",
+        "__MACOSX/a.jpg",
+        "env/lib/a.png",
+        "out/images/a.jpg",
+        "maps/a.png",
+    ]
+    files = dict.fromkeys(photographs + others) | {
+        "env/pyvenv.cfg": "",
+        "out/.advsynth/lock": "",
+        "maps/depth.yaml": "",
+    }
+    files |= {
+        "out/annotations/train.json": coco({"a.jpg": []}),
+        "README.txt": "Classy photographs",
+        "settings.json": "//",
+    }
+    root = build(files | {"flight.csv": "file,altitude\nB.JPG,40"})
+    (root / "rgb/loop").symlink_to(root)
+    dataset = read_dataset(root)
+    assert (dataset.format, [record.source for record in dataset.images], dataset.problems) == (
+        "folder",
+        photographs,
+        [],
+    )
+    assert {(record.width, record.height, record.split) for record in dataset.images} == {(100, 40, None)}
+
+
+def test_linked_folders_are_followed(build):
+    root = build({"a.jpg": None})
+    (root / "more").symlink_to(build({"b.jpg": None}))
+    assert [record.source for record in read_dataset(root).images] == ["a.jpg", "more/b.jpg"]
+
+
+@pytest.mark.parametrize(
+    "splits",
+    [
+        {"train2017/a.jpg": "train", "x/Validation/a.jpg": "val", "test_images/train station.jpg": "test"},
+        {"Drone-DET-train/a.jpg": "train", "Drone-DET-val/a.jpg": "val"},
+        {"train station/a.jpg": None, "harbour/a.jpg": None},
+    ],
+)
+def test_splits_come_from_folders(build, splits):
+    assert {record.source: record.split for record in read_dataset(build(dict.fromkeys(splits))).images} == splits
+
+
+def test_part_of_a_labelled_dataset_says_so(build):
+    root = build({"images/a.jpg": None, "images/b.jpg": None, "labels/a.txt": "0 .5 .5 .1 .1"})
+    for src, count in ((root / "images", 2), (root / "images/a.jpg", 1)):
+        dataset = read_dataset(src)
+        assert (dataset.root, len(dataset.images)) == (root / "images", count)
+        assert count_problems(dataset.problems) == {"labels outside SRC, not read": 1}
+
+
+def test_files_that_cannot_be_read_are_named(build):
+    dataset = read_dataset(build({"a.jpg": None, "a.dng": "raw", "b.HEIC": "heic", "c.jpg": ""}))
+    assert [problem.where for problem in dataset.skipped] == ["b.HEIC", "c.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.json", json.dumps({"shapes": [{"label": "nest", "points": [[1, 2], [3, 4]]}]})),
+        ("export.json", json.dumps([{"data": {"image": "/upload/a.jpg"}, "annotations": []}])),
+        ("task.xml", '<annotations><image name="a.jpg"><box xtl="1"/></image></annotations>'),
+        ("train.csv", "filename,xmin,ymin,xmax,ymax\na.jpg,1,2,3,4"),
+        ("list.txt", "a.jpg 1,2,30,40,0"),
+        ("x/a.txt", "Car 0.00 0 1.85 387.63 181.54"),
+        ("annotations.zip", "PK"),
+        ("masks/a.png", None),
+    ],
+    ids=["LabelMe", "Label Studio", "CVAT XML", "CSV", "Keras", "KITTI", "packed", "masks"],
+)
+def test_labels_in_other_formats_are_not_dropped(build, name, content):
+    with pytest.raises(InputError, match=f"{name} looks like labels"):
+        read_dataset(build({"a.jpg": None, name: content}))
+
+
+def test_nothing_to_read(build):
+    root = build({"notes.md": "", "x.json": "[]", "out/.advsynth/lock": "", "out/images/a.jpg": None})
+    for src, message in [
+        ("gone", "does not exist"),
+        ("", "no usable images"),
+        ("x.json", "not a COCO"),
+        ("out", "not finished"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            read_dataset(root / src)
