@@ -1,0 +1,182 @@
+"""Labels through a warp. An instance's box, mask, keypoints and class stay together, or go together."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from advsynth.augment.keypoints import FlipMaps, keypoint_fields
+from advsynth.augment.warp import Points, Warp
+from advsynth.datasets.masks import annotation_mask, mask_to_rle, polygons_of
+from advsynth.datasets.records import Annotation
+
+# An instance is dropped when less than this share of it is left in the picture.
+LEAST_SHOWN = 0.1
+
+Box = tuple[float, float, float, float]
+Mask = NDArray[np.bool_]
+
+
+def move_annotations(annotations: Iterable[Annotation], warp: Warp, flips: FlipMaps) -> list[Annotation]:
+    """The annotations as they are after `warp`, with areas recomputed. The given ones are not changed."""
+    move = _by_matrix if warp.origins is None else _by_pixels
+    return [moved for annotation in annotations for moved in move(annotation, warp, flips)]
+
+
+def instance_mask(annotation: Annotation, size: tuple[int, int]) -> Mask:
+    """The annotation's segmentation or, without one, its box."""
+    mask = annotation_mask(annotation, *size)
+    return mask if mask is not None and mask.any() else _box_mask(annotation.bbox, size)
+
+
+def _by_matrix(annotation: Annotation, warp: Warp, flips: FlipMaps) -> Iterator[Annotation]:
+    x, y, width, height = annotation.bbox
+    corners = warp.points([(x, y), (x + width, y), (x + width, y + height), (x, y + height)])
+    shown = _clipped(corners, warp.bounds)
+    if not _area(shown):
+        return
+    share, box = _area(shown) / _area(corners), _hull(shown)
+    fields: dict[str, Any] = {"area": box[2] * box[3]}
+    whole = share > 0.9999
+    if _segmented(annotation):
+        outline, share_of_mask, fields = _segmentation(annotation, warp)
+        if not whole and share_of_mask is not None:
+            share = share_of_mask
+        # The box of a turned or cut box is too large; the mask knows better.
+        if outline and not (whole and warp.keeps_boxes):
+            box = outline
+    if share < LEAST_SHOWN:
+        return
+    if (points := _keypoints(annotation)) is not None:
+        xy = warp.points(points[:, :2])
+        flags = points[:, 2] * ((xy >= warp.bounds[:2]) & (xy <= warp.bounds[2:])).all(axis=1)
+        order = flips.order(annotation.category_id, len(points)) if warp.mirrors else None
+        fields |= keypoint_fields(xy, flags, order)
+    yield _changed(annotation, box, fields)
+
+
+def _segmentation(annotation: Annotation, warp: Warp) -> tuple[Box | None, float | None, dict[str, Any]]:
+    """The moved mask's box, the share of it that is left (None if it was empty), and its COCO fields."""
+    segmentation = annotation.extra["segmentation"]
+    if isinstance(segmentation, dict):
+        source = annotation_mask(annotation, *warp.source_size)
+        assert source is not None
+        mask = warp.mask(source)
+        area = int(mask.sum())
+        x, y = np.add(annotation.bbox[:2], np.divide(annotation.bbox[2:], 2))
+        full = int(source.sum()) * _area(warp.points([(x, y), (x + 1, y), (x + 1, y + 1), (x, y + 1)]))
+        fields = {"segmentation": mask_to_rle(mask), "area": area}
+        return _mask_box(mask) if area else None, area / full if full else None, fields
+    polygons = [warp.points(part) for part in polygons_of(segmentation)]
+    kept = [part for part in (_clipped(polygon, warp.bounds) for polygon in polygons) if _area(part)]
+    shown, full = sum(map(_area, kept)), sum(map(_area, polygons))
+    fields = {"segmentation": [part.round(2).ravel().tolist() for part in kept], "area": shown}
+    return _hull(np.concatenate(kept)) if kept else None, shown / full if full else None, fields
+
+
+def _by_pixels(annotation: Annotation, warp: Warp, flips: FlipMaps) -> Iterator[Annotation]:
+    """For elastic warps, shuffled tiles and mirrored borders. Each separate piece of an object is an instance."""
+    assert warp.origins is not None
+    segmentation, points = _segmented(annotation) and annotation.extra["segmentation"], _keypoints(annotation)
+    source = instance_mask(annotation, warp.source_size)
+    extent = _box_mask(annotation.bbox, warp.source_size)
+    moved_extent = warp.mask(extent)
+    mask = warp.mask(source) if segmentation else moved_extent
+    count, pieces = cv2.connectedComponents(moved_extent.view(np.uint8))
+    zoom = abs(np.linalg.det(warp.matrix))
+    for label in range(1, count):
+        piece = (pieces == label) & mask
+        area = int(piece.sum())
+        if not area or area < LEAST_SHOWN * zoom * source.sum():
+            continue
+        box = _mask_box(piece)
+        fields: dict[str, Any] = {"area": area if segmentation else box[2] * box[3]}
+        if segmentation:
+            fields["segmentation"] = mask_to_rle(piece) if isinstance(segmentation, dict) else _outlines(piece)
+        if points is not None:
+            xy, found, mirrored = _locate(points[:, :2], warp.origins, pieces == label)
+            order = flips.order(annotation.category_id, len(points)) if mirrored else None
+            fields |= keypoint_fields(xy, points[:, 2] * found, order)
+        yield _changed(annotation, box, fields)
+
+
+def _locate(points: Points, origins: NDArray[np.float32], piece: Mask) -> tuple[Points, Mask, bool]:
+    """Where source points are in a piece, whether each is there at all, and whether the piece is mirrored."""
+    # Keypoints may lie a little outside their box.
+    rows, columns = np.nonzero(cv2.dilate(piece.view(np.uint8), np.ones((9, 9), np.uint8)))
+    came_from = origins[rows, columns]
+    across = origins[rows, np.minimum(columns + 1, origins.shape[1] - 1)] - came_from
+    down = origins[np.minimum(rows + 1, origins.shape[0] - 1), columns] - came_from
+    stretch = float(np.median(across[:, 0] * down[:, 1] - across[:, 1] * down[:, 0]))
+    nearest = [int(np.square(came_from - point).sum(axis=1).argmin()) for point in points]
+    found = np.linalg.norm(came_from[nearest] - points, axis=1) <= 1 + abs(stretch) ** 0.5
+    return np.stack([columns[nearest], rows[nearest]], axis=1) + 0.5, found, stretch < 0
+
+
+def _segmented(annotation: Annotation) -> bool:
+    segmentation = annotation.extra.get("segmentation")
+    return bool(segmentation.get("counts") if isinstance(segmentation, dict) else polygons_of(segmentation))
+
+
+def _keypoints(annotation: Annotation) -> Points | None:
+    points = np.array(annotation.extra.get("keypoints") or (), dtype=np.float64).reshape(-1, 3)
+    return points if points[:, 2].any() else None
+
+
+def _changed(annotation: Annotation, box: Box, fields: dict[str, Any]) -> Annotation:
+    x, y, right, bottom = (round(value, 3) for value in (*box[:2], box[0] + box[2], box[1] + box[3]))
+    bbox = (x + 0.0, y + 0.0, round(right - x, 3), round(bottom - y, 3))
+    return replace(annotation, bbox=bbox, extra=annotation.extra | fields | {"area": round(fields["area"], 3)})
+
+
+def _clipped(polygon: Points, bounds: tuple[int, int, int, int]) -> Points:
+    """The part of a polygon inside a rectangle (Sutherland and Hodgman)."""
+    for axis, limit, side in ((0, bounds[0], 1), (1, bounds[1], 1), (0, bounds[2], -1), (1, bounds[3], -1)):
+        inside = (polygon[:, axis] - limit) * side
+        if (inside >= 0).all():
+            continue
+        kept = []
+        for index, here in enumerate(inside):
+            before = inside[index - 1]
+            if here * before < 0:
+                kept.append(polygon[index] + (polygon[index - 1] - polygon[index]) * here / (here - before))
+            if here >= 0:
+                kept.append(polygon[index])
+        polygon = np.array(kept).reshape(-1, 2)
+    return polygon
+
+
+def _area(polygon: Points) -> float:
+    if len(polygon) < 3:
+        return 0.0
+    x, y = (polygon - polygon[0]).T
+    area = abs(float(x[:-1] @ y[1:] - x[1:] @ y[:-1])) / 2
+    return area if area > 1e-4 else 0.0
+
+
+def _hull(points: Points) -> Box:
+    (left, top), (right, bottom) = points.min(axis=0).tolist(), points.max(axis=0).tolist()
+    return left, top, right - left, bottom - top
+
+
+def _mask_box(mask: Mask) -> Box:
+    x, y, width, height = cv2.boundingRect(mask.view(np.uint8))
+    return x, y, width, height
+
+
+def _box_mask(box: Box, size: tuple[int, int]) -> Mask:
+    x, y, width, height = box
+    left, top = min(max(round(x), 0), size[0] - 1), min(max(round(y), 0), size[1] - 1)
+    mask = np.zeros(size[::-1], bool)
+    mask[top : max(round(y + height), top + 1), left : max(round(x + width), left + 1)] = True
+    return mask
+
+
+def _outlines(mask: Mask) -> list[list[float]]:
+    # Contours run through pixel centres. Traced on the pixels' corners instead, they enclose the whole mask.
+    corners = cv2.dilate(np.pad(mask, ((0, 1), (0, 1))).view(np.uint8), np.ones((2, 2), np.uint8), anchor=(1, 1))
+    contours, _ = cv2.findContours(corners, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    return [contour.ravel().astype(float).tolist() for contour in contours]

@@ -1,0 +1,162 @@
+"""Weather as an Albumentations transform."""
+
+import os
+import random
+import zlib
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from advsynth.augment.given_depth import DEPTH_KEYS, given_depth
+from advsynth.augment.sample import Sample, with_padding
+from advsynth.augment.stages import Stages
+from advsynth.augment.steps import A
+from advsynth.augment.workers import limit_threads_in_worker, rank, worker_info
+from advsynth.checks import number, unknown
+from advsynth.depth.geometry import geometry_depth
+from advsynth.errors import InputError
+from advsynth.recipes import RecipeLike, draw, load_recipe, preset_names, recipe_to_yaml
+from advsynth.rendering import render
+from advsynth.scene import Camera
+
+
+class WeatherTransform(A.ImageOnlyTransform):
+    """Draws weather from a preset and renders it. It composes, serialises, replays and pickles like any transform.
+
+    Depth comes with the image, as ``depth`` in inverse metres or ``depth_m`` in metres, and must be registered as a
+    mask so that it is warped too. With neither, a quick `geometry` depth is estimated from the image and its boxes.
+
+    Args:
+        preset: A preset's name, a recipe file or a recipe. Conditions are chosen by their shares.
+        p: The chance that an image gets weather.
+        channels: The order of the image's channels. OpenCV and Ultralytics use ``bgr``.
+        camera: That of the image as it reaches this transform.
+        seed: Fixes the series of draws, in place of a seed from `A.Compose`. Whatever the seed, draws differ
+            between ranks, loader workers and epochs, and repeat under `torch.manual_seed`.
+
+    Examples:
+        >>> augment = A.Compose([A.HorizontalFlip(), WeatherTransform("haze")], additional_targets={"depth": "mask"})
+        >>> augment(image=np.zeros((48, 64, 3), np.uint8), depth=np.full((48, 64), 1 / 30, np.float32))["image"].shape
+        (48, 64, 3)
+    """
+
+    def __init__(
+        self,
+        preset: RecipeLike = "mixed",
+        p: float = 0.5,
+        *,
+        channels: Literal["rgb", "bgr"] = "rgb",
+        camera: Camera | Mapping[str, float] | None = None,
+        seed: int | None = None,
+    ) -> None:
+        if channels not in ("rgb", "bgr"):
+            raise unknown("channel order", channels, ("rgb", "bgr"))
+        self.recipe = load_recipe(preset)
+        # A file may be gone by the time that a saved pipeline is loaded, so its content is kept.
+        self.preset = preset if isinstance(preset, str) and preset in preset_names() else self.recipe.to_record()
+        self.channels, self._own_seed = channels, seed
+        self.camera = camera if isinstance(camera, Camera) else Camera(**(camera or {}))
+        self._stages = Stages(self.recipe)
+        if self._stages.copies or any(each.moves_pixels or each.needs_partners for each in self._stages.pipelines):
+            raise InputError(
+                f"the recipe {self.recipe.name!r} has steps that move labels or use other photographs: use "
+                "WeatherDataset for it, or put those steps in your own Compose"
+            )
+        # Compose gives all its members one seed. With this, two weathers in it still toss their own coins.
+        self._salt = zlib.crc32(f"{recipe_to_yaml(self.recipe)}{p}".encode())
+        self._registered: dict[str, str] | None = None
+        super().__init__(p=number("p", p, 0, 1))
+        self._available_keys.add("bboxes")
+
+    def __call__(self, *args: Any, force_apply: bool = False, **data: Any) -> Any:
+        limit_threads_in_worker()
+        for key in DEPTH_KEYS:
+            if self._registered is not None and data.get(key) is not None and self._registered.get(key) != "mask":
+                raise InputError(
+                    f'pass additional_targets={{"{key}": "mask"}} to Compose: otherwise {key} is not warped with the '
+                    "image, or is recoloured like one"
+                )
+        if self._seeded_in != os.getpid():
+            self._branch()
+        return super().__call__(*args, force_apply=force_apply, **data)
+
+    def set_random_seed(self, seed: int | None) -> None:
+        """Start the series of draws again. Compose calls this with its own seed."""
+        super().set_random_seed(seed if self._own_seed is None else self._own_seed)
+        self._stream = f"{self.seed} {self._salt} {rank()}"
+        self._seeded_in = os.getpid()
+        if self.seed is not None:
+            self.py_random = random.Random(self._stream)
+
+    def set_random_state(self, random_generator: np.random.Generator, py_random: random.Random) -> None:
+        """Draw from these generators, as when a dataset seeds each of its samples."""
+        super().set_random_state(random_generator, py_random)
+        self._stream = f"{hash(py_random.getstate()[1])} {self._salt}"
+        self._seeded_in = os.getpid()
+
+    def set_processors(self, processors: dict[str, Any]) -> None:
+        """Compose calls this on each of its members, which is how one knows that it is not alone."""
+        super().set_processors(processors)
+        self._registered = self._registered or {}
+
+    def add_targets(self, additional_targets: dict[str, str]) -> None:
+        """Note how Compose treats each extra key."""
+        super().add_targets(additional_targets)
+        self._registered = (self._registered or {}) | additional_targets
+
+    def get_transform_init_args(self) -> dict[str, Any]:
+        """What `A.to_dict` saves, as plain values."""
+        return {
+            "preset": self.preset,
+            "channels": self.channels,
+            "camera": None if self.camera == Camera() else self.camera.to_record(),
+            "seed": self._own_seed,
+        }
+
+    def get_params(self) -> dict[str, Any]:
+        """One seed says everything; the condition and the effects are there to be read."""
+        drawn = draw(self.recipe, self.py_random.getrandbits(53))
+        return {"seed": drawn.seed, "condition": drawn.condition, "effects": [e.to_record() for e in drawn.effects]}
+
+    def apply_with_params(self, params: dict[str, Any], *args: Any, **data: Any) -> dict[str, Any]:
+        """Depth and boxes are taken from each call and not kept in the parameters, so a replay fits other images."""
+        return super().apply_with_params(params | {"data": data}, *args, **data)
+
+    def apply(self, img: NDArray, seed: int, data: Mapping[str, Any], **params: Any) -> NDArray:
+        """Render one image."""
+        if img.ndim != 3 or img.shape[2] != 3:
+            raise InputError(f"weather needs a colour image of H x W x 3, not one of shape {img.shape}")
+        drawn, image, boxes = draw(self.recipe, seed), self._swapped(img), self._boxes(img, data)
+        (depth, padded), camera = given_depth(data, image), self.camera
+        if depth is None:
+            depth, camera = geometry_depth(image, camera, boxes, quick=True)
+        before, after = self._stages.before[drawn.condition], self._stages.after[drawn.condition]
+        if (before or after) and image.dtype != np.uint8:
+            raise InputError(f"a recipe's Albumentations steps need a uint8 image, not {image.dtype}")
+        clear = before(Sample(image, depth, camera), seed).pixels if before else image
+        image = render(
+            clear, drawn.effects, depth, camera=camera, seed=seed, boxes=boxes, blend=self.recipe.blend
+        ).image
+        image = with_padding(image, clear, depth) if padded else image
+        return self._swapped(after(Sample(image, depth, camera), seed + 1).pixels if after else image)
+
+    def _branch(self) -> None:
+        """Every worker starts from the same copy, every epoch. The loader's seed for each is what differs."""
+        worker = worker_info()
+        self.py_random = random.Random(f"{self._stream} {rank()} {worker.seed if worker else os.urandom(16)!r}")
+        self._seeded_in = os.getpid()
+
+    def _swapped(self, image: NDArray) -> NDArray:
+        if self.channels == "rgb":
+            return image
+        return cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if image.dtype == np.uint8 else image[..., ::-1]
+
+    def _boxes(self, image: NDArray, data: Mapping[str, Any]) -> NDArray | None:
+        """Inside a Compose with `bbox_params`, boxes are corners as shares of the image."""
+        if self.get_processor("bboxes") is None or not len(data.get("bboxes", ())):
+            return None
+        corners = np.asarray(data["bboxes"])[:, :4].astype(np.float64) * np.tile(image.shape[1::-1], 2)
+        return np.column_stack([corners[:, :2], corners[:, 2:] - corners[:, :2]])

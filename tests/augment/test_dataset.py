@@ -1,0 +1,200 @@
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+
+import albumentations as A
+import cv2
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader, DistributedSampler, Subset
+
+from advsynth import InputError, Snow
+from advsynth.augment import WeatherDataset, collate
+from advsynth.datasets import read_dataset
+from advsynth.scene import linear_to_srgb, srgb_to_linear
+
+FOG = {"conditions": {"fog": {"plain": True, "effects": [{"effect": "Haze", "beta": 0.1, "airlight": 0.8}]}}}
+MOSAICS = {"conditions": {"clear": {}}, "augment": {"before": [{"transform": "Mosaic", "p": 1}]}}
+
+
+def loader(dataset, workers=0, **options):
+    options = {"batch_size": 2, "timeout": 120 if workers else 0} | options
+    return DataLoader(dataset, num_workers=workers, collate_fn=collate, **options)
+
+
+def one_pass(batches):
+    return {
+        int(target["image_id"]): image.numpy().tobytes()
+        for images, targets in batches
+        for image, target in zip(images, targets, strict=True)
+    }
+
+
+def test_targets_are_as_torchvision_takes_them(source):
+    dataset = WeatherDataset(source, FOG, masks=True, keypoints=True)
+    image, target = dataset[0]
+    assert (len(dataset), image.shape, image.dtype) == (4, (3, 120, 160), torch.float32)
+    assert target["boxes"].tolist() == [[10, 20, 50, 50], [64, 40, 96, 90], [108, 70, 149, 99]]
+    assert (target["labels"].tolist(), target["labels"].dtype) == ([1, 2, 3], torch.int64)
+    assert (dataset.labels, dataset.class_names[3]) == ({0: 1, 3: 2, 7: 3}, "图")
+    assert target["visible"].tolist() == [True, True, False]
+    assert target["masks"].sum(dim=(1, 2)).tolist() == target["area"].tolist()
+    assert target["keypoints"][1].tolist() == [[80, 60, 2], [90, 50, 2], [70, 48, 1]]
+    assert dataset.conditions[target["condition"]] == "fog"
+    assert all(isinstance(value, torch.Tensor) for value in target.values())
+    assert image[:, 35, 30].argmax() == 0, "the red object is red"
+
+
+def test_splits_crowds_and_images_with_no_objects(source):
+    val = WeatherDataset(source, FOG, split="val", masks=True, first_label=0)
+    assert val[0][1]["labels"].tolist() == [0, 1]
+    assert (val[1][1]["boxes"].shape, val[1][1]["masks"].shape) == ((0, 4), (0, 120, 160))
+    assert WeatherDataset(source, FOG, split="val", crowds=True)[0][1]["iscrowd"].tolist() == [0, 0, 1]
+    assert len(list(WeatherDataset(source, FOG, split="all"))) == 6
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize("told", [False, True], ids=["no set_epoch", "set_epoch"])
+def test_four_copies_two_workers_and_two_epochs_give_eight_draws(source, persistent, told):
+    dataset, alone = (WeatherDataset(source, "haze", seed=3) for _ in range(2))
+    batches, seen = loader(dataset, 2, persistent_workers=persistent, shuffle=True), []
+    for epoch in range(2):
+        if told:
+            dataset.set_epoch(epoch)
+        seen.append(one_pass(batches))
+        alone.set_epoch(epoch)
+        assert seen[-1] == one_pass(loader(alone, batch_size=3))
+    assert len({image for epoch in seen for image in epoch.values()}) == 8
+
+
+def test_workers_and_ranks_change_no_sample(source):
+    dataset = WeatherDataset(source, "mixed", augment=[A.RandomCrop(100, 100)])
+    first = one_pass(loader(dataset))
+    assert one_pass(loader(dataset, 1)) == first
+    assert dataset[2][0].numpy().tobytes() == first[2]
+    dataset.set_epoch(0)
+    shards = [one_pass(loader(dataset, sampler=DistributedSampler(dataset, 2, rank))) for rank in range(2)]
+    assert shards[0] | shards[1] == first
+    assert one_pass(loader(WeatherDataset(source, "mixed", seed=1, augment=[A.RandomCrop(100, 100)]))) != first
+
+
+def test_a_subset_moves_on_by_itself_too(source):
+    batches = loader(Subset(WeatherDataset(source, "haze"), [1, 2]))
+    assert not set(one_pass(batches).values()) & set(one_pass(batches).values())
+
+
+def test_set_epoch_reaches_a_spawned_persistent_worker(source):
+    dataset = pickle.loads(pickle.dumps(WeatherDataset(source, "haze", size=64)))
+    batches = loader(dataset, 1, multiprocessing_context="spawn", persistent_workers=True)
+    for epoch in (0, 5):
+        dataset.set_epoch(epoch)
+        assert one_pass(batches) == one_pass(loader(dataset))
+
+
+def test_workers_forked_after_a_large_resize_do_not_hang(source):
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(4)
+    try:
+        cv2.resize(np.zeros((2000, 2000, 3), np.uint8), (3000, 3000))
+        dataset = WeatherDataset(source, "haze", size=800)
+        dataset[0]
+        assert len(one_pass(loader(dataset, 2))) == 4
+        assert cv2.getNumThreads() == 4
+    finally:
+        cv2.setNumThreads(threads)
+
+
+def test_the_clear_image_and_the_layers_give_the_image_back(source):
+    image, target = WeatherDataset(source, FOG, clear=True, layers=True, augment=A.Rotate(p=1), size=(96, 96))[1]
+    left, airlight = target["transmission"].numpy(), target["airlight"].numpy()[:, None, None]
+    light = srgb_to_linear(target["clear"].numpy()) * left + srgb_to_linear(airlight) * (1 - left)
+    assert np.abs(linear_to_srgb(light) - image.numpy()).max() < 5 / 255
+    assert target["depth"].shape == target["particles"].shape == (96, 96)
+
+
+def test_size_pads_and_max_side_only_shrinks(source):
+    image, target = WeatherDataset(source, "snow", size=80, dtype=torch.uint8)[0]
+    assert (image.shape, image.dtype, target["boxes"][0].tolist()) == ((3, 80, 80), torch.uint8, [5, 10, 25, 25])
+    assert not image[:, 60:].any() and image[:, 59].all()
+    assert [WeatherDataset(source, FOG, max_side=side)[0][0].shape[1:] for side in (80, 999)] == [(60, 80), (120, 160)]
+
+
+def test_p_is_the_chance_of_weather(source):
+    dataset = WeatherDataset(source, FOG, p=0.25)
+    draws = [dataset.sample(0, epoch) for epoch in range(80)]
+    clear = [done for done, drawn in draws if drawn.condition == "clear"]
+    assert 50 < len(clear) < 70
+    assert np.array_equal(clear[0].sample.pixels, clear[0].clear.pixels)
+
+
+def test_a_named_condition_overrides_the_choice(source):
+    assert isinstance(WeatherDataset(source, "mixed").sample(0, 0, "snow")[1].effects[-1], Snow)
+
+
+def test_mosaic_partners_stay_inside_the_split(source):
+    dataset = WeatherDataset(source, MOSAICS, split="all")
+    for index in range(6):
+        sample = dataset.sample(index, 0)[0].sample
+        assert len(sample.partners) == 3 and sample.source not in sample.partners
+        assert {partner.split("/")[0] for partner in sample.partners} == {sample.source.split("/")[0]}
+
+
+def test_the_papers_pipeline_runs_in_the_loader(source):
+    dataset = WeatherDataset(source, "paper-rtdetr-rain")
+    applied = [dataset.sample(0, epoch)[0].sample.applied for epoch in range(30)]
+    assert {(), ("RandomRain",)} < set(applied)
+    assert len({steps[0] for steps in applied if len(steps) == 2}) >= 5
+
+
+def test_without_rendering_it_gives_what_a_batch_needs(source, scene):
+    image, target = WeatherDataset(source, "mixed", render=False, dtype=torch.uint8)[0]
+    assert np.array_equal(image.permute(1, 2, 0), scene().pixels)
+    assert target["depth"][35, 30] == pytest.approx(1 / 10, rel=1e-3)
+    assert "visible" not in target and target["camera"].fov_deg > 0
+
+
+def test_collate_lists_images_of_different_sizes_and_targets_cross_processes(source):
+    dataset = WeatherDataset(source, FOG, augment=A.RandomScale(0.3, p=1), clear=True)
+    images, targets = next(iter(loader(dataset, 1)))
+    assert isinstance(images, list) and images[0].shape != images[1].shape
+    torch.testing.assert_close(targets[1], dict(dataset[1][1]))
+
+
+def test_a_missing_image_is_named_and_left_out(source, tmp_path):
+    copy = shutil.copytree(source, tmp_path / "copy")
+    (copy / "train/t1.png").unlink()
+    with pytest.warns(UserWarning, match="t1.png"):
+        assert len(WeatherDataset(copy, FOG)) == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"split": "tset"}, "train, val or all"),
+        ({"depth": torch.nn.Identity()}, "cached.*batch rendering"),
+        ({"size": 0}, "size must be"),
+        ({"dtype": torch.int32}, "dtype"),
+        ({"preset": "hase"}, "did you mean 'haze'"),
+        ({"preset": {"conditions": {"a": {"after": [{"transform": "Rotate"}]}}}, "clear": True}, "moves pixels"),
+    ],
+)
+def test_bad_options_are_refused_at_once(source, options, message):
+    with pytest.raises(InputError, match=message):
+        WeatherDataset(read_dataset(source), **options)
+
+
+def test_each_part_imports_only_what_it_needs(source):
+    script = """
+import json, sys, cv2
+threads = cv2.getNumThreads()
+import advsynth.augment.stages
+assert not {"torch", "albumentations"} & set(sys.modules)
+from advsynth.augment import WeatherDataset
+WeatherDataset(sys.argv[1], json.loads(sys.argv[2]))[0]
+assert not {"albumentations", "torchvision"} & set(sys.modules)
+assert cv2.getNumThreads() == threads
+"""
+    subprocess.run([sys.executable, "-c", script, source, json.dumps(FOG)], check=True)
