@@ -100,6 +100,12 @@ def ramp(values: NDArray, zero_at: float, one_at: float) -> Map:
     return scaled.clip(0, 1, out=scaled)
 
 
+def ranked(values: NDArray, share: float) -> float:
+    """The value that `share` of `values` lie below: a quantile without numpy's overhead, which small maps feel."""
+    index = int(share * (values.size - 1))
+    return float(np.partition(values, index, axis=None)[index])
+
+
 def as_pixels(image: NDArray) -> Pixels:
     """An RGB image, uint8 or float in 0..1, as contiguous uint8."""
     image = np.asarray(image)

@@ -129,7 +129,7 @@ def _assumed(scene: _Scene, near_m: float | None, far_m: float | None) -> Line:
         slope = 1 / near / high
         if near_m is None and scene.view.aerial and len(scene.frame.corners):
             # What was labelled is what the drone came to see, so it is not lost in the distance.
-            wanted = guessed_inverse(scene.frame) / np.maximum(scene.of_objects(), 0.25 * high)
+            wanted = guessed_inverse(scene.view) / np.maximum(scene.of_objects(), 0.25 * high)
             slope = max(slope, float(np.median(wanted)))
         return slope, 0.0
     if high - low < 1e-4:
@@ -165,7 +165,7 @@ def _from_camera(scene: _Scene, given: Camera, near_m: float | None) -> Line | N
     far_value, far = float(np.median(values)), float(np.median(ground))
     if view.aerial and len(frame.corners):
         near_value = float(np.median(scene.of_objects()))
-        near = float(np.median(np.where(frame.standing, 0.0, guessed_inverse(frame))))
+        near = float(np.median(np.where(frame.standing, 0.0, guessed_inverse(view))))
         if near > 2 * far and near_value > far_value + 0.2:
             return _through(far_value, far, near_value, near)
     if line := rising_line(ground, values):
@@ -178,7 +178,7 @@ def _from_objects(scene: _Scene, assumed: Line) -> Line | None:
     usable = scene.frame.whole & np.isfinite(scene.frame.heights_m)
     if not usable.any():
         return None
-    values, inverse = scene.of_objects()[usable], scene.frame.sized_inverse[usable]
+    values, inverse = scene.of_objects()[usable], scene.frame.sized_inverse(scene.view.camera)[usable]
     largest = np.argsort(-inverse, kind="stable")[:_MOST_READINGS]
     values, inverse = values[largest], inverse[largest]
     # Sizes are known to a tenth or so, which fixes an offset only if the objects lie at very different distances.

@@ -47,12 +47,12 @@ def geometry_depth(
     detail_size = frame.size if quick else (2 * frame.size[0], 2 * frame.size[1])
     detail = resize(guide, detail_size)
 
-    distances = object_inverses(frame, view)
+    distances = object_inverses(view)
     if view.aerial:
-        inverse = aerial_inverse(frame, view, detail, distances)
+        inverse = aerial_inverse(view, detail, distances)
     else:
-        inverse = resize(street_inverse(frame, view, distances), detail_size)
-    objects = place_objects(frame, view, detail, inverse, distances)
+        inverse = resize(street_inverse(view, distances), detail_size)
+    objects = place_objects(view, detail, inverse, distances)
 
     posed = view.camera
     if view.scale_source == "assumed" and (near_m or far_m):

@@ -8,20 +8,24 @@ from advsynth.depth.geometry.colours import blend_nearer, colour_bins, colour_od
 from advsynth.depth.geometry.frame import Frame
 from advsynth.depth.geometry.lines import Grain
 from advsynth.depth.geometry.view import View
-from advsynth.depth.refine import Map, Pixels, ramp, resize, spread
+from advsynth.depth.refine import Map, Pixels, ramp, ranked, resize
 
 STRUCTURE_M = 12.0
 FARTHEST_M = 1500.0
 
 
-def aerial_inverse(frame: Frame, view: View, detail: Pixels, distances: NDArray[np.float64]) -> Map:
+def aerial_inverse(view: View, detail: Pixels, distances: NDArray[np.float64]) -> Map:
     """Inverse depth of everything but the sky and the labelled objects, at the size of `detail`."""
+    frame = view.frame
     size = detail.shape[1], detail.shape[0]
     descent = frame.descent(view.camera)
     ground = resize(np.maximum(descent / view.height_m, 1 / FARTHEST_M), size)
     # What hangs in the air hangs from the structure, which is therefore just behind the nearest of it.
-    hanging = distances[distances > 1.5 * frame.descent_at_feet(view.camera) / view.height_m]
+    hanging = distances[~frame.standing & (distances > 1.5 * frame.descent_at_feet(view.camera) / view.height_m)]
     near = 0.8 * float(hanging.max()) if len(hanging) else 1 / STRUCTURE_M
+    if not len(hanging) and view.scale_source != "assumed" and view.sky is None:
+        # With nothing labelled near, straight grey things may as well be roofs and cars far below.
+        near = min(near, 1.6 * float(ground.mean()))
     return blend_nearer(ground, near, _structure(frame, view, detail, descent))
 
 
@@ -45,7 +49,7 @@ def _structure(frame: Frame, view: View, detail: Pixels, descent: Map) -> Map:
     # Towards the horizon all the land is squeezed into thin level lines.
     grazing = resize(ramp(np.abs(descent - 0.07), 0.22, 0.09), size)
     line *= 1 - grazing * ramp(grain.cos / (grain.energy + 1), -0.3, -0.7)
-    line /= float(np.clip(np.percentile(line[::3, ::3], 96), 5.0, 14.0))
+    line /= min(max(ranked(line[::3, ::3], 0.96), 5.0), 14.0)
     np.minimum(line, 1, out=line)
 
     weight = line / (cv2.magnitude(grain.cos, grain.sin) + 1e-3)

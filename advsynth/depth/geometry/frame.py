@@ -66,14 +66,21 @@ class Frame:
         return self.pixels.shape[1], self.pixels.shape[0]
 
     @property
-    def sized_inverse(self) -> NDArray[np.float64]:
-        """Each object's inverse distance from its size, NaN if unknown. Too small for a box cut by the frame."""
-        return inverse_from_size(self.corners, self.heights_m, self.lens)
-
-    @property
     def standing(self) -> NDArray[np.bool_]:
         """Which objects are of known height, and so are taken to stand on the ground."""
         return np.isfinite(self.heights_m) & ~is_rod(self.corners, self.lens)
+
+    def sized_inverse(self, camera: Camera) -> NDArray[np.float64]:
+        """Each object's inverse distance from its size, NaN if unknown. Too small for a box cut by the frame."""
+        inverse = inverse_from_size(self.corners, self.heights_m, self.lens)
+        pitch = math.radians(camera.pitch_deg or 0.0)
+        if pitch > -0.2:
+            return inverse
+        # From above, a box also holds the object's footprint: a third of a person's height, or twice a car's.
+        left, top, right, bottom = self.corners.T
+        angle = np.clip(np.arctan((top - self.lens.cy) / self.lens.fy) - pitch, 0, math.pi / 2)
+        footprint = 2 * np.clip((right - left) / (bottom - top), 0.4, 1) ** 2
+        return inverse / np.where(self.standing, np.cos(angle) + footprint * np.sin(angle), 1)
 
     def span(self, share: float) -> int:
         """An odd number of pixels: about `share` of the side of a square of the frame's area."""

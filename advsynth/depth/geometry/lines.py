@@ -10,6 +10,8 @@ from advsynth.depth.refine import Map
 
 _VOTERS = 900
 _COLUMNS, _ROWS = 48, 40
+_OFFSETS = np.linspace(-2.5, 2.5, _ROWS)
+_PRIOR = np.exp(-((_OFFSETS[:, None] / 2.5) ** 2) - np.linspace(-1, 1, _COLUMNS) ** 2)
 
 
 class Grain(NamedTuple):
@@ -31,8 +33,16 @@ class Grain(NamedTuple):
         return cv2.magnitude(self.cos, self.sin) / (self.energy + 1)
 
 
-def vanishing_point(frame: Frame, row: float, row_spread: float) -> tuple[float, float, float]:
-    """Where the slanting edges meet near `row`: the column, the row, and a confidence from 0 to 1."""
+class VanishingPoint(NamedTuple):
+    """A point of the frame, and a confidence from 0 to 1 that lines meet there."""
+
+    column: float
+    row: float
+    confidence: float
+
+
+def vanishing_point(frame: Frame, row: float, row_spread: float) -> VanishingPoint:
+    """Where the slanting edges meet within 2.5 `row_spread` of `row`."""
     width, height = frame.size
     grain = Grain.of(frame.dx, frame.dy, 3 if frame.quick else 5)
     aligned = cv2.magnitude(grain.cos, grain.sin)
@@ -41,7 +51,7 @@ def vanishing_point(frame: Frame, row: float, row_spread: float) -> tuple[float,
     voters = voters[:: len(voters) // (_VOTERS // 3 if frame.quick else _VOTERS) + 1]
     v, u = np.divmod(voters, width)
     lean = -np.tan(np.arctan2(grain.sin.flat[voters], grain.cos.flat[voters]) / 2)
-    rows = row + row_spread * np.linspace(-2.5, 2.5, _ROWS)
+    rows = row + row_spread * _OFFSETS
     drop = v + 0.5 - rows[:, None]
     bins = np.floor((u + 0.5 - lean * drop) * (_COLUMNS / width)).astype(int)
     valid = (bins >= 0) & (bins < _COLUMNS) & (np.abs(drop) > 0.04 * height)
@@ -50,7 +60,6 @@ def vanishing_point(frame: Frame, row: float, row_spread: float) -> tuple[float,
     votes = np.bincount(cells[valid], np.where(drop > 0, 1.0, 0.5)[valid], 2 * _ROWS * _COLUMNS)
     left, right = (cv2.GaussianBlur(half, (0, 0), 0.8) for half in votes.astype(float).reshape(2, _ROWS, _COLUMNS))
     support = (np.sqrt(left) + np.sqrt(right)) ** 2
-    prior = np.exp(-(np.linspace(-1, 1, _ROWS)[:, None] ** 2) - np.linspace(-1, 1, _COLUMNS) ** 2)
-    best = np.unravel_index((support * prior).argmax(), support.shape)
+    best = np.unravel_index((support * _PRIOR).argmax(), support.shape)
     confidence = float(np.clip((support[best] / (support.mean() + 2) - 2) / 2.5, 0, 1))
-    return float((best[1] + 0.5) * width / _COLUMNS), float(rows[best[0]]), confidence
+    return VanishingPoint(float((best[1] + 0.5) * width / _COLUMNS), float(rows[best[0]]), confidence)

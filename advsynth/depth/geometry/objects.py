@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from advsynth.depth.geometry.colours import blend_nearer, colour_bins, colour_odds
-from advsynth.depth.geometry.frame import Frame
 from advsynth.depth.geometry.rods import find_rod
 from advsynth.depth.geometry.view import View
 from advsynth.depth.refine import Map, Pixels, ramp, resize, spread
@@ -16,44 +15,39 @@ USUAL_SIZE_M = 2.5
 USUAL_RANGE_M = (8.0, 22.0)
 
 _MATTE_PIXELS = 110 * 110
-_OUTLINED, _OUTLINED_QUICKLY = 24, 2
+_OUTLINED, _OUTLINED_QUICKLY = 24, 1
 
 
-def guessed_inverse(frame: Frame) -> NDArray[np.float64]:
+def guessed_inverse(view: View) -> NDArray[np.float64]:
     """Each object's inverse distance from its size, which is guessed where its class does not give it."""
+    frame = view.frame
     left, top, right, bottom = frame.corners.T
     guess = np.hypot((right - left) / frame.lens.fx, (bottom - top) / frame.lens.fy) / USUAL_SIZE_M
-    return np.where(
-        np.isnan(frame.heights_m), guess.clip(1 / USUAL_RANGE_M[1], 1 / USUAL_RANGE_M[0]), frame.sized_inverse
-    )
+    guess = guess.clip(1 / USUAL_RANGE_M[1], 1 / USUAL_RANGE_M[0]) if view.aerial else guess / 2
+    return np.where(np.isnan(frame.heights_m), guess, frame.sized_inverse(view.camera))
 
 
-def object_inverses(frame: Frame, view: View) -> NDArray[np.float64]:
+def object_inverses(view: View) -> NDArray[np.float64]:
     """Each object's inverse distance, from its size and from the ground under its box, which it cannot be behind."""
-    feet = np.maximum(frame.descent_at_feet(view.camera) / view.height_m, 0)
-    guess = guessed_inverse(frame)
-    if view.aerial:
-        # Among things that are far below, a small box is one more of them, and a large one hangs near the drone.
-        left, top, right, bottom = frame.corners.T
-        small = np.maximum(right - left, bottom - top) < 0.08 * max(frame.size)
-        grounded = frame.standing & (guess < 3 * feet) | (
-            small & (feet > 0) & (view.scale_source != "assumed") & np.isnan(frame.heights_m)
-        )
-        return np.where(grounded, feet, np.maximum(feet, guess))
-    # Near the horizon a pixel's error moves the feet a long way, so there the size counts for more.
-    on_ground = ramp(feet * view.height_m, 0.01, 0.06)
-    standing = np.maximum(feet, guess + on_ground * 0.6 * (feet - guess))
-    left, top, right, bottom = frame.corners.T
-    unsized = np.maximum(feet, np.hypot(right - left, bottom - top) / frame.lens.fx / (2 * USUAL_SIZE_M))
-    return np.where(np.isnan(frame.heights_m), unsized, np.where(frame.whole, standing, np.maximum(feet, guess)))
+    frame = view.frame
+    descent = frame.descent_at_feet(view.camera)
+    feet, guess = np.maximum(descent / view.height_m, 0), guessed_inverse(view)
+    if not view.aerial:
+        # Near the horizon a pixel's error moves the feet a long way, so there the size counts for more.
+        on_ground = 0.6 * ramp(descent, 0.01, 0.06) * (frame.standing & frame.whole)
+        return np.maximum(feet, guess + on_ground * (feet - guess))
+    # Looking steeply down from a known height, a small box is far below; a large one hangs near the drone.
+    small = (frame.corners[:, 2:] - frame.corners[:, :2]).max(axis=1) < 0.05 * max(frame.size)
+    below = small & (descent > 0.7) & np.isnan(frame.heights_m) & (view.scale_source != "assumed")
+    return np.where(below | (frame.standing & (guess < 4 * feet)), feet, np.maximum(feet, guess))
 
 
-def place_objects(frame: Frame, view: View, detail: Pixels, inverse: Map, distances: NDArray[np.float64]) -> Map:
+def place_objects(view: View, detail: Pixels, inverse: Map, distances: NDArray[np.float64]) -> Map:
     """Draw the objects into `inverse`, far ones first, and return how much of each pixel they cover.
 
     `detail` is the photograph at the size of `inverse`.
     """
-    height, width = inverse.shape
+    frame, (height, width) = view.frame, inverse.shape
     boxes = frame.corners * ([width / frame.size[0], height / frame.size[1]] * 2)
     sides = boxes[:, 2:] - boxes[:, :2]
     largest = np.argsort(-sides.prod(axis=1), kind="stable")
@@ -66,7 +60,7 @@ def place_objects(frame: Frame, view: View, detail: Pixels, inverse: Map, distan
         rows = slice(max(0, int(top - margin)), min(height, math.ceil(bottom + margin)))
         columns = slice(max(0, int(left - margin)), min(width, math.ceil(right + margin)))
         behind, near = inverse[rows, columns], float(distances[index])
-        if near <= 1.05 * behind.min():
+        if near <= (1.3 if frame.quick else 1.05) * behind.min():
             continue
         shrink = min(1.0, math.sqrt(_MATTE_PIXELS / behind.size))
         size = max(1, round(behind.shape[1] * shrink)), max(1, round(behind.shape[0] * shrink))
@@ -92,7 +86,7 @@ def _box_axis(window: slice, count: int, start: float, end: float, limit: int) -
 
 def _blob(x: Map, y: Map) -> Map:
     """1 on the outline of a usual object, which is narrower at the top, and less inside it."""
-    x = x * (1 + 0.22 * np.clip(-y, 0, 1))
+    x = x * (1 + 0.3 * np.clip(-y, 0, 1))
     return np.sqrt(np.sqrt(np.square(x * x) + np.square(y * y)))
 
 
@@ -100,13 +94,13 @@ def _outline(pixels: Pixels, x: Map, y: Map, hangs: bool, quick: bool) -> Map:
     """A soft mask from a shape that fits the box, the colours inside and outside that shape, and the edges."""
     bins = colour_bins(pixels)
     box = np.maximum(np.abs(x), np.abs(y))
-    rod = find_rod(pixels, colour_odds(bins, box < 1, box > 1), x, y) if hangs else None
+    rod = find_rod(pixels, colour_odds(bins, box < 1, box > 1), x, y, quick) if hangs else None
     radius = _blob(x, y) if rod is None else rod
     # Vehicles and people fill their boxes, but a kite or a nest may be any shape, so its colours count for more.
     steepness, most = (7, 3.5) if not hangs else (3, 0.6) if rod is None else (4, 2.5)
     shape = np.clip((1 - radius) * steepness, -5, most) - 30 * np.maximum(box - 1, 0)
     matte = ramp(radius, 1.0, 0.5)
     for _ in range(1 if quick else 3 if hangs else 2):
-        odds = shape + colour_odds(bins, matte * matte, np.maximum(1 - 2 * matte, 0) * (radius > 0.75)) - 0.5 * hangs
+        odds = shape + colour_odds(bins, matte * matte, np.maximum(1 - 2 * matte, 0) * (radius > 0.75)) - 0.5
         matte = spread(ramp(odds, -2, 2), None, pixels, 0.1 * math.sqrt(bins.size), 7, 1 if quick else 2)
     return ramp(matte, 0.2, 0.75) * ramp(box, 1.15, 1.0)

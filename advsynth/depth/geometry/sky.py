@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from advsynth.depth.geometry.frame import Frame
-from advsynth.depth.refine import Map, Pixels, largest_channel, ramp, resize
+from advsynth.depth.refine import Map, Pixels, largest_channel, ramp, ranked, resize
 
 Mask = NDArray[np.bool_]
 
 _SQUARE = np.ones((3, 3), np.uint8)
+_CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -40,56 +41,72 @@ class Sky:
 
 
 def open_sky(frame: Frame, allowed: Mask) -> Mask:
-    """Smooth regions of a sky's colour, within `allowed`, that reach the top of the frame or look like one that does."""
-    red, green, blue = (channel.astype(np.int16) for channel in cv2.split(frame.pixels))
-    brightest = float(np.percentile(blue[::4, ::4], 97))
-    is_blue = (blue > red + 20) & (blue > green - 8) & (green > red - 4) & (blue > 105)
-    is_pale = (blue > red - 14) & (blue > green - 16) & (green > red - 14) & (blue > max(105, 0.58 * brightest))
-    steps = cv2.morphologyEx(frame.pixels, cv2.MORPH_GRADIENT, cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))
-    # From blue sky to cloud, red rises steeply and blue hardly at all.
-    step = np.maximum(steps[..., 2], largest_channel(steps) // 3)
-    smooth = (is_blue | is_pale) & (step < (20 if frame.quick else 14)) & allowed
+    """Smooth patches of a sky's colour, within `allowed`, that reach the top of the frame or match one that does."""
+    smooth, step = _candidates(frame)
+    smooth &= allowed
     count, labels, stats, _ = cv2.connectedComponentsWithStats(smooth.view(np.uint8), connectivity=4)
-    area, top = stats[:, cv2.CC_STAT_AREA], stats[:, cv2.CC_STAT_TOP]
-    flat = labels.ravel()
-    colours = np.stack([np.bincount(flat, channel.ravel(), count) for channel in (red, green, blue)], 1)
-    colours /= np.maximum(area, 1)[:, None]
-    roughness = np.bincount(flat, step.ravel(), count) / np.maximum(area, 1)
-    land = float(np.median(blue[frame.size[1] // 2 :: 2, ::4]))
-    bright = (colours[:, 2] > max(135, land + 25)) | (colours[:, 2] > colours[:, 0] + 35) | (colours[:, 2] > 225)
-    seeds = (top <= 0.06 * frame.size[1]) & (area > 0.002 * flat.size) & bright & (roughness < 8)
-    seeds[0] = False
+    share = stats[:, cv2.CC_STAT_AREA] / labels.size
+    at_top = (stats[:, cv2.CC_STAT_TOP] <= 0.06 * frame.size[1]) & (share > 0.002)
+    if not at_top[1:].any():
+        return np.zeros_like(smooth)
+    members = labels[smooth]
+
+    def mean(values: NDArray) -> NDArray[np.float64]:
+        return np.bincount(members, values[smooth], count) / np.maximum(stats[:, cv2.CC_STAT_AREA], 1)
+
+    red, blue, roughness = mean(frame.pixels[..., 0]), mean(frame.pixels[..., 2]), mean(step)
+    land = ranked(frame.pixels[frame.size[1] // 2 :: 2, ::4, 2], 0.5)
+    is_blue = blue > red + 35
+    seeds = at_top & (is_blue | (blue > min(225, max(135, land + 25)))) & (roughness < (11 if frame.quick else 8))
     if not seeds.any():
-        return np.zeros(labels.shape, bool)
-    # A pale wall beside the real sky is darker than it.
-    seeds &= colours[:, 2] > 0.75 * colours[seeds, 2].max()
+        return np.zeros_like(smooth)
+    # A pale wall beside the real sky is darker than it, or is cut up by windows.
+    body = mean(cv2.erode(smooth.view(np.uint8), np.ones((frame.span(0.025),) * 2, np.uint8)))
+    wall = ~is_blue & (body < 0.4 * body[seeds].max()) & (share > 0.002)
+    seeds &= ~wall
+    seeds &= blue > 0.75 * blue[seeds].max()
+
     found = seeds[labels]
-    sky_colour = _continued(frame.pixels, found)
-    unlike = largest_channel(cv2.absdiff(frame.pixels, sky_colour))
-    unlike = np.bincount(flat, unlike.ravel(), count) / np.maximum(area, 1)
+    expected = _continued(frame.pixels, found)
+    unlike = mean(largest_channel(cv2.absdiff(frame.pixels, expected)))
     gap = cv2.distanceTransform((~found).view(np.uint8), cv2.DIST_L1, 3)
-    touches = np.bincount(labels[gap <= frame.span(0.03)], minlength=count) > 0
-    paler = colours[:, 2] >= np.bincount(flat, sky_colour[..., 2].ravel(), count) / np.maximum(area, 1) - 12
-    joined = (
-        (area > 0.0003 * flat.size)
-        & (roughness < 9)
-        & ((unlike < 16) | (touches & paler & (colours[:, 2] >= colours[:, 0])))
-    )
+    paler = blue >= mean(expected[..., 2]) - 12
+    cloud = (mean(gap <= frame.span(0.03)) > 0) & paler & (blue >= red) & ~wall
+    joined = ((unlike < 16) | cloud | (is_blue & paler & (unlike < 70))) & (share > 0.0003) & (roughness < 9)
     joined[0] = False
     return (seeds | joined)[labels]
 
 
-def sky_around(frame: Frame, found: Mask, allowed: Mask) -> Sky:
-    """The whole sky, given its open part: gaps in trees and lattices near it, and the edges of its clouds."""
+def sky_around(frame: Frame, found: Mask, allowed: Mask, *, unobstructed: bool) -> Sky:
+    """The whole sky, given its open part: gaps in trees and lattices near it, and the edges of its clouds.
+
+    With `unobstructed`, as from the air, no building can be mistaken for a cloud.
+    """
     colour = _continued(frame.pixels, found)
-    # Clouds' edges are not smooth, but unlike a pole or a roof they are no darker in blue than the sky beside them.
     kernel = np.ones((frame.span(0.05),) * 2, np.uint8)
-    enclosed = cv2.morphologyEx(found.view(np.uint8), cv2.MORPH_CLOSE, kernel).view(bool)
-    blue = frame.pixels[..., 2].astype(np.int16)
-    found = found | (enclosed & allowed & (blue > colour[..., 2].astype(np.int16) - 14))
+    likely = cv2.morphologyEx(found.view(np.uint8), cv2.MORPH_CLOSE, kernel).view(bool)
+    if unobstructed:
+        likely |= _candidates(frame)[0]
+    # Clouds' edges are not smooth, but unlike a pole or a roof they are no darker in blue than the sky beside them.
+    bright = cv2.subtract(colour, frame.pixels)[..., 2] < (25 if unobstructed else 14)
+    found = found | (likely & allowed & bright)
+    if not frame.quick:
+        colour = _continued(frame.pixels, found)
     gap = cv2.distanceTransform((~found).view(np.uint8), cv2.DIST_L2, 3)
     reach = ramp(gap, frame.span(0.3), frame.span(0.1)) * cv2.blur(allowed.astype(np.float32), (3, 3))
     return Sky(found, colour, reach)
+
+
+def _candidates(frame: Frame) -> tuple[Mask, Pixels]:
+    """Pixels that are smooth and blue or pale, and how steeply the colour changes at each pixel."""
+    red, green, blue = (channel.astype(np.int16) for channel in cv2.split(frame.pixels))
+    brightest = ranked(blue[::4, ::4], 0.97)
+    is_blue = (blue > red + 20) & (blue > green - 8) & (green > red - 4) & (blue > 105)
+    is_pale = (blue > red - 14) & (blue > green - 16) & (green > red - 14) & (blue > max(105, 0.58 * brightest))
+    steps = cv2.morphologyEx(frame.pixels, cv2.MORPH_GRADIENT, _CROSS)
+    # From blue sky to cloud, red rises steeply and blue hardly at all.
+    step = np.maximum(steps[..., 2], largest_channel(steps) // 3)
+    return (is_blue | is_pale) & (step < (20 if frame.quick else 14)), step
 
 
 def _continued(pixels: Pixels, known: Mask) -> Pixels:

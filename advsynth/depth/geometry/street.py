@@ -10,8 +10,6 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from advsynth.depth.geometry.frame import Frame
-from advsynth.depth.geometry.lines import vanishing_point
 from advsynth.depth.geometry.view import View
 from advsynth.depth.refine import Map, ramp, spread
 
@@ -29,8 +27,9 @@ _DOUBT = 0.5
 _TEXTURE_WEIGHT = 90.0
 
 
-def street_inverse(frame: Frame, view: View, distances: NDArray[np.float64]) -> Map:
+def street_inverse(view: View, distances: NDArray[np.float64]) -> Map:
     """Inverse depth of everything but the sky and the labelled objects, whose inverse distances are given."""
+    frame = view.frame
     x, y = frame.rays()
     pitch, roll = math.radians(view.camera.pitch_deg or 0.0), math.radians(view.camera.roll_deg)
     across, along = x * math.cos(roll) - y * math.sin(roll), x * math.sin(roll) + y * math.cos(roll)
@@ -42,9 +41,9 @@ def street_inverse(frame: Frame, view: View, distances: NDArray[np.float64]) -> 
     pixel_rise = 1 / (frame.lens.fx * frame.lens.fy * (edges[1] - edges[0]))
     solid = np.ones(descent.shape, bool) if view.sky is None else ~view.sky.open
 
-    expected = _expected(frame, view, (edges[1:] + edges[:-1]) / 2, strips, descent < 0, solid, pixel_rise)
+    expected = _expected(view, (edges[1:] + edges[:-1]) / 2, strips, descent < 0, solid, pixel_rise)
     belief = -0.5 * ((np.log(_CANDIDATES) - expected[:, None]) / _DOUBT) ** 2
-    belief += _TEXTURE_WEIGHT * pixel_rise * _contact_evidence(frame, view, strips, descent, roll)
+    belief += _TEXTURE_WEIGHT * pixel_rise * _contact_evidence(view, strips, descent, roll)
     for corners, distance in zip(frame.corners, distances, strict=True):
         covered = strips[int((corners[1] + corners[3]) / 2), int(corners[0]) : math.ceil(corners[2])]
         belief[covered.min() : covered.max() + 1] -= 2.0 * (0.8 * distance < _CANDIDATES)
@@ -76,7 +75,6 @@ def street_inverse(frame: Frame, view: View, distances: NDArray[np.float64]) -> 
 
 
 def _expected(
-    frame: Frame,
     view: View,
     across: NDArray[np.float64],
     strips: NDArray[np.intp],
@@ -85,9 +83,10 @@ def _expected(
     pixel_rise: float,
 ) -> NDArray[np.float64]:
     """The log inverse distance of each strip, from the sides of the street and the height of the skyline."""
+    frame = view.frame
     room = np.bincount(strips[above], minlength=_STRIPS) * pixel_rise
     rise = np.bincount(strips[above & solid], minlength=_STRIPS) * pixel_rise
-    column, _, confidence = vanishing_point(frame, frame.horizon_row(view.camera), 0.015 * frame.size[1])
+    column, _, confidence = view.ahead
     ahead = confidence * (column - frame.lens.cx) / frame.lens.fx
     sides = np.hypot(across - ahead, 0.16 - 0.1 * confidence) / ROADSIDE_M
     skyline = rise / SKYLINE_M + 1 / FARTHEST_M
@@ -98,13 +97,12 @@ def _expected(
     return cv2.GaussianBlur(expected[None], (0, 1), 2.0, borderType=cv2.BORDER_REPLICATE)[0]
 
 
-def _contact_evidence(
-    frame: Frame, view: View, strips: NDArray[np.intp], descent: Map, roll: float
-) -> NDArray[np.float64]:
+def _contact_evidence(view: View, strips: NDArray[np.intp], descent: Map, roll: float) -> NDArray[np.float64]:
     """For each strip and candidate distance, how upright the pixels between the horizon and that foot look.
 
     Ground seen at a grazing angle is squeezed into horizontal streaks. Upright things keep their vertical edges.
     """
+    frame = view.frame
     sideways = np.abs(frame.dx * math.cos(roll) - frame.dy * math.sin(roll))
     upwards = np.abs(frame.dx * math.sin(roll) + frame.dy * math.cos(roll))
     window = (frame.span(0.02),) * 2

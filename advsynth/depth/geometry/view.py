@@ -7,16 +7,21 @@ import cv2
 import numpy as np
 
 from advsynth.depth.geometry.frame import Frame
-from advsynth.depth.geometry.lines import vanishing_point
+from advsynth.depth.geometry.lines import VanishingPoint, vanishing_point
 from advsynth.depth.geometry.sky import Mask, Sky, open_sky, sky_around
+from advsynth.depth.refine import ranked
 from advsynth.scene import Camera, ScaleSource
 
+# Assumed heights: at eye level, looking down, and looking out to the horizon, where a lower one keeps ground in sight.
 STREET_HEIGHT_M = 1.5
 AERIAL_HEIGHT_M = 15.0
 OUTLOOK_HEIGHT_M = 9.0
+
 HIGHEST_STREET_M = 5.0
 STEEPEST_STREET_DEG = -30.0
 HORIZON_ABOVE_FRAME_DEG = 16.0
+
+_HEIGHTS_M = np.geomspace(0.6, 120, 40)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -28,12 +33,14 @@ class View:
         camera: With its height and pitch filled in.
         aerial: Whether it looks over the things on the ground, and not up at them.
         sky: None if no sky is in view.
+        ahead: Where the street leads.
     """
 
     frame: Frame
     camera: Camera
     aerial: bool
     sky: Sky | None
+    ahead: VanishingPoint
     scale_source: ScaleSource
 
     @property
@@ -43,22 +50,30 @@ class View:
 
 
 def find_view(frame: Frame, camera: Camera) -> View:
-    """Complete `camera` from labelled objects, the sky and the image's edges. What it already states is kept."""
+    """Complete `camera` from labelled objects, the sky and the image's edges. A stated height or pitch is kept."""
     usable = frame.standing & frame.whole
     free = ~frame.box_mask(frame.standing)
-    known = camera.pitch_deg is not None
-    found = open_sky(frame, free & _above_horizon(frame, camera) if known else free)
+    pitch_stated = camera.pitch_deg is not None
+    found = open_sky(frame, free & _above_horizon(frame, camera) if pitch_stated else free)
     aerial = _is_aerial(frame, camera, found)
-    if aerial and not known and not _is_wide_sky(frame, found):
+    if aerial and not pitch_stated and not _is_wide_sky(frame, found):
         found[:] = False
 
-    if not known:
-        pitch_deg, doubt = _aerial_pitch(frame, found) if aerial else _street_pitch(frame, found)
+    ahead = VanishingPoint(frame.lens.cx, frame.lens.cy, 0.0)
+    if not pitch_stated:
+        if aerial:
+            pitch_deg, doubt = _aerial_pitch(frame, found)
+        else:
+            ahead, pitch_deg = _street_pitch(frame, found)
+            doubt = 0.12 - 0.08 * ahead.confidence
         if usable.any() and not (aerial and found.any()):
             pitch_deg = _pitch_from_objects(frame, camera, usable, pitch_deg, doubt, aerial)
         camera = replace(camera, pitch_deg=pitch_deg)
-    elif not aerial and camera.roll_deg == 0 and camera.centre_y == 0.5:
-        frame, camera = _recentred(frame, camera)
+    elif not aerial and camera.roll_deg == 0:
+        ahead = vanishing_point(frame, frame.horizon_row(camera), 0.014 * frame.lens.fy)
+        if camera.centre_y == 0.5:
+            frame, camera = _recentred(frame, camera, ahead)
+
     height_m, scale_source = _height(frame, camera, usable)
     if height_m is None:
         height_m = STREET_HEIGHT_M if not aerial else OUTLOOK_HEIGHT_M if found.any() else AERIAL_HEIGHT_M
@@ -68,17 +83,16 @@ def find_view(frame: Frame, camera: Camera) -> View:
 
     above = _above_horizon(frame, camera)
     found &= above
-    return View(frame, camera, aerial, sky_around(frame, found, above) if found.any() else None, scale_source)
+    sky = sky_around(frame, found, above, unobstructed=aerial) if found.any() else None
+    return View(frame, camera, aerial, sky, ahead, scale_source)
 
 
-def _recentred(frame: Frame, camera: Camera) -> tuple[Frame, Camera]:
-    """Move the horizon by up to 2 degrees to where the street's lines meet.
+def _recentred(frame: Frame, camera: Camera, ahead: VanishingPoint) -> tuple[Frame, Camera]:
+    """Move the horizon, by 2 degrees at most, to where the street's lines meet.
 
     A stated pitch is seldom that exact, and cropping moves the principal point off the middle of the picture.
     """
-    stated = frame.horizon_row(camera)
-    _, row, confidence = vanishing_point(frame, stated, 0.014 * frame.lens.fy)
-    centre = frame.lens.cy + confidence * (row - stated)
+    centre = frame.lens.cy + ahead.confidence * (ahead.row - frame.horizon_row(camera))
     return replace(frame, lens=frame.lens._replace(cy=centre)), replace(camera, centre_y=centre / frame.size[1])
 
 
@@ -102,7 +116,7 @@ def _is_aerial(frame: Frame, camera: Camera, sky: Mask) -> bool:
     squeeze = (across[lower].sum() + 1) / (down[lower].sum() + 1)
     strength = np.minimum(across[upper] + down[upper], 20)
     vertical = strength[down[upper] < 0.2 * across[upper]].sum() / (strength.sum() + 1)
-    red, green, blue = np.median(frame.pixels[lower][::3, ::3].reshape(-1, 3), axis=0)
+    red, green, blue = (ranked(frame.pixels[lower][::3, ::3, channel], 0.5) for channel in range(3))
     earthy = ((red + green) / 2 - blue) / (green + 10)
     street = (
         np.clip((0.68 - squeeze) / 0.1, -2, 3)
@@ -116,11 +130,11 @@ def _is_aerial(frame: Frame, camera: Camera, sky: Mask) -> bool:
 
 
 def _is_wide_sky(frame: Frame, found: Mask) -> bool:
-    """From the air nothing but towers hides the sky. A smooth patch that is dim or hemmed in is water or bare ground."""
+    """From the air nothing but towers hides the sky. A patch that is dim or hemmed in is water or bare ground."""
     if not found.any():
         return False
     red, _, blue = frame.pixels[found].mean(axis=0)
-    land = float(np.median(frame.pixels[..., 2][~found])) if not found.all() else 0.0
+    land = ranked(frame.pixels[..., 2][~found], 0.5) if not found.all() else 0.0
     behind_wires = cv2.morphologyEx(found.view(np.uint8), cv2.MORPH_CLOSE, np.ones((frame.span(0.03),) * 2, np.uint8))
     shares = behind_wires.mean(axis=1)
     band = shares[: _skyline(found)]
@@ -142,14 +156,13 @@ def _aerial_pitch(frame: Frame, sky: Mask) -> tuple[float, float]:
     return _pitch_at(frame, row if row < frame.size[1] else 1.2 * row), 0.03
 
 
-def _street_pitch(frame: Frame, sky: Mask) -> tuple[float, float]:
-    """The pitch, and its likely error as a slope."""
+def _street_pitch(frame: Frame, sky: Mask) -> tuple[VanishingPoint, float]:
+    """Where the street's lines meet, and the pitch. Without such lines the camera is nearly level."""
     height = frame.size[1]
     lowest = _skyline(sky) if sky.any() else 0
     usual = max(frame.lens.cy - 0.02 * height, min(lowest + 0.03 * height, 0.9 * height))
-    _, row, confidence = vanishing_point(frame, usual, 0.1 * height)
-    row = max(usual + confidence * (row - usual), min(lowest, usual))
-    return _pitch_at(frame, row), 0.12 - 0.08 * confidence
+    ahead = vanishing_point(frame, usual, 0.1 * height)
+    return ahead, _pitch_at(frame, max(usual + ahead.confidence * (ahead.row - usual), min(lowest, usual)))
 
 
 def _pitch_from_objects(
@@ -157,10 +170,10 @@ def _pitch_from_objects(
 ) -> float:
     """Things of known height shrink to nothing at the horizon: vote over horizon rows and camera heights."""
     feet = (frame.corners[usable, 3] - frame.lens.cy) / frame.lens.fy
-    inverse = frame.sized_inverse[usable]
+    inverse = frame.sized_inverse(replace(camera, pitch_deg=pitch_deg if aerial else 0.0))[usable]
     largest = np.argsort(-inverse, kind="stable")[:24]
     feet, inverse = feet[largest], inverse[largest]
-    heights = np.geomspace(0.6, 120, 40) if camera.height_m is None else np.array([camera.height_m])
+    heights = _HEIGHTS_M if camera.height_m is None else np.array([camera.height_m])
     # Each object proposes a horizon for each height; the true height is where they agree.
     proposals = feet - heights[:, None] * inverse
     spread = 0.008 + 0.14 * heights[:, None] * inverse
@@ -178,9 +191,12 @@ def _pitch_from_objects(
 def _height(frame: Frame, camera: Camera, usable: Mask) -> tuple[float | None, ScaleSource]:
     if camera.height_m is not None:
         return camera.height_m, "camera"
-    descent, inverse = frame.descent_at_feet(camera)[usable], frame.sized_inverse[usable]
+    descent, inverse = frame.descent_at_feet(camera)[usable], frame.sized_inverse(camera)[usable]
     below = descent > 0.005
     if not below.any():
         return None, "assumed"
-    height_m = np.quantile(descent[below] / inverse[below], 0.5, weights=inverse[below], method="inverted_cdf")
-    return float(np.clip(height_m, 0.3, 2000)), "objects"
+    # A median in which near objects, whose boxes are the most exact, count for most.
+    heights, weights = descent[below] / inverse[below], inverse[below]
+    order = np.argsort(heights)
+    middle = order[np.searchsorted(np.cumsum(weights[order]), weights.sum() / 2)]
+    return min(max(float(heights[middle]), 0.3), 2000.0), "objects"
