@@ -1,23 +1,24 @@
 """Filling the holes of a sparse depth map, so that depth changes where the image does."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.linalg import solveh_banded
+from scipy.ndimage import distance_transform_edt
 
 from advsynth.depth.geometry import geometry_depth
-from advsynth.depth.view import capped_shape, resized
+from advsynth.depth.refine import spread
+from advsynth.depth.view import capped_shape, posed, resized
 from advsynth.errors import InputError
 from advsynth.scene import Camera
 
 _SOLVE_AT_PX = 1280
-# Neighbours whose Lab colours differ by this much are tied e times more weakly.
-_EDGE = 3.0
-_WEAKEST_TIE = 1e-4
-# Readings spread about this many pixels in each round. A hole takes the first round that reaches it well.
-_REACHES_PX = (4.0, 16.0, 128.0)
-# Above the last reading there are walls, trees and poles, whose depth holds upwards rather than sideways.
-_UPRIGHT = 30.0
+# A colour step of this many levels weakens the tie between two pixels e times.
+_EDGE = 8.0
+# How far a reading spreads: in pixels among other readings, and as a share of the image beyond them.
+_GAP_REACH_PX = 3.0
+_OPEN_REACH = 0.03
 
 
 def fill_holes(
@@ -40,21 +41,21 @@ def fill_holes(
         return np.where(z > 0, z, 1 / inverse)
 
 
-def fill_inverse(inverse: NDArray[np.float32], image: NDArray[np.uint8] | None, camera: Camera) -> NDArray[np.float32]:
+def fill_inverse(
+    inverse: NDArray[np.float32], image: NDArray[np.uint8] | None, camera: Camera, *, metric: bool = True
+) -> NDArray[np.float32]:
     """Replace each NaN of an inverse map, in which 0 is sky. The image has the map's size."""
     holes = np.isnan(inverse)
     if not holes.any():
         return inverse
-    if image is None:
-        image = np.zeros((*inverse.shape, 3), np.uint8)
-        sky = np.zeros_like(holes)
-    else:
-        sky = _unread_sky(holes, image, camera)
-    if (holes <= sky).all():
-        return np.nan_to_num(inverse)
     shape = capped_shape(*inverse.shape, _SOLVE_AT_PX)
-    spread = _spread(shrink_sparse(inverse, shape), resized(image, shape))
-    return np.where(sky, 0, np.where(holes, resized(spread, inverse.shape), inverse)).astype(np.float32)
+    guide = np.zeros((*shape, 3), np.uint8) if image is None else resized(image, shape)
+    filled = np.where(holes, resized(_interpolate(shrink_sparse(inverse, shape), guide), inverse.shape), inverse)
+    if image is not None:
+        # The readings say where the horizon is, better than the image can. Disparity says it, but not the height.
+        pose = posed(camera, guide, filled)
+        filled[_unread_sky(holes, image, pose if metric else replace(camera, pitch_deg=pose.pitch_deg))] = 0
+    return filled
 
 
 def shrink_sparse(inverse: NDArray[np.float32], shape: tuple[int, int]) -> NDArray[np.float32]:
@@ -80,37 +81,37 @@ def _unread_sky(holes: NDArray[np.bool_], image: NDArray[np.uint8], camera: Came
         share = np.bincount(labels[sky], minlength=count) / np.maximum(np.bincount(labels.ravel()), 1)
         return np.where(share[labels] > 0.75, holes, sky & (share[labels] > 0.1))
     # What lies between readings is a pale wall, however much it looks like sky.
-    gap = np.ones((1 + 2 * (max(holes.shape) // 150),) * 2, np.uint8)
-    return sky & (cv2.morphologyEx((~holes).view(np.uint8), cv2.MORPH_CLOSE, gap) == 0)
+    return sky & ~_covered(~holes)
 
 
-def _spread(inverse: NDArray[np.float32], image: NDArray[np.uint8]) -> NDArray[np.float32]:
+def _covered(known: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The area that the sensor scanned: the readings, and the gaps between neighbouring ones."""
+    spacing = np.sqrt(known.size / np.count_nonzero(known))
+    gap = np.ones((1 + 2 * round(max(max(known.shape) / 150, spacing)),) * 2, np.uint8)
+    return cv2.morphologyEx(known.view(np.uint8), cv2.MORPH_CLOSE, gap) > 0
+
+
+def _interpolate(inverse: NDArray[np.float32], image: NDArray[np.uint8]) -> NDArray[np.float32]:
     """At each pixel, a mean of the readings that are near it along paths that cross few edges."""
-    lab = cv2.cvtColor(cv2.GaussianBlur(image.astype(np.float32) / 255, (3, 3), 0), cv2.COLOR_RGB2Lab)
-    down, across = (
-        np.exp(-np.linalg.norm(np.diff(lab, axis=axis), axis=2).astype(np.float64) / _EDGE) + _WEAKEST_TIE
-        for axis in (0, 1)
-    )
     known = ~np.isnan(inverse)
-    readings = np.stack([np.nan_to_num(inverse), known]).astype(np.float64)
-    total = np.zeros_like(readings)
-    for level, reach_px in enumerate(_REACHES_PX):
-        upright = _UPRIGHT if reach_px == _REACHES_PX[-1] else 1.0
-        smooth = readings
-        for share in (0.8, 0.2):
-            stiffness = share * reach_px**2
-            smooth = _smooth_rows(smooth, stiffness / upright * across)
-            smooth = _smooth_rows(smooth.transpose(0, 2, 1), stiffness * upright * down.T).transpose(0, 2, 1)
-        total += smooth * 0.03**level
-    # A reading's weight underflows only where thousands of edges lie between; there the plain mean has to do.
-    return ((total[0] + 1e-200 * inverse[known].mean(dtype=np.float64)) / (total[1] + 1e-200)).astype(np.float32)
+    covered = _covered(known)
+    nearest = _nearest(inverse, known, sideways_cost=2.0)
+    inside = spread(nearest, np.where(known, np.float32(1), np.float32(1e-3)), image, _GAP_REACH_PX, _EDGE)
+    if covered.all():
+        return inside
+    # Above the last readings stand walls, trees and poles, whose depth holds upwards. Elsewhere it holds sideways.
+    above = ~np.logical_or.accumulate(covered, axis=0)
+    outside = np.where(above, _nearest(inside, covered, 6.0), _nearest(inside, covered, 0.5))
+    # On a log scale, and with little say for the scanned ground, so that near things do not pull a far wall closer.
+    trust = np.where(covered, np.float32(0.1), np.float32(1))
+    floor = np.float32(1e-3 * outside.max() + 1e-12)
+    smooth = np.exp(spread(np.log(np.maximum(outside, floor)), trust, image, _OPEN_REACH * max(inverse.shape), _EDGE))
+    blend = np.minimum(cv2.distanceTransform((~covered).view(np.uint8), cv2.DIST_L2, 3) / (6 * _GAP_REACH_PX), 1)
+    return inside + blend * (smooth - inside)
 
 
-def _smooth_rows(planes: NDArray[np.float64], ties: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Weighted least-squares smoothing along each row, as one tridiagonal system (the fast global smoother)."""
-    if ties.size == 0:
-        return planes
-    to_next = np.pad(ties, ((0, 0), (0, 1))).ravel()
-    bands = np.stack([1 + to_next + np.roll(to_next, 1), -to_next])
-    solved = solveh_banded(bands, planes.reshape(len(planes), -1).T, lower=True, check_finite=False)
-    return solved.T.reshape(planes.shape)
+def _nearest(values: NDArray[np.float32], known: NDArray[np.bool_], sideways_cost: float) -> NDArray[np.float32]:
+    """Each pixel takes the nearest known value, where a step sideways costs this many steps up or down."""
+    return values[
+        tuple(distance_transform_edt(~known, (1, sideways_cost), return_distances=False, return_indices=True))
+    ]

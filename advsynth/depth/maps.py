@@ -16,7 +16,7 @@ from advsynth.depth.holes import fill_inverse, is_solid, shrink_sparse
 from advsynth.depth.mapfiles import DESCRIPTION_NAME, Description, infer_unit, read_description, read_values, to_inverse
 from advsynth.depth.matching import MapNames, match, scan
 from advsynth.depth.settings import INVERSE_UNITS
-from advsynth.depth.view import View, resized
+from advsynth.depth.view import View, posed, resized
 from advsynth.errors import InputError
 from advsynth.scene import Camera, Depth, ScaleSource
 from advsynth.scene.depth import NEAREST_M
@@ -52,13 +52,14 @@ class MapFolder:
             inverse[_unread_zeros(inverse)] = np.nan
         if inverse.shape[0] > view.image.shape[0] and inverse.shape[1] > view.image.shape[1]:
             inverse = shrink_sparse(inverse, (view.image.shape[0], view.image.shape[1]))
-        inverse = view.fitted(fill_inverse(inverse, resized(view.image, inverse.shape), view.camera))
-        if self.unit == "disparity":
+        metric = self.unit != "disparity"
+        inverse = view.fitted(fill_inverse(inverse, resized(view.image, inverse.shape), view.camera, metric=metric))
+        if not metric:
             return view.in_metres(inverse, SOURCE)
         inverse = np.minimum(inverse, 1 / NEAREST_M)
         if self.description.exported:
             return _with_origin(inverse, path)
-        return Depth(inverse, SOURCE, "measured"), view.camera
+        return Depth(inverse, SOURCE, "measured"), posed(view.camera, view.image, inverse)
 
     def _upright(self, values: NDArray, orientation: int, shape: tuple[int, ...], path: Path) -> NDArray:
         """Turn a map that lies like the sensor's pixels the way that EXIF turned its photograph."""

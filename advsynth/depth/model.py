@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from advsynth.depth.cache import DepthCache, make_key
-from advsynth.depth.view import View
+from advsynth.depth.view import View, posed
 from advsynth.errors import InputError, ModelUnavailableError
 from advsynth.models.hub import ModelFiles, fetch_model
 from advsynth.scene import Camera, Depth
@@ -72,7 +72,7 @@ class DepthModel:
         if scaled.scale_source != "assumed" or view.near_m is not None or view.far_m is not None:
             return scaled, camera
         # The network's metres are a guess from street scenes: better than a default range, but not a measurement.
-        return Depth(inverse, self.name, "assumed"), camera
+        return Depth(inverse, self.name, "assumed"), posed(view.camera, view.image, inverse)
 
 
 def _beyond_the_cap(inverse: NDArray[np.float32], geometry: NDArray[np.floating], cap_m: float) -> NDArray[np.float32]:

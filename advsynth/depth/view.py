@@ -1,11 +1,14 @@
 """What every depth source is given about one photograph, at the size that maps are kept at."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from advsynth.depth.geometry import geometry_depth
+from advsynth.depth.geometry.frame import Frame
+from advsynth.depth.geometry.ground import settle_camera
+from advsynth.depth.geometry.view import find_view
 from advsynth.depth.refine import LONGEST_SIDE_PX, refine, resize
 from advsynth.depth.scale import to_metres
 from advsynth.scene import Camera, Depth
@@ -20,6 +23,21 @@ def capped_shape(height: int, width: int, longest: int = LONGEST_SIDE_PX) -> tup
 def resized(array: NDArray, shape: tuple[int, ...]) -> NDArray:
     """An image or a map at the height and width of `shape`."""
     return resize(array, (shape[1], shape[0]))
+
+
+def posed(camera: Camera, image: NDArray[np.uint8], inverse: NDArray[np.float32]) -> Camera:
+    """`camera`, with any unknown height and pitch read from the ground in a metric map."""
+    if camera.height_m is not None and camera.pitch_deg is not None:
+        return camera
+    frame = Frame.of(image, camera, None, None, quick=True)
+    small = resize(inverse, frame.size)
+    # A level guess takes only the bottom of the image for ground, which is true at any pitch.
+    level = replace(camera, pitch_deg=camera.pitch_deg or 0.0)
+    found = settle_camera(frame, camera, level, small)
+    if camera.pitch_deg is None and found.pitch_deg == 0.0:
+        # No slope was found: the ground faces the camera, or is hidden.
+        found = settle_camera(frame, camera, find_view(frame, camera).camera, small)
+    return found
 
 
 @dataclass(frozen=True, slots=True)
