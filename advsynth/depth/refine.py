@@ -27,15 +27,19 @@ def refine(inverse: NDArray[np.floating], image: NDArray) -> Map:
         coarse = resize(coarse, (width, height))
     radius = max(1, round(max(coarse.shape) / 250))
     window = np.ones((2 * radius + 1, 2 * radius + 1), np.uint8)
-    *slopes, refined = (
-        resize(term, (width, height))
-        for term in _local_colour_model(coarse, resize(guide, (coarse.shape[1], coarse.shape[0])), window.shape)
-    )
-    for slope, channel in zip(slopes, cv2.split(guide), strict=True):
+    low, high = cv2.erode(coarse, window), cv2.dilate(coarse, window)
+    terms = _local_colour_model(coarse, resize(guide, (coarse.shape[1], coarse.shape[0])), window.shape)
+    # An even slope, such as the ground, has no edge to move, and the markings on it must not make one.
+    even = cv2.blur(np.pad(coarse, radius, "reflect", reflect_type="odd"), window.shape)[radius:-radius, radius:-radius]
+    bend = cv2.dilate(cv2.absdiff(coarse, even), window)
+    edge = ramp(bend / (high - low + np.float32(1e-12)), 0.04, 0.12)
+    refined = resize(coarse + edge * (terms.pop() - coarse), (width, height))
+    for term, channel in zip(terms, cv2.split(guide), strict=True):
+        slope = resize(term * edge, (width, height))
         slope *= channel
         refined += slope
-    np.maximum(refined, resize(cv2.erode(coarse, window), (width, height)), out=refined)
-    return np.minimum(refined, resize(cv2.dilate(coarse, window), (width, height)), out=refined)
+    np.maximum(refined, resize(low, (width, height)), out=refined)
+    return np.minimum(refined, resize(high, (width, height)), out=refined)
 
 
 def _local_colour_model(values: Map, guide: Pixels, window: tuple[int, ...]) -> list[Map]:

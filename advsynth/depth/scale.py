@@ -116,7 +116,9 @@ def _normalise(relative: Map, frame: Frame, view: View) -> tuple[Map, _Scene]:
         zero = level
     span = nearest - zero if nearest > zero else max(float(small.max()) - zero, 1.0)
     small = (small - zero) / span
-    has_sky = np.mean((small <= _SKY_LEVEL) & (frame.descent(view.camera) < 0.01)) > 0.002
+    endless = (small <= _SKY_LEVEL) & (frame.descent(view.camera) < 0.01)
+    # A sky of an unusual colour, as at dusk, is still smooth.
+    has_sky = endless.mean() > 0.002 and (view.sky is not None or np.median(np.hypot(frame.dx, frame.dy)[endless]) < 1)
     return (relative - zero) / span, _Scene(frame, view, small, bool(has_sky))
 
 

@@ -1,17 +1,19 @@
 """Depth with no model and no download, from the sky, the ground, upright things and the labelled boxes."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from advsynth.depth.geometry.aerial import aerial_inverse
-from advsynth.depth.geometry.frame import Frame
+from advsynth.depth.geometry.frame import MOST_ASPECT, Frame
 from advsynth.depth.geometry.ground import settle_camera
 from advsynth.depth.geometry.objects import object_inverses, place_objects
 from advsynth.depth.geometry.street import street_inverse
 from advsynth.depth.geometry.view import find_view
 from advsynth.depth.refine import Map, as_pixels, map_size, refine, resize
-from advsynth.depth.sizes import check_range
-from advsynth.scene import Camera, Depth
+from advsynth.depth.sizes import boxes_in_frame, check_range
+from advsynth.scene import Camera, Depth, Intrinsics
 
 __all__ = ["geometry_depth"]
 
@@ -41,6 +43,24 @@ def geometry_depth(
     """
     check_range(near_m, far_m)
     pixels = as_pixels(image)
+    if abs((camera.roll_deg + 180) % 360 - 180) > 45:
+        # The sky is sought at the top, so a picture on its side or upside down is turned first.
+        height, width = pixels.shape[:2]
+        corners, heights = boxes_in_frame(boxes, heights_m, width, height)
+        left, top, right, bottom = corners.T
+        turned = np.stack([height - bottom, left, bottom - top, right - left], axis=1)
+        depth, posed = geometry_depth(
+            np.rot90(pixels, -1),
+            _turned(camera, width, height),
+            turned,
+            heights,
+            near_m=near_m,
+            far_m=far_m,
+            quick=quick,
+        )
+        pose = replace(camera, height_m=posed.height_m, pitch_deg=posed.pitch_deg)
+        posed = replace(pose, centre_x=posed.centre_y, centre_y=1 - posed.centre_x)
+        return replace(depth, inverse=np.rot90(depth.inverse).copy()), posed
     view = find_view(Frame.of(pixels, camera, boxes, heights_m, quick=quick), camera)
     frame = view.frame
     guide = frame.pixels if quick else resize(pixels, map_size(pixels))
@@ -62,7 +82,16 @@ def geometry_depth(
         inverse = refine(inverse, guide)
     if view.sky is not None:
         inverse *= view.sky.cover(guide, objects)
+    if quick and max(pixels.shape[:2]) > MOST_ASPECT * min(pixels.shape[:2]):
+        inverse = resize(inverse, map_size(pixels))
     return Depth(inverse, "geometry", view.scale_source), posed
+
+
+def _turned(camera: Camera, width: int, height: int) -> Camera:
+    """The camera of the same picture after a quarter turn clockwise."""
+    fx, fy, cx, cy = camera.intrinsics(width, height)
+    turned = camera.with_intrinsics(Intrinsics(fy, fx, height - cy, cx), height, width)
+    return replace(turned, roll_deg=(camera.roll_deg + 90) % 360 - 180)
 
 
 def _stretch(inverse: Map, near_m: float | None, far_m: float | None) -> Map:

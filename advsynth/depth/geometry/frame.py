@@ -14,6 +14,8 @@ from advsynth.scene import Camera, Intrinsics
 
 WORKING_PIXELS = 320 * 180
 QUICK_PIXELS = 128 * 72
+# A longer strip of image is squeezed to this shape.
+MOST_ASPECT = 16
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -43,7 +45,7 @@ class Frame:
         """Shrink (or enlarge) `image` and what is known about it."""
         height, width = image.shape[:2]
         area = QUICK_PIXELS if quick else WORKING_PIXELS
-        aspect = min(max(width / height, 1 / 16), 16)
+        aspect = min(max(width / height, 1 / MOST_ASPECT), MOST_ASPECT)
         size = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
         zoom = np.array([size[0] / width, size[1] / height] * 2)
         corners, heights = boxes_in_frame(boxes, heights_m, width, height)

@@ -47,7 +47,7 @@ def vanishing_point(frame: Frame, row: float, row_spread: float) -> VanishingPoi
     grain = Grain.of(frame.dx, frame.dy, 3 if frame.quick else 5)
     aligned = cv2.magnitude(grain.cos, grain.sin)
     slanting = (grain.cos < 0.75 * aligned) & (grain.cos > -0.97 * aligned) & (aligned > 0.8 * grain.energy + 3)
-    voters = np.flatnonzero(slanting)
+    voters = np.flatnonzero(slanting & ~frame.box_mask())
     voters = voters[:: len(voters) // (_VOTERS // 3 if frame.quick else _VOTERS) + 1]
     v, u = np.divmod(voters, width)
     lean = -np.tan(np.arctan2(grain.sin.flat[voters], grain.cos.flat[voters]) / 2)

@@ -85,8 +85,9 @@ def sky_around(frame: Frame, found: Mask, allowed: Mask, *, unobstructed: bool) 
     colour = _continued(frame.pixels, found)
     kernel = np.ones((frame.span(0.05),) * 2, np.uint8)
     likely = cv2.morphologyEx(found.view(np.uint8), cv2.MORPH_CLOSE, kernel).view(bool)
+    smooth = _candidates(frame)[0]
     if unobstructed:
-        likely |= _candidates(frame)[0]
+        likely |= smooth
     # Clouds' edges are not smooth, but unlike a pole or a roof they are no darker in blue than the sky beside them.
     bright = cv2.subtract(colour, frame.pixels)[..., 2] < (25 if unobstructed else 14)
     found = found | (likely & allowed & bright)
@@ -94,7 +95,10 @@ def sky_around(frame: Frame, found: Mask, allowed: Mask, *, unobstructed: bool) 
         colour = _continued(frame.pixels, found)
     gap = cv2.distanceTransform((~found).view(np.uint8), cv2.DIST_L2, 3)
     reach = ramp(gap, frame.span(0.3), frame.span(0.1)) * cv2.blur(allowed.astype(np.float32), (3, 3))
-    return Sky(found, colour, reach)
+    # A smooth patch that was judged not to be sky is a wall, however like the sky its colour is.
+    walls = cv2.dilate((smooth & (gap > 2)).view(np.uint8), _SQUARE).astype(np.float32)
+    walls = ramp(cv2.blur(walls, (frame.span(0.05),) * 2), 0.3, 0.6) * (gap > 1.5)
+    return Sky(found, colour, reach * (1 - 0.75 * walls))
 
 
 def _candidates(frame: Frame) -> tuple[Mask, Pixels]:
