@@ -1,0 +1,1 @@
+"""Training a detector: its settings, its data, its weather and its validation."""

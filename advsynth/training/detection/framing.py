@@ -1,0 +1,56 @@
+"""The part of a photograph that one training example shows: its scale, its window and its handedness."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from advsynth.augment.warp import Warp
+from advsynth.datasets import Annotation
+from advsynth.models.detector import fitted_shape, resize
+from advsynth.training.detection.config import DataConfig
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """Resize from `source` to `scaled`, keep a window of `size` from `corner`, then mirror it. Pairs are (x, y)."""
+
+    source: tuple[int, int]
+    scaled: tuple[int, int]
+    corner: tuple[int, int]
+    size: tuple[int, int]
+    mirrored: bool
+
+    @property
+    def warp(self) -> Warp:
+        """The same as a map, for labels, depth and the camera."""
+        matrix = Warp.scaling(self.source, self.scaled).matrix
+        matrix[:2, 2] = np.negative(self.corner)
+        if self.mirrored:
+            matrix[0] = -matrix[0] + (0, 0, self.size[0])
+        return Warp(self.source, self.size, matrix)
+
+    def apply(self, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        """What it shows of an H x W x 3 image."""
+        (left, top), (width, height) = self.corner, self.size
+        window = resize(pixels, (self.scaled[1], self.scaled[0]))[top : top + height, left : left + width]
+        return np.ascontiguousarray(cv2.flip(window, 1) if self.mirrored else window)
+
+
+def draw_frame(
+    config: DataConfig, width: int, height: int, objects: Sequence[Annotation], rng: np.random.Generator
+) -> Frame:
+    """A random frame, no larger than the resized photograph or the crop. Zooming out may make it smaller."""
+    fitted = np.array(fitted_shape(height, width, config.long_side)[::-1])
+    scaled = np.maximum(np.rint(fitted * np.exp(rng.uniform(*np.log(config.zoom)))), 1).astype(int)
+    size = np.minimum(scaled, config.crop or fitted)
+    first, last = np.zeros(2), scaled - size
+    if config.crop and objects and rng.random() < config.crop_on_objects:
+        box = np.reshape(objects[rng.integers(len(objects))].bbox, (2, 2)) * scaled / (width, height)
+        # Between the corner that just holds its near edges and the one that just holds its far edges.
+        first, last = np.sort(np.clip([box[0], box[0] + box[1] - size], first, last), axis=0)
+    left, top = np.rint(rng.uniform(first, last)).astype(int).tolist()
+    mirrored = bool(rng.random() < config.flip)
+    return Frame((width, height), tuple(scaled.tolist()), (left, top), tuple(size.tolist()), mirrored)

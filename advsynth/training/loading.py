@@ -1,0 +1,118 @@
+"""Reading a training config from a shipped name, a file or a mapping, and changing it."""
+
+import itertools
+import math
+import os
+import pkgutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from advsynth.checks import unknown
+from advsynth.errors import InputError
+from advsynth.files import PRESETS_DIR
+from advsynth.recipes.documents import read_yaml, validated
+from advsynth.training.config import TrainConfig
+
+ConfigLike = str | os.PathLike[str] | Mapping[str, Any] | TrainConfig
+
+CONFIGS_DIR = PRESETS_DIR / "train"
+MAX_ARMS = 256
+
+
+class TaskEntry(NamedTuple):
+    """Where a task's `TrainConfig` and `Task` subclasses are: apart, so that reading a config needs no torch."""
+
+    config: str
+    task: str
+
+
+TASKS = {
+    "detection": TaskEntry(
+        "advsynth.training.detection.config:DetectionConfig", "advsynth.training.detection.task:DetectionTask"
+    ),
+}
+
+# Setting one of these unsets the other.
+_RIVALS = {"epochs": "steps", "steps": "epochs"}
+
+
+def config_names() -> list[str]:
+    """The shipped configs."""
+    return sorted(path.stem for path in CONFIGS_DIR.glob("*.yaml"))
+
+
+def load_config(config: ConfigLike | None = None, changes: Mapping[str, Any] | None = None) -> TrainConfig:
+    """A checked config, with `changes` such as ``{"optimizer.lr": 0.001}`` made to it. None is the defaults.
+
+    >>> load_config("small", {"schedule.epochs": 2}).schedule.epochs
+    2
+    """
+    written, origin = _written(config)
+    loaded = _checked(changed(written, changes or {}), origin)
+    set_by_arms = {key for arms in loaded.compare.values() for arm in arms.values() for key in _leaves(arm)}
+    if clash := set_by_arms.intersection(_leaves(changes or {})):
+        raise InputError(f"{origin} compares values of {min(clash)}; change it for one arm, under compare")
+    return loaded
+
+
+def arms_of(config: TrainConfig) -> dict[str, TrainConfig]:
+    """The config of each combination that it compares, named like ``rtdetr/analytical``; else itself, named ''."""
+    if math.prod(map(len, config.compare.values())) > MAX_ARMS:
+        raise InputError(f"a config can compare at most {MAX_ARMS} combinations")
+    arms = {}
+    for combination in itertools.product(*(axis.items() for axis in config.compare.values())):
+        written = config.to_record() | {"compare": {}}
+        for _, changes in combination:
+            written = changed(written, changes)
+        name = "/".join(name for name, _ in combination)
+        arms[name] = _checked(written, f"arm {name}")
+    return arms
+
+
+def changed(written: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy with the changes merged in, section by section. Keys may be dotted, and None restores a default."""
+    result = dict(written)
+    for path, value in changes.items():
+        key, _, rest = str(path).partition(".")
+        value = {rest: value} if rest else value
+        if isinstance(value, Mapping):
+            before = result[key] if isinstance(result.get(key), Mapping) else {}
+            # One network's options mean nothing to another, and a recipe is a whole.
+            other_model = key == "model" and value.get("name", before.get("name")) != before.get("name")
+            whole = key == "recipe" and not rest
+            value = dict(value) if whole else changed({} if other_model and "name" in before else before, value)
+        elif value is not None and _RIVALS.get(key) not in changes:
+            result.pop(_RIVALS.get(key, ""), None)
+        result[key] = os.fspath(value) if isinstance(value, os.PathLike) else value
+    return result
+
+
+def _written(config: ConfigLike | None) -> tuple[dict[str, Any], str]:
+    if isinstance(config, TrainConfig):
+        return config.to_record(), "config"
+    if config is None or isinstance(config, Mapping):
+        return changed({}, config or {}), "config"
+    path = Path(config).expanduser()
+    if isinstance(config, str) and config in config_names():
+        path = CONFIGS_DIR / f"{config}.yaml"
+    elif path.is_dir():
+        raise InputError(f"{config} is a folder, not a config; to train on a dataset, write --data {config}")
+    elif not path.is_file():
+        raise unknown("config or file", str(config), config_names())
+    written = read_yaml(path, "config")
+    if not isinstance(written, dict):
+        raise InputError(f"{config}: a config is YAML with keys such as model and data; see `advsynth train --show`")
+    return {"name": path.stem} | written, str(config)
+
+
+def _checked(written: dict[str, Any], origin: str) -> TrainConfig:
+    task = written.get("task") or "detection"
+    if not isinstance(task, str) or task not in TASKS:
+        raise unknown("task", task, TASKS)
+    return validated(pkgutil.resolve_name(TASKS[task].config), written | {"task": task}, origin)
+
+
+def _leaves(changes: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in changes.items():
+        yield from (f"{key}.{leaf}" for leaf in _leaves(value)) if isinstance(value, Mapping) else [key]

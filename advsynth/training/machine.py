@@ -1,0 +1,121 @@
+"""Devices, precision and processes: the part of a run that is not in its config."""
+
+import os
+import queue
+import socket
+import tempfile
+from collections.abc import Callable
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import Accelerator, InitProcessGroupKwargs
+from accelerate.state import AcceleratorState
+from accelerate.utils import check_cuda_p2p_ib_support
+
+from advsynth.checks import unknown
+from advsynth.errors import AdvsynthError, InputError
+
+PRECISIONS = {"fp32": "no", "bf16": "bf16", "fp16": "fp16"}
+# The other processes wait while the main one computes depth or validates.
+_PATIENCE = timedelta(hours=6)
+
+# Hands a named event and its arguments from a training process to the one that started it.
+Send = Callable[..., None]
+
+
+def choose_precision(precision: str, device: torch.device) -> str:
+    """``auto`` is bfloat16 where the hardware has it, else float16 on CUDA and float32 elsewhere."""
+    if precision != "auto" and precision not in PRECISIONS:
+        raise unknown("precision", precision, ["auto", *PRECISIONS])
+    if precision == "fp16" and device.type != "cuda":
+        raise InputError(f"fp16 needs a CUDA device; on the {device.type} use bf16 or fp32")
+    if precision != "auto":
+        return precision
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
+    return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+def default_workers(device: torch.device, processes: int) -> int:
+    """No loader processes on the CPU, where the network uses every core; else a share of the cores."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return 0 if device.type == "cpu" else min(12, cores // processes - 1) if cores > processes else 0
+
+
+def make_accelerator(device: torch.device, precision: str) -> Accelerator:
+    """An accelerator for this run, whatever earlier runs in this process used."""
+    # Its state is a singleton that refuses another device or precision, and there is no public way to clear it.
+    AcceleratorState._reset_state(reset_partial_state=True)
+    if device.index is not None and device.type == "cuda":
+        torch.cuda.set_device(device)
+    waiting = InitProcessGroupKwargs(backend=None, timeout=_PATIENCE)
+    return Accelerator(cpu=device.type == "cpu", mixed_precision=PRECISIONS[precision], kwargs_handlers=[waiting])
+
+
+def launched_processes() -> int | None:
+    """How many processes ``accelerate launch`` or ``torchrun`` started, if this is one of them."""
+    return int(os.environ.get("WORLD_SIZE", "1")) if "LOCAL_RANK" in os.environ else None
+
+
+def run_in_processes(job: Callable[[Send], None], count: int, device: torch.device, receive: Send) -> None:
+    """Run `job` in `count` new processes that form a group over loopback, and pass on what they send.
+
+    If one fails, the others are stopped. An error of ours is raised here as it was there.
+    """
+    if device.type != "cpu" and (device != torch.device("cuda") or count > torch.cuda.device_count()):
+        raise InputError(
+            f"{count} processes need --device cpu, or --device cuda and as many GPUs ({torch.cuda.device_count()} "
+            "here); choose which with CUDA_VISIBLE_DEVICES"
+        )
+    events = torch.multiprocessing.get_context("spawn").Queue()
+    with tempfile.TemporaryDirectory() as scratch:
+        arguments = (job, count, device, Path(scratch, "meeting").as_uri(), events)
+        group = torch.multiprocessing.start_processes(_process, arguments, count, join=False)
+        try:
+            finished = 0
+            while finished < count:
+                try:
+                    name, values = events.get(timeout=0.5)
+                except queue.Empty:
+                    group.join(timeout=0)  # raises if a process has crashed
+                    continue
+                if name == "failed":
+                    raise values
+                finished += name == "finished"
+                if name != "finished":
+                    receive(name, *values)
+            while not group.join():
+                pass
+        finally:
+            for process in group.processes:
+                process.kill()
+                process.join()
+
+
+def _process(
+    rank: int, job: Callable[[Send], None], count: int, device: torch.device, meeting: str, events: Any
+) -> None:
+    loopback = next((name for _, name in socket.if_nameindex() if name in ("lo", "lo0")), None)
+    if loopback:
+        os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(count), LOCAL_WORLD_SIZE=str(count))
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, torch.get_num_threads() // count)))
+    torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
+    if device.type == "cuda":
+        torch.cuda.set_device(rank)
+        if not check_cuda_p2p_ib_support():
+            os.environ.update(NCCL_P2P_DISABLE="1", NCCL_IB_DISABLE="1")
+    # Meeting in a file opens no port for the purpose.
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    torch.distributed.init_process_group(backend, meeting, _PATIENCE, world_size=count, rank=rank)
+    try:
+        job(lambda name, *values: events.put((name, values)))
+    except (AdvsynthError, OSError) as error:
+        events.put(("failed", error))
+        # Leaving would break the others' connections, and their tracebacks could arrive before this message.
+        torch.multiprocessing.parent_process().join()
+        return
+    torch.distributed.destroy_process_group()
+    events.put(("finished", ()))

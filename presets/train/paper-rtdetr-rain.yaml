@@ -1,0 +1,17 @@
+format_version: 1
+description: The rain paper's comparison, four training sets on RT-DETR-x and YOLOv8-x. Give it a paper-rtdetr-rain dataset.
+# The paper tests on real rain: name yours with --val. It gives no learning rates; these are ours.
+data: {size: 640}
+batch_size: 16
+optimizer: {name: adamw, weight_decay: 5.0e-4}
+schedule: {epochs: 100, decay: linear}
+compare:
+  detector:
+    rtdetr: {model: {name: rtdetr-x}, optimizer: {lr: 1.0e-4}}
+    yolov8: {model: {name: yolov8x}, optimizer: {lr: 1.0e-3}}
+  # Changes are given over the first of these, for each detector.
+  rain:
+    none: {data: {conditions: [clear]}}
+    analytical: {data: {conditions: [analytical]}}
+    cyclegan: {data: {conditions: [cyclegan]}}
+    style-transfer: {data: {conditions: [style-transfer]}}
