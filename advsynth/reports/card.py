@@ -18,7 +18,7 @@ from advsynth.reports.captions import weather_caption
 from advsynth.reports.croissant import croissant
 from advsynth.reports.drawing import encoded
 from advsynth.reports.plots import parameter_plot, visibility_plot
-from advsynth.reports.sheet import Box, Tile, contact_sheet
+from advsynth.reports.sheet import Tile, contact_sheet, tile_boxes
 from advsynth.reports.summary import Folder, Row, Summary, summarise
 
 FORMAT_VERSION = 1
@@ -105,9 +105,6 @@ def _tile(out: Path, folder: Folder, row: Row) -> Tile:
     bgr = cv2.imdecode(data, mode or cv2.IMREAD_COLOR) if data.size else None
     if bgr is None:
         raise InputError(f"{path} is missing or damaged; `advsynth verify` lists every such file")
-    boxes = [
-        Box(x / width, y / height, w / width, h / height, visible)
-        for (x, y, w, h), visible in zip(objects["bbox"], objects["visible"], strict=True)
-    ]
+    boxes = tile_boxes(objects["bbox"], (width, height), objects["visible"])
     picture = Image.fromarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB))
     return Tile(picture, folder.condition, weather_caption(json.loads(row["effects"])), boxes)

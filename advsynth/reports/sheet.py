@@ -1,7 +1,8 @@
 """Contact sheets: a grid of captioned pictures with their boxes."""
 
+import itertools
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -38,16 +39,29 @@ class Tile:
     boxes: Sequence[Box] = ()
 
 
-def contact_sheet(rows: Sequence[Sequence[Tile]], tile_width: int) -> Image.Image:
-    """Lay out rows of tiles, with a key to the boxes if there are any. Pictures keep their shapes."""
+def tile_boxes(
+    boxes: Iterable[Sequence[float]], size: tuple[int, int], visible: Iterable[bool], labels: Iterable[str] = ()
+) -> list[Box]:
+    """Boxes for a tile, from x, y, width and height in pixels of an image of this width and height."""
+    names = itertools.chain(labels, itertools.repeat(""))
+    return [
+        Box(x / size[0], y / size[1], width / size[0], height / size[1], seen, next(names))
+        for (x, y, width, height), seen in zip(boxes, visible, strict=True)
+    ]
+
+
+def contact_sheet(rows: Sequence[Sequence[Tile | None]], tile_width: int) -> Image.Image:
+    """Lay out rows of tiles, with a key to the boxes if there are any. None leaves a gap."""
     heights = [_row_height(row, tile_width) for row in rows]
     captions = 2 * _LINE + _GAP + 4
-    has_boxes = any(tile.boxes for row in rows for tile in row)
+    has_boxes = any(tile and tile.boxes for row in rows for tile in row)
     width = max(len(row) for row in rows) * (tile_width + _GAP) + _GAP
     sheet = Image.new("RGB", (width, _GAP + sum(heights) + captions * len(rows) + _FOOT * has_boxes), PAPER)
     pen, top = ImageDraw.Draw(sheet), _GAP
     for row, height in zip(rows, heights, strict=True):
         for column, tile in enumerate(row):
+            if tile is None:
+                continue
             left = _GAP + column * (tile_width + _GAP)
             picture = _with_boxes(tile, tile_width, height)
             pen.rectangle((left, top, left + tile_width - 1, top + height - 1), fill="#f1f3f6")
@@ -62,8 +76,8 @@ def contact_sheet(rows: Sequence[Sequence[Tile]], tile_width: int) -> Image.Imag
     return sheet
 
 
-def _row_height(row: Sequence[Tile], tile_width: int) -> int:
-    shape = statistics.median(tile.picture.height / tile.picture.width for tile in row)
+def _row_height(row: Sequence[Tile | None], tile_width: int) -> int:
+    shape = statistics.median(tile.picture.height / tile.picture.width for tile in row if tile)
     return max(round(tile_width * min(shape, _TALLEST)), 1)
 
 

@@ -1,0 +1,78 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+from advsynth.cli.app import app
+from advsynth.datasets import read_dataset
+from advsynth.errors import InputError, OutputError
+from advsynth.recipes import load_recipe
+from advsynth.reports.drawing import fitted
+from advsynth.synthesis.preview import write_preview
+
+
+@pytest.fixture
+def source(tmp_path):
+    """Two grey photographs whose one object, with a Chinese class name, is 200 m away."""
+    root = tmp_path / "source"
+    (root / "depth").mkdir(parents=True)
+    (root / "depth/depth.yaml").write_text("unit: m")
+    images = [{"id": 1, "file_name": "图 1.png"}, {"id": 2, "file_name": "é.png"}]
+    for image in images:
+        Image.new("RGB", (64, 36), (90, 90, 90)).save(root / image["file_name"])
+        np.save(root / "depth" / image["file_name"].replace(".png", ".npy"), np.full((36, 64), 200, np.float32))
+    boxes = [{"id": n, "image_id": n, "category_id": 1, "bbox": [20, 10, 20, 15]} for n in (1, 2)]
+    coco = {"images": images, "annotations": boxes, "categories": [{"id": 1, "name": "绝缘子"}]}
+    (root / "annotations.json").write_text(json.dumps(coco))
+    return root
+
+
+def marks(path, colour):
+    """Which of the 420 px columns of tiles hold a box of this colour. The key, at the foot, is left out."""
+    found = (np.asarray(Image.open(path))[:-30] == colour).all(axis=2)
+    return sorted({int(column) // 428 for column in np.nonzero(found)[1]})
+
+
+def test_erased_objects_are_marked_at_the_strengths_that_erase_them(source, tmp_path):
+    recipe = {"conditions": {"fog": {"effects": [{"effect": "Haze", "visibility_m": {"choice": [50, 5000]}}]}}}
+    recipe["conditions"] |= {"mist": {"effects": [{"effect": "Haze", "visibility_m": 5000}]}}
+    out = tmp_path / "sheet.png"
+    preview = write_preview(read_dataset(source), out, load_recipe(recipe), images=1)
+    assert len(preview.shown) == 1
+    assert {0, 1} <= set(marks(out, (43, 240, 106)))
+    assert marks(out, (255, 59, 48)) in ([3], [2, 3])
+
+
+def test_by_default_it_writes_where_no_run_will_read_it(source, monkeypatch):
+    (source / "annotations.json").unlink()
+    monkeypatch.chdir(source)
+    sheets = []
+    for options in ([], [], ["--plain"]):
+        result = CliRunner().invoke(app, ["preview", *options])
+        assert result.exit_code == 0, result.exception
+        sheets.append((source / "advsynth-preview/preview.jpg").read_bytes())
+    assert sheets[0] == sheets[1] != sheets[2]
+    assert len(read_dataset(source).images) == 2
+
+
+@pytest.mark.parametrize("out", ["é.png", "new.jpg", ".", "depth"])
+def test_the_source_is_never_written_over(source, out):
+    with pytest.raises(OutputError):
+        write_preview(read_dataset(source), source / out, load_recipe("haze"))
+
+
+def test_a_bad_photograph_is_named_and_passed_over(source, tmp_path):
+    dataset = read_dataset(source)
+    (source / "é.png").write_bytes((source / "é.png").read_bytes()[:60])
+    preview = write_preview(dataset, tmp_path / "sheet.jpg", load_recipe("haze"))
+    assert preview.shown == ["图 1.png"] and "é.png" in preview.skipped[0]
+    (source / "图 1.png").unlink()
+    with pytest.raises(InputError, match="no photograph could be previewed"):
+        write_preview(dataset, tmp_path / "sheet.jpg", load_recipe("haze"))
+
+
+def test_captions_use_only_letters_that_the_typeface_has():
+    assert fitted("pylône\n图", 12, 100) == "pylone ?"
+    assert fitted("a" * 500, 12, 100).endswith("a...")
