@@ -154,7 +154,8 @@ class WeatherDataset(torch.utils.data.Dataset[tuple[Tensor, Target]]):
         uniform = random.Random(seed_of("loader")).random
         shares = [1.0, *(copy.share for copy in self.recipe.augment.copies.values())]
         if copy := ["", *self._stages.copies][weighted_index(shares, uniform())]:
-            sample = self._stages.copies[copy](sample, seed_of(f"copy {copy}"), partners)
+            seed_of = partial(sample_seed, self.seed, f"{sample.source}\0{copy}", variant=0, epoch=epoch)
+            sample = self._stages.copies[copy](sample, seed_of(""), partners)
         if condition is None and uniform() < self.p:
             shares = [each.share for each in self.recipe.conditions.values()]
             condition = list(self.recipe.conditions)[weighted_index(shares, uniform())]

@@ -66,9 +66,9 @@ class WeatherTransform(A.ImageOnlyTransform):
                 "WeatherDataset for it, or put those steps in your own Compose"
             )
         # Compose gives all its members one seed. With this, two weathers in it still toss their own coins.
-        self._salt = zlib.crc32(f"{recipe_to_yaml(self.recipe)}{p}".encode())
+        self._salt = zlib.crc32(f"{recipe_to_yaml(self.recipe)}{number('p', p, 0, 1)}".encode())
         self._registered: dict[str, str] | None = None
-        super().__init__(p=number("p", p, 0, 1))
+        super().__init__(p=p)
         self._available_keys.add("bboxes")
 
     def __call__(self, *args: Any, force_apply: bool = False, **data: Any) -> Any:

@@ -54,6 +54,7 @@ def source(tmp_path_factory):
     root = tmp_path_factory.mktemp("source")
     for folder in ("annotations", "depth", "train", "val"):
         (root / folder).mkdir()
+    (root / "depth/depth.yaml").write_text("unit: m")
     for split, names in {"train": ["t0", "t1", "t2", "t3"], "val": ["v0", "v1"]}.items():
         images, annotations = [], []
         for number, name in enumerate(names, 1):

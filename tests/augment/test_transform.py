@@ -113,7 +113,7 @@ def test_depth_is_warped_with_the_image_and_left_unchanged(data):
 @pytest.mark.parametrize("targets", [None, {"depth": "image"}])
 def test_depth_that_compose_would_not_warp_is_refused(data, targets):
     augment = A.Compose([A.HorizontalFlip(), A.OneOf([WeatherTransform(FOG)], p=1)], additional_targets=targets)
-    with pytest.raises(InputError, match='additional_targets={"depth": "mask"}'):
+    with pytest.raises(InputError, match=r'additional_targets={"depth": "mask"}'):
         augment(**data)
 
 
