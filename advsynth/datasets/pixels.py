@@ -30,7 +30,7 @@ def decode(image: ImageFile, data: bytes, header_bytes: int) -> NDArray[np.uint8
         pixels = _decode_jpeg(data)
         if transform:
             for rows in _strips(image):
-                pixels[rows] = transform.apply(Image.fromarray(pixels[rows]))
+                pixels[rows] = np.asarray(transform.apply(Image.fromarray(pixels[rows])))
         return pixels
     pixels = np.empty((image.height, image.width, 3), np.uint8)
     for rows in _strips(image):

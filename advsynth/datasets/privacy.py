@@ -67,7 +67,7 @@ def _clean(value: Any, removed: list[str], places: bool) -> Any:
         return {key: item for key, item in value.items() if key != "value"}
     fields = {}
     for key, item in value.items():
-        if key in _PIXEL_FIELDS:
+        if key in _PIXEL_FIELDS and not places:
             fields[key] = item
         elif _is_position(key, value, places):
             removed.append(POSITION_REMOVED)

@@ -55,8 +55,9 @@ def assign_splits(
     splits = {record.source: record.split or "train" for record in records}
     if not all(record.split for record in records):
         for group in _groups(records, group_by):
-            known = next((record.split for record in group if record.split), "train")
-            splits.update({record.source: known for record in group if not record.split})
+            known = next((record.split for record in group if record.split), None)
+            for record in group:
+                splits[record.source] = record.split or known or "train"
     return splits
 
 

@@ -161,7 +161,7 @@ def test_the_limit_is_read_from_the_header(tmp_path):
         read_photo(tmp_path / "a.png")
 
 
-def test_a_jpeg_is_decoded_without_a_copy(tmp_path, jpeg):
+def test_no_array_is_made_beyond_the_one_that_opencv_returns(tmp_path, jpeg):
     (tmp_path / "a.jpg").write_bytes(jpeg(1500, 1000, orientation=3))
     tracemalloc.start()
     pixels = read_photo(tmp_path / "a.jpg").pixels

@@ -68,6 +68,7 @@ def test_boxes_are_clipped_or_reported(build, coco):
         "left out: 1 x label with no readable box: a.json, annotation 7",
         "left out: 1 x box with no area: a.jpg, annotation 2 ([5, 5, 0, 9])",
         "left out: 1 x box outside the image: a.jpg, annotation 3 ([120, 5, 9, 9])",
+        "note: 1 x numbers written as text, converted: a.json, annotation 6",
         "note: 1 x box clipped to the image: a.jpg, annotation 1 ([90, 10, 10.3, 10])",
         "note: 1 x box drawn backwards, turned round: a.jpg, annotation 4 ([20, 20, -10, -5])",
     ]
@@ -87,6 +88,15 @@ def test_a_missing_box_comes_from_the_mask_or_keypoints(build, coco):
     ]
     dataset = read_dataset(build({"a.jpg": None, "a.json": coco({"a.jpg": labels})}))
     assert dataset.images[0].boxes.tolist() == [[2, 3, 10, 6], [1, 2, 1, 3], [4, 5, 4, 2]]
+
+
+def test_numbers_written_as_text(build, coco):
+    quoted = {"bbox": ["1", "2.5", "3", "4"], "area": "12", "iscrowd": "False", "segmentation": [["1", "2"] * 3]}
+    (annotation,) = read_dataset(build({"a.jpg": None, "a.json": coco({"a.jpg": [quoted]})})).images[0].annotations
+    assert (annotation.bbox, annotation.extra) == (
+        (1, 2.5, 3, 4),
+        {"area": 12, "iscrowd": 0, "segmentation": [[1, 2] * 3]},
+    )
 
 
 def test_ids_of_any_type(build, boxes):

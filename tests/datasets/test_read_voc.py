@@ -67,3 +67,8 @@ def test_a_broken_file_costs_its_image_and_a_broken_box_its_object(build, boxes)
 def test_names_and_corners_come_through(build, boxes, name, left, right):
     root = build({"a.jpg": None, "a.xml": xml(name, corners=(left, 5, right, 15))})
     assert boxes(read_dataset(root / "a.xml")) == {"a.jpg": [(name, (left, 5, right - left, 10))]}
+
+
+def test_spellings_that_look_the_same_are_one_class(build):
+    dataset = read_dataset(build({"a.jpg": None, "a.xml": xml("caf\u00e9 nest", "cafe\u0301\u00a0nest")}))
+    assert dataset.class_names == {1: "café nest"}

@@ -162,3 +162,17 @@ def test_every_row_is_kept_or_reported(build, cells):
 def test_what_is_refused(build, files, message):
     with pytest.raises(InputError, match=message):
         read_dataset(build({"a.jpg": None, **files}))
+
+
+def test_frames_of_several_videos_with_the_same_names(build, boxes):
+    files = {"frames/a/1.jpg": None, "frames/b/1.jpg": None, "yolo/a/1.txt": ROW, "yolo/b/1.txt": ROW * 2}
+    assert [len(labels) for labels in boxes(read_dataset(build(files))).values()] == [1, 2]
+
+
+def test_an_orphan_does_not_label_a_namesake(build, boxes):
+    files = dict.fromkeys(["images/a/1.jpg", "images/b/2.jpg"]) | dict.fromkeys(
+        ["labels/a/1.txt", "labels/a/2.txt"], ROW
+    )
+    dataset = read_dataset(build(files | {"labels/b/3.txt": "", "images/b/3.jpg": None}))
+    assert boxes(dataset)["images/b/2.jpg"] == []
+    assert [problem.where for problem in dataset.skipped] == ["labels/a/2.txt"]

@@ -1,5 +1,6 @@
 """One list of categories for label files that each have their own."""
 
+import unicodedata
 from typing import Any
 
 from advsynth.datasets.records import Problem
@@ -15,7 +16,7 @@ class Categories:
 
     def merge(self, categories: list[dict[str, Any]], where: str) -> dict[str, int]:
         """Add one file's categories; return the dataset's id for each of its ids, keyed by `id_key`."""
-        earlier = {category["name"]: category_id for category_id, category in self.by_id.items()}
+        earlier = {name_key(category["name"]): category_id for category_id, category in self.by_id.items()}
         own_ids = {whole_number(category["id"]) for category in categories}
         ids: dict[str, int] = {}
         for category in categories:
@@ -25,8 +26,8 @@ class Categories:
                 raise InputError(f"{where}: category id {key} is both {self.by_id[ids[key]]['name']!r} and {name!r}")
             if own in self.by_id and self.by_id[own]["name"] == name:
                 chosen = own
-            elif name in earlier:
-                chosen = earlier[name]
+            elif name_key(name) in earlier:
+                chosen = earlier[name_key(name)]
             elif own is not None and own not in self.by_id:
                 chosen = own
             else:
@@ -45,6 +46,11 @@ class Categories:
             return own
         self._problems.append(Problem("class with no name, called by its id", where, detail=key))
         return self.merge([{"id": key}], where)[key]
+
+
+def name_key(name: str) -> str:
+    """A class name in the form in which spellings that look the same are the same."""
+    return unicodedata.normalize("NFKC", name).strip()
 
 
 def id_key(value: Any) -> str:

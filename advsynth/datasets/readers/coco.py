@@ -1,5 +1,6 @@
 """Reading COCO files, in COCO's own layout and as Roboflow, CVAT, Label Studio and advsynth write them."""
 
+import contextlib
 import json
 import re
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from advsynth.errors import InputError
 # COCO's other tasks, which come in the same download and describe no objects.
 _OTHER_TASKS = re.compile(r"(captions|stuff|panoptic|image_info)_")
 _NUMBERS = {int, float}
+_NUMERIC_FIELDS = ("bbox", "area", "iscrowd", "segmentation", "keypoints", "num_keypoints")
 
 
 def read_coco(index: ImageIndex, files: Sequence[str], need_images: bool, *, named: bool = False) -> Dataset | None:
@@ -124,13 +126,12 @@ def _records(
     for position, row in enumerate(document.pop("annotations"), 1):
         annotation_id, image_key = row.pop("id", position), id_key(row.pop("image_id"))
         if record := by_id.get(image_key):
+            if _unquote_numbers(row):
+                problems.append(Problem("numbers written as text, converted", f"{file}, annotation {annotation_id}"))
             category, bbox = row.pop("category_id", None), _box(row, record, problems)
             if bbox and category is not None:
                 if (key := id_key(category)) not in ids:
                     ids[key] = categories.undeclared(key, file)
-                if isinstance(row.get("iscrowd"), str):
-                    # Every tool would take the text "0" for a crowd.
-                    row["iscrowd"] = int(row["iscrowd"].lower() in ("1", "true"))
                 record.annotations.append(Annotation(annotation_id, ids[key], bbox, row))
             else:
                 kind = "label with no class" if bbox else "label with no readable box"
@@ -140,15 +141,33 @@ def _records(
     return list(by_source.values())
 
 
+def _unquote_numbers(row: dict[str, Any]) -> bool:
+    """Converters that start from CSV or XML leave numbers as text, and every tool takes "0" for a crowd."""
+    changed = False
+    for key in _NUMERIC_FIELDS:
+        first = row.get(key)
+        while type(first) is list and first:
+            first = first[0]
+        if type(first) is str:
+            with contextlib.suppress(ValueError):
+                row[key], changed = _unquoted(row[key]), True
+    return changed
+
+
+def _unquoted(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_unquoted(item) for item in value]
+    return json.loads(value.lower()) if isinstance(value, str) else value
+
+
 def _box(row: dict[str, Any], record: ImageRecord, problems: list[Problem]) -> Any:
     """Take the box out of an annotation; None if it has nothing to make one from."""
     bbox = row.pop("bbox", None)
     if type(bbox) is list and len(bbox) == 4 and _NUMBERS.issuperset(map(type, bbox)):
         return tuple(bbox)
+    if bbox:
+        return None
     try:
-        if bbox:
-            x, y, w, h = map(float, bbox if isinstance(bbox, list) else ())
-            return x, y, w, h
         corners = _outline(row)
         low, high = corners.min(axis=0), corners.max(axis=0)
     except (ValueError, TypeError, KeyError):

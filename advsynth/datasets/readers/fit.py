@@ -96,7 +96,7 @@ def refuse_shares(dataset: Dataset) -> None:
     """Stop if every box is a share of the image, where the format wants pixels: all would be under a pixel wide."""
     boxes = (annotation.bbox for record in dataset.images for annotation in record.annotations)
     first = next(boxes, None)
-    if first and 0 < max(first) <= 1 and all(max(box) <= 1 for box in boxes):
+    if first and max(first) <= 1 and any(value % 1 for value in first) and all(max(box) <= 1 for box in boxes):
         raise InputError(f"every box lies within 0..1, such as {list(first)}; {dataset.format.upper()} takes pixels")
 
 

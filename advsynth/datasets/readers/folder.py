@@ -5,7 +5,7 @@ from pathlib import Path
 
 from advsynth.datasets.readers.listing import bare_records, looks_like_labels, settle_splits
 from advsynth.datasets.readers.locate import KIND_FOLDER, ImageIndex
-from advsynth.datasets.readers.tree import Tree, folder_of, name_of, stem_of, suffix_of
+from advsynth.datasets.readers.tree import Tree, name_of, stem_of, suffix_of
 from advsynth.datasets.records import Dataset, Problem
 from advsynth.datasets.splits import folder_split
 from advsynth.errors import InputError
@@ -61,10 +61,10 @@ def _describes_images(index: ImageIndex, file: str) -> bool:
     text = _head(index.tree, file)
     if not (_LABEL_TERMS.search(text) or (suffix_of(file) == "txt" and _FOUR_NUMBERS.search(text))):
         return False
-    if index.with_stem(stem_of(file)) and name_of(folder_of(file)) != "calib":
+    if index.with_stem(stem_of(file)):
         return True
     words = set(re.findall(r"[^\s\"',;<>/\\=]+", text))
-    return any(name_of(source).rpartition(" ")[2] in words for source in index.tree.images)
+    return not words.isdisjoint(name_of(source).rpartition(" ")[2] for source in index.tree.images)
 
 
 def _head(tree: Tree, file: str) -> str:

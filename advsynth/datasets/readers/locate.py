@@ -1,10 +1,11 @@
 """Finding the image that a label means, when its path was written on another machine."""
 
 import bisect
+import functools
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from urllib.parse import unquote
 
 from advsynth.datasets.readers.listing import Listing, label_lines
@@ -22,13 +23,11 @@ class ImageIndex:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self.sources = set(tree.images)
-        self._by_name = _index(tree.images, (folded(name_of(source)) for source in tree.images))
-        self._by_stem = _index(tree.images, (folded(stem_of(source)) for source in tree.images))
-        self._others_by_stem = _index(tree.others, (folded(stem_of(source)) for source in tree.others))
+        self._indexes: dict[Callable[[str], str], dict[str, list[str]]] = {}
 
     def with_stem(self, stem: str) -> list[str]:
         """Every image with this stem, in any folder."""
-        return self._by_stem.get(folded(stem), [])
+        return self._like(f"{stem}.jpg", _stem_key)
 
     def locate(self, names: Sequence[str], listed_in: str, split: str | None) -> list[list[str]]:
         """For each path in the file `listed_in`, the images it may mean: one, none, or several that fit as well."""
@@ -56,30 +55,44 @@ class ImageIndex:
 
     def partners(self, label: str) -> list[str]:
         """The images that a per-image label file describes: same stem, same folders but for ``images``/``labels``."""
-        place = _place(label)
-        alike = [source for source in self.with_stem(stem_of(label)) if _place(source) == place]
+        alike = self._like(label, _place_key)
         return [source for source in alike if stem_of(source) == stem_of(label)] or alike
 
     def has_own(self, source: str, suffix: str) -> bool:
         """Whether an image has a label file with this extension."""
-        namesakes = self._others_by_stem.get(folded(stem_of(source)), ())
-        return any(suffix_of(file) == suffix and _place(file) == _place(source) for file in namesakes)
+        return (_place_key(source), suffix) in self._label_places
 
     def pair(self, labels: Sequence[str]) -> dict[str, list[str]]:
         """The images of each label file: its partners, or else the one unlabelled image with its stem."""
         pairs = {label: self.partners(label) for label in labels}
         taken = {source for sources in pairs.values() for source in sources}
-        strays = [label for label in labels if not pairs[label]]
-        rivals = Counter((folded(stem_of(label)), path_split(label)) for label in strays)
-        for label in strays:
-            split = path_split(label)
-            free = [source for source in self.with_stem(stem_of(label)) if source not in taken]
-            free = [source for source in free if "/segmentation" not in f"/{source.lower()}"]
-            free = [source for source in free if not split or path_split(source) in (split, None)]
-            if len(free) == 1 and rivals[folded(stem_of(label)), split] == 1:
-                pairs[label] = free
-                taken.update(free)
+        # Where label folders mirror image folders, a namesake elsewhere is another photograph.
+        mirrored = {folder_of(file) for label in labels if pairs[label] for file in (label, *pairs[label])}
+        for key in (_tail_key, _stem_key):
+            strays = [label for label in labels if not pairs[label] and folder_of(label) not in mirrored]
+            rivals = Counter((key(label), path_split(label)) for label in strays)
+            for label in strays:
+                split = path_split(label)
+                free = [source for source in self._like(label, key) if source not in taken]
+                free = [source for source in free if folder_of(source) not in mirrored]
+                free = [source for source in free if "/segmentation" not in f"/{source.lower()}"]
+                free = [source for source in free if not split or path_split(source) in (split, None)]
+                if len(free) == 1 and rivals[key(label), split] == 1:
+                    pairs[label] = free
+                    taken.update(free)
         return pairs
+
+    @functools.cached_property
+    def _label_places(self) -> set[tuple[str, str]]:
+        return {(_place_key(file), suffix_of(file)) for file in self.tree.others}
+
+    def _like(self, path: str, key: Callable[[str], str]) -> list[str]:
+        """The images that have the same key as `path`. Each index is made when it is first needed."""
+        if key not in self._indexes:
+            self._indexes[key] = {}
+            for source in self.tree.images:
+                self._indexes[key].setdefault(key(source), []).append(source)
+        return self._indexes[key].get(key(path), [])
 
     def _home(self, listed_in: str) -> str:
         """The nearest folder above a label file that holds images, as a prefix."""
@@ -98,8 +111,9 @@ class ImageIndex:
         base = name_of(name)
         # The name as it is, from a URL (Label Studio puts local files after ?d=), or without its extension.
         alike = (
-            self._by_name.get(folded(base))
-            or self._by_name.get(folded(name_of(unquote(name.partition("?d=")[2] or name.partition("?")[0]))))
+            [source for source in self._like(name, _tail_key) if "/" in name and _name_key(source) == folded(base)]
+            or self._like(name, _name_key)
+            or self._like(unquote(name.partition("?d=")[2] or name.partition("?")[0]), _name_key)
             or self.with_stem(base)
         )
         if nearby := [source for source in alike if source.startswith(home)]:
@@ -153,13 +167,6 @@ def shown_name(name: str) -> str:
     return name_of(name) if re.match(r"/|~|\.\.|\w+:", name) else name
 
 
-def _index(sources: Iterable[str], keys: Iterable[str]) -> dict[str, list[str]]:
-    index: dict[str, list[str]] = {}
-    for source, key in zip(sources, keys, strict=True):
-        index.setdefault(key, []).append(source)
-    return index
-
-
 def _best(name: str, sources: list[str], listed_in: str, split: str | None, votes: Counter[str]) -> list[str]:
     if len(sources) < 2:
         return sources
@@ -184,5 +191,24 @@ def _shared_tail(name: str, source: str) -> int:
     return [*same, False].index(False)
 
 
-def _place(source: str) -> list[str]:
-    return [part for part in folded(source).split("/")[:-1] if not KIND_FOLDER.fullmatch(part)]
+def _name_key(source: str) -> str:
+    return folded(name_of(source))
+
+
+def _stem_key(source: str) -> str:
+    return folded(stem_of(source))
+
+
+def _tail_key(source: str) -> str:
+    """The last folder and the stem: the frames of a thousand videos may share their names, but not this."""
+    return folded(f"{name_of(folder_of(source))}/{stem_of(source)}")
+
+
+def _place_key(source: str) -> str:
+    """What an image and its label file have in common."""
+    return f"{_place(folder_of(source))}/{_stem_key(source)}"
+
+
+@functools.lru_cache(maxsize=4096)
+def _place(folder: str) -> str:
+    return "/".join(part for part in folded(folder).split("/") if part and not KIND_FOLDER.fullmatch(part))

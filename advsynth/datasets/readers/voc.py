@@ -7,16 +7,19 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml.ElementTree import fromstring
 
-from advsynth.datasets.readers.categories import whole_number
+from advsynth.datasets.readers.categories import name_key, whole_number
 from advsynth.datasets.readers.listing import bare_records, beside_labelled, label_bytes, settle_splits
 from advsynth.datasets.readers.locate import ImageIndex, report_unpaired, split_lists
-from advsynth.datasets.readers.tree import Tree, folded, name_of
+from advsynth.datasets.readers.tree import Tree, folded, name_of, stem_of
 from advsynth.datasets.records import Annotation, Dataset, ImageRecord, Problem
 from advsynth.errors import InputError
 
 # Tags that would take the place of a COCO field get a prefix.
 _COCO_FIELDS = {"id", "image_id", "category_id", "file_name", "width", "height", "bbox", "area", "advsynth"}
 _COCO_FIELDS |= {"segmentation", "keypoints", "license"}
+
+# By `name_key`: the order in which a class was met, and its first spelling.
+_Names = dict[str, tuple[int, str]]
 
 
 def read_voc(tree: Tree, files: Sequence[str], *, only_labelled: bool = False) -> Dataset | None:
@@ -25,7 +28,8 @@ def read_voc(tree: Tree, files: Sequence[str], *, only_labelled: bool = False) -
     index = ImageIndex(tree)
     labelled: dict[str, tuple[ImageRecord, str]] = {}
     broken: dict[str, str] = {}
-    unpaired, names = [], dict[str, int]()
+    unpaired = []
+    names: _Names = {}
     for file, partners in index.pair(files).items():
         try:
             root = fromstring(label_bytes(tree.root, file))
@@ -65,15 +69,13 @@ def _image_of(root: Element, file: str, partners: list[str], index: ImageIndex) 
     stated = (root.findtext("filename") or "").strip()
     if len(partners) > 1:
         partners = [source for source in partners if folded(name_of(source)) == folded(stated)]
-    elif not partners and stated:
+    elif not partners and stated and stem_of(stated) != stem_of(file):
         # An image that has its own label file is not this one's.
         partners = [source for source in index.locate([stated], file, None)[0] if not index.has_own(source, "xml")]
     return partners[0] if len(partners) == 1 else None
 
 
-def _record(
-    root: Element, tree: Tree, source: str, file: str, names: dict[str, int], problems: list[Problem]
-) -> ImageRecord:
+def _record(root: Element, tree: Tree, source: str, file: str, names: _Names, problems: list[Problem]) -> ImageRecord:
     width, height = (whole_number(_value(root.findtext(f"size/{side}"))) or 0 for side in ("width", "height"))
     extra = _kept(root, ("filename", "size", "object"))
     record = ImageRecord(0, tree.root / source, source, None, width, height, extra=extra)
@@ -91,14 +93,16 @@ def _record(
             del extra["polygon"]
             extra["segmentation"] = [outline]
         bbox = left, top, right - left, bottom - top
-        record.annotations.append(Annotation(0, names.setdefault(name, len(names)), bbox, extra))
+        category_id, _ = names.setdefault(name_key(name), (len(names), name))
+        record.annotations.append(Annotation(0, category_id, bbox, extra))
     return record
 
 
-def _number(dataset: Dataset, names: dict[str, int]) -> None:
+def _number(dataset: Dataset, names: _Names) -> None:
     """VOC has no ids. Classes are numbered from 1 in alphabetical order, as in the original challenge."""
-    ids = {names[name]: number for number, name in enumerate(sorted(names), 1)}
-    dataset.categories = [{"id": ids[names[name]], "name": name} for name in sorted(names)]
+    classes = [names[key] for key in sorted(names)]
+    ids = {met: number for number, (met, _) in enumerate(classes, 1)}
+    dataset.categories = [{"id": ids[met], "name": name} for met, name in classes]
     annotations = (annotation for record in dataset.images for annotation in record.annotations)
     for number, annotation in enumerate(annotations, 1):
         annotation.id, annotation.category_id = number, ids[annotation.category_id]
