@@ -20,6 +20,8 @@ from advsynth.recipes.values import EffectSpec
 from advsynth.weather import check_chain
 
 MAX_VARIANTS = 1000
+# Each holds three files open while the labels are written.
+MAX_CONDITIONS = 256
 CLEAR = "clear"
 
 
@@ -113,6 +115,8 @@ class Recipe(Section):
     def _condition_names(cls, conditions: dict[str, Condition]) -> dict[str, Condition]:
         # Ultralytics swaps a folder named images for labels, and the card's default config holds every condition.
         _check_names("condition", conditions, "_.-", reserved=("images", "default"))
+        if len(conditions) > MAX_CONDITIONS:
+            raise InputError(f"a recipe can have at most {MAX_CONDITIONS} conditions, not {len(conditions)}")
         if not any(condition.share for condition in conditions.values()):
             raise InputError("at least one condition needs a share above 0")
         return conditions

@@ -32,10 +32,10 @@ class OtherRunError(OutputError):
     """The folder holds something that this run must not be mixed with."""
 
 
-def default_folders(recipe_name: str) -> Iterator[Path]:
+def default_folders(recipe_name: str, overwrite: bool) -> Iterator[Path]:
     """Where a run with no `out` may go: the folders of earlier runs of this recipe, then the first free name."""
     base = "advsynth-" + re.sub(r"[^\w.-]+", "-", recipe_name)[:64].strip("-.")
-    taken = {path.name for path in Path().glob(f"{base}*")}
+    taken = set() if overwrite else {path.name for path in Path().glob(f"{base}*")}
     numbered = {base: 1} | {
         name: int(name[len(base) + 1 :]) for name in taken if re.fullmatch(r"-\d+", name[len(base) :])
     }

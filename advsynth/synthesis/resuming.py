@@ -64,6 +64,8 @@ def _keep_intact(folder: OutputFolder, planned: Planned, stamps: Stamps, on_prog
     tasks = {task.record.source: task for task in planned.tasks}
     folder.journal.scan()
     total = len(folder.journal)
+    if not total and not folder.unfinished:
+        raise folder.other_run("its record is lost")
     for done, head in enumerate(folder.journal.heads(), 1):
         task = tasks.get(head.source)
         if task is None:

@@ -103,7 +103,7 @@ def generate(
         client = None if cluster is None else stack.enter_context(connect(cluster))
         planned = plan_run(src, recipe, chosen, as_settings(depth), limit, on_cluster=client is not None)
         job = planned.job
-        candidates = default_folders(recipe.name) if out is None else [Path(out)]
+        candidates = default_folders(recipe.name, overwrite) if out is None else [Path(out)]
         folder, stamps = stack.enter_context(claim(candidates, planned, overwrite, on_progress))
         stack.enter_context(_disk_faults(folder.path))
         pending = [task for task in planned.tasks if task.record.source not in folder.journal]
@@ -181,7 +181,8 @@ def _work(
     """Do the tasks and journal each. Returns why each photograph that failed did so."""
     failed = {}
     done, total = 0, sum(len(task.outputs) for task in pending)
-    on_progress("rendering", done, total)
+    stage = f"writing {folder.path.resolve().name}"
+    on_progress(stage, done, total)
     for task, outcome in dispatch(pool, pending, functools.partial(needs_bytes, job)):
         if isinstance(outcome, Written):
             folder.journal.append(task.record.source, outcome.line)
@@ -191,5 +192,5 @@ def _work(
         else:
             failed[task.record.source] = outcome
         done += len(task.outputs)
-        on_progress("rendering", done, total)
+        on_progress(stage, done, total)
     return failed

@@ -6,6 +6,8 @@ import threading
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from advsynth.errors import AdvsynthError, InputError, OutputError
 from advsynth.files import write_whole
 from advsynth.synthesis.folder import OutputFolder
@@ -18,6 +20,8 @@ from advsynth.synthesis.stamps import stamp
 _FOLDERS_OF_A_PATH = re.compile(r"(?<![\w.])(?:[A-Za-z]:)?[\\/](?:[^\s\\/'\"]+[\\/])+")
 # Faults of one file's name. Any other fault in writing would meet every image.
 _BAD_NAME = (errno.ENAMETOOLONG, errno.EILSEQ)
+
+_LARGEST_KEPT_BYTES = 32_000_000
 
 _inference = threading.Lock()
 
@@ -35,6 +39,9 @@ class Writer:
     def __init__(self, job: Job, out: Path) -> None:
         self._job, self._out = job, out
         self._maker = Maker(job)
+        # glibc keeps twice the largest block that it has freed. Without this one, it gives each photograph's buffers
+        # back to the system and faults them in again for the next, which takes a fifth of the time.
+        np.empty(_LARGEST_KEPT_BYTES, np.uint8)
 
     def __call__(self, task: Task) -> Written | str:
         try:
