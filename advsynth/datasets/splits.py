@@ -73,7 +73,7 @@ def hold_out(
 
 def duplicates_across_splits(dataset: Dataset, splits: Mapping[str, str] | None = None) -> list[list[str]]:
     """Each set of byte-identical images that lies in more than one split (the source's own, unless given)."""
-    split_of = splits or {record.source: record.split for record in dataset.images}
+    split_of = splits or {record.source: record.split or "train" for record in dataset.images}
     if len(set(split_of.values())) < 2:
         return []
     copies = ([record.source for record in group] for group in _identical(dataset.images))
