@@ -76,7 +76,7 @@ def depth_settings(
 
 
 def _object_size(text: str) -> tuple[str, float]:
-    name, _, height = (part.strip() for part in text.rpartition("="))
+    name, _, height = (part.strip() for part in text.partition("="))
     problem = InputError(f"--object-size takes one class and its height in metres, as in car=1.5, not {text!r}")
     if not name:
         raise problem

@@ -71,7 +71,7 @@ class DepthCache:
         checksum = _checksum(half.ravel(), list(half.shape), notes)
         header = {"format_version": FORMAT_VERSION, "shape": half.shape, "notes": notes, "checksum": checksum}
         try:
-            write_whole(self._path(key), b"%b\n%b" % (json.dumps(header).encode(), half.data))
+            write_whole(self._path(key), b"\n".join([json.dumps(header).encode(), half.data]))
         except OSError as error:
             raise OutputError(
                 f"cannot write the depth cache {self.folder} ({error.strerror}); "

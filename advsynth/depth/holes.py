@@ -48,7 +48,7 @@ def fill_inverse(
     holes = np.isnan(inverse)
     if not holes.any():
         return inverse
-    shape = capped_shape(*inverse.shape, _SOLVE_AT_PX)
+    shape = capped_shape(inverse.shape[0], inverse.shape[1], _SOLVE_AT_PX)
     guide = np.zeros((*shape, 3), np.uint8) if image is None else resized(image, shape)
     filled = np.where(holes, resized(_interpolate(shrink_sparse(inverse, shape), guide), inverse.shape), inverse)
     if image is not None:
@@ -79,7 +79,8 @@ def _unread_sky(holes: NDArray[np.bool_], image: NDArray[np.uint8], camera: Came
         # The map's own outline is sharper than any guess from the image, so a hole is judged as a whole.
         count, labels = cv2.connectedComponents(holes.view(np.uint8), connectivity=4)
         share = np.bincount(labels[sky], minlength=count) / np.maximum(np.bincount(labels.ravel()), 1)
-        return np.where(share[labels] > 0.75, holes, sky & (share[labels] > 0.1))
+        votes = share.take(labels.astype(np.intp))
+        return np.where(votes > 0.75, holes, sky & (votes > 0.1))
     # What lies between readings is a pale wall, however much it looks like sky.
     return sky & ~_covered(~holes)
 
@@ -96,7 +97,7 @@ def _interpolate(inverse: NDArray[np.float32], image: NDArray[np.uint8]) -> NDAr
     known = ~np.isnan(inverse)
     covered = _covered(known)
     nearest = _nearest(inverse, known, sideways_cost=2.0)
-    inside = spread(nearest, np.where(known, np.float32(1), np.float32(1e-3)), image, _GAP_REACH_PX, _EDGE)
+    inside = spread(nearest, np.where(known, np.float32(1), np.float32(1e-4)), image, _GAP_REACH_PX, _EDGE)
     if covered.all():
         return inside
     # Above the last readings stand walls, trees and poles, whose depth holds upwards. Elsewhere it holds sideways.
