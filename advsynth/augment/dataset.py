@@ -144,8 +144,13 @@ class WeatherDataset(torch.utils.data.Dataset[tuple[Tensor, Target]]):
         """The photograph and labels that an item is made from."""
         return self._photos.record(index)
 
-    def sample(self, index: int, epoch: int, condition: str | None = None) -> tuple[Weathered, Draw]:
-        """An item as arrays and annotations, and its draw, in any epoch. `condition` overrides the choice by share."""
+    def sample(
+        self, index: int, epoch: int, condition: str | None = None, *, fit: Callable[[Sample], Sample] | None = None
+    ) -> tuple[Weathered, Draw]:
+        """An item as arrays and annotations, and its draw, in any epoch.
+
+        `condition` overrides the choice by share. `fit` runs just before the weather, in place of the resizing.
+        """
         limit_threads_in_worker()
         index = range(len(self))[index]
         sample, partners = self._photos.load(index), partial(self._photos.partner, index)
@@ -163,7 +168,7 @@ class WeatherDataset(torch.utils.data.Dataset[tuple[Tensor, Target]]):
         before, after = self._stages.before[condition], self._stages.after[condition]
         wanted = drawn if self._render else replace(drawn, effects=())
         done = weather_sample(
-            sample, wanted, before=before, after=after, blend=self.recipe.blend, partners=partners, fit=self._fit
+            sample, wanted, before=before, after=after, blend=self.recipe.blend, partners=partners, fit=fit or self._fit
         )
         return done, drawn
 

@@ -128,7 +128,8 @@ def weather_sample(
         blend=blend,
         device=device,
     )
-    states = rendered.measure(boxes, [box_mask(annotation, *clear.size) for annotation in clear.annotations])
+    masks = [box_mask(each, *clear.size) if each.extra.get("segmentation") else None for each in clear.annotations]
+    states = rendered.measure(boxes, masks)
     pixels = with_padding(rendered.image, clear.pixels, clear.depth) if clear.padded else rendered.image
     if not after:
         return Weathered(replace(clear, pixels=pixels), states, clear, rendered)

@@ -34,7 +34,7 @@ class WeatherTransform(A.ImageOnlyTransform):
         p: The chance that an image gets weather.
         channels: The order of the image's channels. OpenCV and Ultralytics use ``bgr``.
         camera: That of the image as it reaches this transform.
-        seed: Fixes the series of draws, in place of a seed from `A.Compose`. Whatever the seed, draws differ
+        seed: Fixes the series of draws, as a seed given to `A.Compose` also does. Whatever the seed, draws differ
             between ranks, loader workers and epochs, and repeat under `torch.manual_seed`.
 
     Examples:
@@ -85,10 +85,10 @@ class WeatherTransform(A.ImageOnlyTransform):
 
     def set_random_seed(self, seed: int | None) -> None:
         """Start the series of draws again. Compose calls this with its own seed."""
-        super().set_random_seed(seed if self._own_seed is None else self._own_seed)
-        self._stream = f"{self.seed} {self._salt} {rank()}"
+        super().set_random_seed(seed)
+        self._stream = f"{seed} {self._own_seed} {self._salt} {rank()}"
         self._seeded_in = os.getpid()
-        if self.seed is not None:
+        if seed is not None or self._own_seed is not None:
             self.py_random = random.Random(self._stream)
 
     def set_random_state(self, random_generator: np.random.Generator, py_random: random.Random) -> None:

@@ -71,7 +71,8 @@ def test_seeds_outside_a_loader(data, monkeypatch):
     def seeded(own=None, shared=None):
         return first(A.Compose([WeatherTransform("haze", p=1, seed=own)], additional_targets=DEPTH, seed=shared))
 
-    assert seeded(shared=1) == seeded(shared=1) == seeded(own=1) != seeded(shared=2)
+    assert seeded(shared=1) == seeded(shared=1) != seeded(shared=2)
+    assert seeded(own=1) == seeded(own=1) != seeded(own=1, shared=2)
     assert seeded() != seeded()
     rank_0 = seeded(shared=1)
     monkeypatch.setenv("RANK", "1")
