@@ -46,7 +46,7 @@ class Fcos(ResNetDetector):
         head = FCOSHead(width, 1, len(class_names), head_convs)
         # Distances pass through a ReLU: from a bias of zero, half of them start with no gradient.
         nn.init.constant_(head.regression_head.bbox_reg.bias, 3.0)
-        self.net = FCOS(levels, len(class_names), head=head, score_thresh=0.1, detections_per_img=MAX_DETECTIONS)
+        self.net = FCOS(levels, len(class_names), head=head, score_thresh=0.05, detections_per_img=MAX_DETECTIONS)
 
     def is_class_weight(self, key: str) -> bool:
         """Only the last layer of the classifier knows the classes."""

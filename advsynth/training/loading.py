@@ -62,7 +62,7 @@ def arms_of(config: TrainConfig) -> dict[str, TrainConfig]:
         raise InputError(f"a config can compare at most {MAX_ARMS} combinations")
     arms = {}
     for combination in itertools.product(*(axis.items() for axis in config.compare.values())):
-        written = config.to_record() | {"compare": {}}
+        written: dict[str, Any] = config.to_record() | {"compare": {}}
         for _, changes in combination:
             written = changed(written, changes)
         name = "/".join(name for name, _ in combination)

@@ -36,7 +36,7 @@ def fit(task: Task, config: TrainConfig, context: Context, accelerator: Accelera
 
     Every process calls this. The main one alone validates and writes, so only its journal is complete.
     """
-    task.to(context.device, memory_format=torch.channels_last).train()
+    task.to(context.device).to(memory_format=torch.channels_last).train()
     optimizers = {
         name: make_optimizer(groups, config.optimizer, context.device) for name, groups in task.learners().items()
     }

@@ -115,7 +115,8 @@ def _process(
     except (AdvsynthError, OSError) as error:
         events.put(("failed", error))
         # Leaving would break the others' connections, and their tracebacks could arrive before this message.
-        torch.multiprocessing.parent_process().join()
+        if parent := torch.multiprocessing.parent_process():
+            parent.join()
         return
     torch.distributed.destroy_process_group()
     events.put(("finished", ()))

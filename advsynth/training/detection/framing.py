@@ -48,7 +48,7 @@ def draw_frame(
     size = np.minimum(scaled, config.crop or fitted)
     first, last = np.zeros(2), scaled - size
     if config.crop and objects and rng.random() < config.crop_on_objects:
-        box = np.reshape(objects[rng.integers(len(objects))].bbox, (2, 2)) * scaled / (width, height)
+        box = np.reshape(objects[int(rng.integers(len(objects)))].bbox, (2, 2)) * scaled / (width, height)
         # Between the corner that just holds its near edges and the one that just holds its far edges.
         first, last = np.sort(np.clip([box[0], box[0] + box[1] - size], first, last), axis=0)
     left, top = np.rint(rng.uniform(first, last)).astype(int).tolist()

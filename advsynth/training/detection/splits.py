@@ -1,12 +1,16 @@
 """Which images are learned from, which are scored, and which classes there are."""
 
 import hashlib
+import itertools
 import json
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from advsynth.checks import unknown
 from advsynth.datasets import Annotation, Dataset, ImageRecord, problem_report, read_dataset
+from advsynth.datasets.coco import annotation_to_coco, coco_writer, image_to_coco
 from advsynth.datasets.splits import duplicates_across_splits, hold_out
 from advsynth.datasets.yolo import class_index
 from advsynth.errors import InputError
@@ -80,6 +84,18 @@ def digest(dataset: Dataset, *more: object) -> str:
         labels = [(label.category_id, label.bbox, is_target(label)) for label in record.annotations]
         total.update(json.dumps([record.source, record.path.stat().st_size, labels]).encode())
     return total.hexdigest()[:32]
+
+
+def write_listing(dataset: Dataset, path: Path) -> None:
+    """A COCO file that points at the images where they are, so that other commands can be given just these."""
+    ids = itertools.count(1)
+    with coco_writer(path, dataset.categories) as add:
+        for number, record in enumerate(dataset.images, 1):
+            name = Path(os.path.relpath(record.path, path.parent.resolve())).as_posix()
+            labels = [
+                annotation_to_coco(one, next(ids), number, one.extra.get("advsynth")) for one in record.annotations
+            ]
+            add(image_to_coco(record, number, name, record.extra.get("advsynth")), labels)
 
 
 def _hold_out(dataset: Dataset, config: DataConfig) -> tuple[list[ImageRecord], list[ImageRecord]]:

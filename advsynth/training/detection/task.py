@@ -11,9 +11,11 @@ from advsynth.recipes import Recipe, load_recipe
 from advsynth.recipes.schema import Augment
 from advsynth.training.detection.config import DetectionConfig
 from advsynth.training.detection.examples import FramedExamples
-from advsynth.training.detection.splits import Parts, digest, read_parts
+from advsynth.training.detection.splits import Parts, digest, read_parts, write_listing
 from advsynth.training.detection.validation import Validation
 from advsynth.training.task import Context, Figures, Task
+
+VAL_FILE = "val.json"
 
 
 class DetectionTask(Task):
@@ -66,7 +68,8 @@ class DetectionTask(Task):
         yield "detector", self.model.loss(*self.examples.unpack(batch))
 
     def validate(self) -> Figures:
-        """Precision, recall and mAP in each condition."""
+        """Precision, recall and mAP in each condition. The images are listed beside the weights."""
+        write_listing(self.validation.dataset, self.context.folder / VAL_FILE)
         # Photographs are held at their full size until they are batched, so batches stay small.
         batch_size = (
             1 if self.context.device.type == "cpu" else min(8, self.config.batch_size // self.config.accumulate)

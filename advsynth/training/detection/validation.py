@@ -32,7 +32,7 @@ class Validation:
     """
 
     def __init__(self, dataset: Dataset, class_names: list[str], weather: "WeatherDataset | None") -> None:
-        self._images, self._weather = dataset.images, weather
+        self.dataset, self._weather = dataset, weather
         try:
             shared = ClassMatcher(dataset.class_names, dataset.images, class_names).to_record()["matched"].values()
             self._matcher = ClassMatcher(dataset.class_names, dataset.images, class_names, only=shared)
@@ -59,7 +59,7 @@ class Validation:
         return {name: _figures(row) for name, row in {OVERALL: scores.overall, **conditions}.items()}
 
     def _loaded(self, batch_size: int, context: Context) -> Iterator[tuple[ImageRecord, NDArray[np.uint8]]]:
-        views = [(index, condition) for condition in self._conditions for index in range(len(self._images))]
+        views = [(index, condition) for condition in self._conditions for index in range(len(self.dataset.images))]
         for done, loaded in enumerate(ahead(self._load, views, max(2, batch_size)), 1):
             context.on_progress("validating", done, len(views))
             if not isinstance(loaded, str):
@@ -71,7 +71,7 @@ class Validation:
     def _load(self, view: _View) -> tuple[ImageRecord, NDArray[np.uint8]] | str:
         """An image with its labels, or why it cannot be had."""
         index, condition = view
-        record = self._images[index]
+        record = self.dataset.images[index]
         try:
             if self._weather is None or condition is None:
                 return record, read_photo(record).pixels

@@ -31,7 +31,7 @@ def depth_for(dataset: Dataset, recipe: Recipe, config: DetectionConfig, context
     if not any(condition.effects for condition in recipe.conditions.values()):
         return "geometry"
     settings = DepthSettings(**config.weather.depth, device=str(context.device))
-    provider = DepthProvider(dataset, settings, orientation=config.data.orientation)
+    provider = DepthProvider(dataset, settings)
     provider.prepare(dataset.images, context.on_progress)
     return provider
 

@@ -1,0 +1,144 @@
+import json
+import sys
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from advsynth.errors import InputError, MissingExtraError
+from advsynth.models.detector import Detections, Detector
+from advsynth.models.factory import build_model
+from advsynth.models.pretrained import start_detector
+
+FCOS = {"name": "fcos", "class_names": ["a", "b"], "backbone": "test_resnet", "width": 64, "head_convs": 1}
+SLIM = {"d_model": 32, "encoder_hidden_dim": 32, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32, "decoder_layers": 2}
+RTDETR = {"name": "rtdetr", "class_names": ["a"], "backbone": "test_resnet", "config": SLIM}
+
+
+def target(*rows):
+    table = torch.tensor(rows, dtype=torch.float32).reshape(-1, 5)
+    return {"boxes": table[:, :4], "labels": table[:, 4].long()}
+
+
+class BrightPatch(Detector):
+    def __init__(self, input_size):
+        super().__init__("patch", ["patch"], input_size)
+        self.unused = torch.nn.Parameter(torch.zeros(1))
+
+    def padded_predict(self, images):
+        assert images.shape[-1] % 32 == images.shape[-2] % 32 == 0
+        places = [(image[0] > 0.5).nonzero().flip(1).float() for image in images]
+        in_padding = torch.tensor([900.0, 900, 950, 950])
+        boxes = [torch.stack([torch.cat([xy.amin(0), xy.amax(0) + 1]), in_padding]) for xy in places]
+        return [Detections(some, torch.ones(2), torch.zeros(2, dtype=torch.long)) for some in boxes]
+
+
+@pytest.mark.parametrize("input_size", [None, 100, 500])
+def test_detect_answers_in_each_photographs_own_pixels(input_size):
+    photos = [np.zeros(shape, np.uint8) for shape in [(120, 200, 3), (250, 130, 3), (120, 200, 3)]]
+    for index, photo in enumerate(photos):
+        photo[20:60, 40 + 10 * index : 100, 0] = 255
+    for index, found in enumerate(BrightPatch(input_size).detect(photos)):
+        torch.testing.assert_close(found.boxes, torch.tensor([[40.0 + 10 * index, 20, 100, 60]]), atol=1.3, rtol=0)
+
+
+def test_fcos_loss_is_torchvisions():
+    torch.manual_seed(0)
+    model = build_model(FCOS)
+    model.net.transform.min_size, model.net.transform.max_size = (256,), 384
+    model.net.transform.image_mean, model.net.transform.image_std = [0, 0, 0], [1, 1, 1]
+    images = torch.rand(3, 3, 256, 384)
+    nested = target([10.5, 20.5, 300.5, 250.5, 1], [100.3, 90.2, 171.5, 160.1, 0], [101, 95, 160.7, 150.3, 1])
+    targets = [nested, target(), target([3.3, 2.2, 20.5, 13.5, 0], [370.5, 100, 371.5, 101, 0])]
+    theirs = model.net(list(images), targets)
+    torch.testing.assert_close(list(model.loss(images, targets).values()), list(theirs.values()))
+
+
+@pytest.mark.parametrize("spec", [FCOS, {**FCOS, "name": "faster-rcnn", "head_convs": None, "proposals": 16}, RTDETR])
+def test_tiny_images_with_no_objects_train_and_gradients_reach_them(spec):
+    model = build_model({key: value for key, value in spec.items() if value})
+    images = torch.rand(1, 3, 9, 40, requires_grad=True)
+    sum(model.loss(images, [target()]).values()).backward()
+    assert images.grad.isfinite().all()
+    assert images.grad.any()
+
+
+def test_rtdetr_reports_divergence_as_a_loss():
+    losses = build_model(RTDETR).loss(torch.full((1, 3, 64, 64), torch.nan), [target([1, 1, 30, 30, 0])])
+    assert sum(losses.values()).isnan()
+
+
+def test_a_pretrained_resnet_is_loaded_and_its_frozen_parts_stay(tmp_path):
+    import timm
+
+    published = timm.create_model("test_resnet").state_dict()
+    save_file(published, tmp_path / "model.safetensors")
+    model, name = start_detector(FCOS, str(tmp_path))
+    sum(model.train().loss(torch.rand(2, 3, 64, 64), [target([1, 1, 30, 30, 0])] * 2).values()).backward()
+    assert name == tmp_path.name
+    assert all(torch.equal(value, published[key]) for key, value in model.resnet.net.state_dict().items())
+    learning = {key for key, value in model.resnet.net.named_parameters() if value.grad is not None}
+    assert "layer1.0.conv1.weight" in learning
+    assert not any(key.startswith("conv1") or "bn" in key for key in learning)
+    with pytest.raises(InputError, match="does not hold the weights of timm's resnet10t"):
+        start_detector(FCOS | {"backbone": "resnet10t"}, str(tmp_path))
+
+
+@pytest.mark.parametrize("class_names", [["cat", "dog"], ["kite"]])
+def test_rtdetr_starts_from_a_transformers_folder(class_names, tmp_path):
+    import transformers
+
+    backbone = transformers.RTDetrResNetConfig(
+        embedding_size=8, hidden_sizes=[8, 16, 24, 32], depths=[1, 1, 1, 1], layer_type="basic", out_indices=[2, 3, 4]
+    )
+    sizes = {"encoder_in_channels": [16, 24, 32], "decoder_in_channels": [32] * 3, "num_queries": 10, **SLIM}
+    config = transformers.RTDetrConfig(backbone_config=backbone, id2label={0: "cat", 1: "dog"}, **sizes)
+    published = transformers.RTDetrForObjectDetection(config).eval()
+    published.save_pretrained(tmp_path)
+    model, _ = start_detector({"name": "rtdetr", "class_names": class_names}, str(tmp_path))
+    theirs = published.state_dict(prefix="net.")
+    fresh = {key for key, value in model.state_dict().items() if not torch.equal(value, theirs[key])}
+    assert all(map(model.is_class_weight, fresh))
+    assert bool(fresh) == (class_names == ["kite"])
+    build_model(json.loads(json.dumps(model.spec))).load_state_dict(model.state_dict())
+
+
+def test_yolo_starts_from_a_named_file_and_fetches_none(tmp_path):
+    pytest.importorskip("ultralytics")
+    spec = {"name": "yolov8n", "class_names": ["kite"]}
+    published = build_model(spec | {"class_names": ["cat", "dog"]}).net.half()
+    torch.save({"model": published}, tmp_path / "it's.pt")
+    model, _ = start_detector(spec, str(tmp_path / "it's.pt"))
+    assert torch.equal(model.net.model[0].conv.weight, published.model[0].conv.weight.float())
+    with pytest.raises(InputError, match="holds another network"):
+        start_detector(spec | {"name": "yolov9t"}, str(tmp_path / "it's.pt"))
+    with pytest.raises(InputError, match="never downloaded"):
+        start_detector(spec, "yolov8n.pt")
+    (tmp_path / "cut.pt").write_bytes((tmp_path / "it's.pt").read_bytes()[:1000])
+    with pytest.raises(InputError, match="not an Ultralytics checkpoint"):
+        start_detector(spec, str(tmp_path / "cut.pt"))
+
+
+def test_without_the_extra_one_line_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ultralytics.nn.tasks", None)
+    with pytest.raises(MissingExtraError, match="yolov9t needs the 'yolo' extra"):
+        build_model({"name": "yolov9t", "class_names": ["a"]})
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ({"name": "fcos"}, "needs the option class_names"),
+        (FCOS | {"class_names": []}, "at least one class"),
+        (FCOS | {"width": 70}, "option width: input should be a multiple of 32, not 70"),
+        (FCOS | {"backbone": "resnet19"}, "did you mean 'resnet1"),
+        (FCOS | {"backbone": "resnet18.nothing"}, "unknown timm ResNet"),
+        (FCOS | {"backbone": "hf-hub:some/one"}, "unknown timm ResNet"),
+        (RTDETR | {"config": {"_attn_implementation": "some/kernel"}}, "unknown RT-DETR setting"),
+        (RTDETR | {"config": {"d_model": "wide"}}, "cannot build RT-DETR"),
+    ],
+)
+def test_faulty_options(spec, message):
+    with pytest.raises(InputError, match=message):
+        build_model(spec)
