@@ -38,6 +38,7 @@ class DepthProvider:
         self.settings = settings = settings or DepthSettings()
         self.cache = DepthCache(cache_folder(settings.cache_dir))
         self._class_names = dataset.class_names
+        _check_sized_classes(settings, list(self._class_names.values()))
         self._folders, self._model = _open_source(dataset, settings, self.cache)
         self._key = make_key(
             _code_version(),
@@ -137,6 +138,17 @@ class DepthProvider:
                 "depth` or provider.prepare(records) first; for weather on the GPU use batch rendering (BatchWeather)"
             )
         return model.depth(prediction.values, view)
+
+
+def _check_sized_classes(settings: DepthSettings, class_names: list[str]) -> None:
+    """A size for a class that the dataset lacks is a slip, and would leave the metres assumed without a word."""
+    for name in settings.object_sizes:
+        if not class_names:
+            raise InputError(f"--object-size gives a size for {name!r}, but these images have no labels")
+        # Whether the name reaches any class, under the spellings and synonyms that sizes are matched by.
+        low, high = (object_heights(class_names, {name: height_m}) for height_m in (1.0, 2.0))
+        if not (low < high).any():
+            raise unknown("class in --object-size:", name, class_names)
 
 
 def _open_source(
