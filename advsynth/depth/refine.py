@@ -1,5 +1,7 @@
 """Make the edges of a depth map follow the edges of its photograph."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +11,9 @@ from advsynth.errors import InputError
 
 LONGEST_SIDE_PX = 2048
 
-Map = NDArray[np.float32]
-Pixels = NDArray[np.uint8]
+# float32 and uint8. OpenCV's annotations forget the dtype, so these cannot state it.
+Map = NDArray[Any]
+Pixels = NDArray[Any]
 
 
 def refine(inverse: NDArray[np.floating], image: NDArray) -> Map:

@@ -86,7 +86,7 @@ def boxes_in_frame(
     if len(heights) != len(xywh):
         raise InputError(f"there are {len(xywh)} boxes but {len(heights)} heights; give NaN for an unknown height")
     corners = np.clip(np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]]), 0, [width, height, width, height])
-    kept = (corners[:, 2:] > corners[:, :2]).all(axis=1)
+    kept = (corners[:, 2:] - corners[:, :2] > 1e-3).all(axis=1)
     return corners[kept], np.where(np.isfinite(heights) & (heights > 0), heights, np.nan)[kept]
 
 

@@ -92,6 +92,14 @@ def test_an_object_gives_the_scale_and_leaves_no_rectangle():
     assert depth.metres[185, 335] > 25 and depth.metres[185, 415] > 25
 
 
+def test_a_bonnet_is_not_road():
+    image = street()
+    cv2.ellipse(image, (320, 370), (420, 70), 0, 0, 360, (20, 30, 70), -1)
+    depth, posed = geometry_depth(image, LEVEL)
+    assert depth.metres[330:, 200:440].max() < 1.3
+    assert depth.inverse[280, 320] == pytest.approx(ground_inverse(posed, 280), rel=0.02)
+
+
 def test_a_box_cut_by_the_frame_gives_no_scale():
     assert geometry_depth(street(), Camera(), [[0, 200, 100, 160]], [1.5])[0].scale_source == "assumed"
 

@@ -27,7 +27,7 @@ def test_a_bad_size_is_refused_by_name(size):
 
 
 def test_boxes_are_clipped_and_empty_ones_dropped_with_their_heights():
-    boxes = [[90, 10, 30, 10], [5, 5, 0, 5], [200, 0, 5, 5], [np.nan, 0, 5, 5], [1, 2, 3, 4]]
+    boxes = [[90, 10, 30, 10], [100 - 1e-13, 5, 3, 5], [200, 0, 5, 5], [np.nan, 0, 5, 5], [1, 2, 3, 4]]
     corners, heights = boxes_in_frame(boxes, [1, 2, 3, 4, -5], 100, 50)
     assert corners.tolist() == [[90, 10, 100, 20], [1, 2, 4, 6]]
     np.testing.assert_array_equal(heights, [1, np.nan])

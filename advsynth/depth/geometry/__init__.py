@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from advsynth.depth.geometry.aerial import aerial_inverse
+from advsynth.depth.geometry.bonnet import BONNET_M, find_bonnet
+from advsynth.depth.geometry.colours import blend_nearer
 from advsynth.depth.geometry.frame import MOST_ASPECT, Frame
 from advsynth.depth.geometry.ground import settle_camera
 from advsynth.depth.geometry.objects import object_inverses, place_objects
@@ -79,6 +81,8 @@ def geometry_depth(
         inverse = _stretch(inverse, near_m, far_m)
         posed = settle_camera(frame, camera, posed, resize(inverse, frame.size))
     if not quick:
+        if not view.aerial and (bonnet := find_bonnet(frame)) is not None:
+            inverse = blend_nearer(inverse, 1 / BONNET_M, resize(bonnet, detail_size))
         inverse = refine(inverse, guide)
     if view.sky is not None:
         inverse *= view.sky.cover(guide, objects)

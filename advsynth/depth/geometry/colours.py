@@ -29,8 +29,8 @@ def colour_odds(bins: NDArray[np.intp], inside: NDArray, outside: NDArray) -> Ma
     """Log odds, within about 4 of 0, that a pixel's colour is of the pixels weighted by `inside` and not `outside`."""
     shares = []
     for weights in (inside, outside):
-        counts = np.bincount(bins.ravel(), weights.ravel(), _LEVELS * _HUES**2).reshape(_LEVELS, -1)
-        counts = _BLUR_HUES @ (_BLUR_LEVELS @ counts).reshape(_LEVELS, _HUES, _HUES) @ _BLUR_HUES
+        exact = np.bincount(bins.ravel(), weights.ravel(), _LEVELS * _HUES**2).reshape(_LEVELS, -1)
+        counts = _BLUR_HUES @ (_BLUR_LEVELS @ exact).reshape(_LEVELS, _HUES, _HUES) @ _BLUR_HUES
         shares.append(counts.ravel() / (counts.sum() + 1e-9))
     doubt = 0.02 * (shares[0] + shares[1]) + 1e-5
     return np.log((shares[0] + doubt) / (shares[1] + doubt)).astype(np.float32)[bins]

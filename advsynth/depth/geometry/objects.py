@@ -103,4 +103,8 @@ def _outline(pixels: Pixels, x: Map, y: Map, hangs: bool, quick: bool) -> Map:
     for _ in range(1 if quick else 3 if hangs else 2):
         odds = shape + colour_odds(bins, matte * matte, np.maximum(1 - 2 * matte, 0) * (radius > 0.75)) - 0.5
         matte = spread(ramp(odds, -2, 2), None, pixels, 0.1 * math.sqrt(bins.size), 7, 1 if quick else 2)
-    return ramp(matte, 0.2, 0.75) * ramp(box, 1.15, 1.0)
+    matte = ramp(matte, 0.2, 0.75)
+    if not quick:
+        # Where the picture shows no edge the outline is a guess, and fades out instead of ending.
+        matte = ramp(spread(matte, None, pixels, 0.12 * math.sqrt(bins.size), 2.5, 1), 0.04, 0.85)
+    return matte * ramp(box, 1.3, 1.0)

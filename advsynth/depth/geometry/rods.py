@@ -43,7 +43,7 @@ def find_rod(pixels: Pixels, odds: Map, x: Map, y: Map, quick: bool) -> Map | No
     inside = np.flatnonzero(np.abs(x[0]) < 0.9)
     if len(inside) < 8 or len(y) < 8:
         return None
-    columns = cv2.resize(cues[:, inside].astype(np.float32), (_COLUMNS, len(y)), interpolation=cv2.INTER_AREA)
+    columns: Map = cv2.resize(cues[:, inside].astype(np.float32), (_COLUMNS, len(y)), interpolation=cv2.INTER_AREA)
     columns -= columns.mean(axis=(0, 1))
     columns[..., 1:] /= columns[..., 1:].std(axis=(0, 1)) + 1
     middle, slope, half = _bands(quick)

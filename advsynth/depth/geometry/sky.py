@@ -44,7 +44,8 @@ def open_sky(frame: Frame, allowed: Mask) -> Mask:
     """Smooth patches of a sky's colour, within `allowed`, that reach the top of the frame or match one that does."""
     smooth, step = _candidates(frame)
     smooth &= allowed
-    count, labels, stats, _ = cv2.connectedComponentsWithStats(smooth.view(np.uint8), connectivity=4)
+    count, numbered, stats, _ = cv2.connectedComponentsWithStats(smooth.view(np.uint8), connectivity=4)
+    labels = np.asarray(numbered, np.intp)
     share = stats[:, cv2.CC_STAT_AREA] / labels.size
     at_top = (stats[:, cv2.CC_STAT_TOP] <= 0.06 * frame.size[1]) & (share > 0.002)
     if not at_top[1:].any():

@@ -42,7 +42,7 @@ def street_inverse(view: View, distances: NDArray[np.float64]) -> Map:
     solid = np.ones(descent.shape, bool) if view.sky is None else ~view.sky.open
 
     expected = _expected(view, (edges[1:] + edges[:-1]) / 2, strips, descent < 0, solid, pixel_rise)
-    belief = -0.5 * ((np.log(_CANDIDATES) - expected[:, None]) / _DOUBT) ** 2
+    belief: Map = -0.5 * ((np.log(_CANDIDATES) - expected[:, None]) / _DOUBT) ** 2
     belief += _TEXTURE_WEIGHT * pixel_rise * _contact_evidence(view, strips, descent, roll)
     for corners, distance in zip(frame.corners, distances, strict=True):
         covered = strips[int((corners[1] + corners[3]) / 2), int(corners[0]) : math.ceil(corners[2])]
@@ -65,13 +65,25 @@ def street_inverse(view: View, distances: NDArray[np.float64]) -> Map:
     height_m = view.height_m - descent * np.exp(-low)
     upright = low + ramp(height_m, LOW_THINGS_M, 3 * LOW_THINGS_M) * (high - low)
     trust = solid * ramp(height_m, -1.0, 0.3) + np.float32(0.01)
-    upright = np.exp(spread(upright, trust, frame.pixels, frame.span(0.14), 12, 1 if frame.quick else 2))
+    upright = spread(upright, trust, frame.pixels, frame.span(0.14), 12, 1 if frame.quick else 2)
+    upright = np.exp(upright if frame.quick else upright - _too_near(view, upright, distances))
     # With the camera tilted, a wall at one distance is not at one depth.
     upright *= np.maximum(math.cos(pitch) + along * math.sin(pitch), 0.2)
     ground = np.maximum(descent / view.height_m, 0)
     # A soft maximum, since the line where ground meets wall is not known well enough to draw a crease along it.
     nearer = np.maximum(upright, ground)
     return nearer * (1 + 0.08 * (np.minimum(upright, ground) / nearer) ** 6)
+
+
+def _too_near(view: View, upright: Map, distances: NDArray[np.float64]) -> Map:
+    """How far back, as a log ratio, to ease the scenery so that it lies behind each labelled object."""
+    excess = np.zeros_like(upright)
+    for (left, top, right, bottom), distance in zip(view.frame.corners.astype(int).tolist(), distances, strict=True):
+        box = np.s_[top : bottom + 1, left : right + 1]
+        np.maximum(excess[box], upright[box] - math.log(max(distance, 1 / FARTHEST_M)), out=excess[box])
+    window = view.frame.span(0.1), view.frame.span(0.16)
+    excess = cv2.dilate(np.minimum(excess, 1.0), cv2.getStructuringElement(cv2.MORPH_RECT, window))
+    return cv2.blur(cv2.blur(excess, window), window)
 
 
 def _expected(

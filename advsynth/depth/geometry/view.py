@@ -69,7 +69,7 @@ def find_view(frame: Frame, camera: Camera) -> View:
         if usable.any() and not (aerial and found.any()):
             pitch_deg = _pitch_from_objects(frame, camera, usable, pitch_deg, doubt, aerial)
         camera = replace(camera, pitch_deg=pitch_deg)
-    elif not aerial and camera.roll_deg == 0:
+    elif not aerial and camera.roll_deg == 0 and 0 < frame.horizon_row(camera) < frame.size[1]:
         ahead = vanishing_point(frame, frame.horizon_row(camera), 0.014 * frame.lens.fy)
         if camera.centre_y == 0.5:
             frame, camera = _recentred(frame, camera, ahead)
