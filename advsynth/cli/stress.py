@@ -44,9 +44,11 @@ def command(
     weather: Annotated[
         list[str] | None, _sweep("NAMES", "Of haze, rain and snow. Default: those given levels below, or else all.")
     ] = None,
-    visibility: Annotated[list[str] | None, _sweep("METRES", "Levels of haze. Default: 800,400,200,100,50,25.")] = None,
-    rain_rate: Annotated[list[str] | None, _sweep("MM/H", "Levels of rain. Default: 5,10,25,50,100.")] = None,
-    snow_rate: Annotated[list[str] | None, _sweep("MM/H", "Levels of snow, melted. Default: 0.5,1,2.5,5,10.")] = None,
+    visibility: Annotated[
+        list[str] | None, _sweep("METRES", "Levels of haze. Default: 1600,800,400,200,100,50,25.")
+    ] = None,
+    rain_rate: Annotated[list[str] | None, _sweep("MM/H", "Levels of rain. Default: 1,5,10,25,50,100.")] = None,
+    snow_rate: Annotated[list[str] | None, _sweep("MM/H", "Levels of snow, melted. Default: 0.1,0.5,1,2.5,5.")] = None,
     plain: Annotated[bool, _sweep(None, "The bare laws: no overcast, wet ground or lying snow.", "--plain")] = False,
     seed: Annotated[int, _sweep("N", "Seed of the weather and of the bootstrap.")] = 0,
     require_visibility: Annotated[float | None, _gate("METRES", "It must not break down to this visibility.")] = None,
@@ -150,10 +152,8 @@ def _print_report(report: Record) -> None:
     say()
     for weather, sweep in report["sweeps"].items():
         interval = sweep["breaking_point"]["interval_text"]
-        said = f"breaking point {sweep['breaking_point']['text']}" + (
-            f" (95% interval: {interval})" if interval else ""
-        )
-        say(f"{weather.capitalize()}: it {sweep['sentence']}; {said}.")
+        spread = f" (95% interval of the breaking point: {interval})" if interval else ""
+        say(f"{weather.capitalize()}: it {sweep['sentence']}{spread}.")
     say(report["metres"]["sentence"])
     for threshold in report["thresholds"]:
         share = "" if threshold["share"] is None else f", and keeps {threshold['share']:.1%}"

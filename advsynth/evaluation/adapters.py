@@ -23,6 +23,9 @@ from advsynth.offline import silence
 
 _KINDS = "a checkpoint of `advsynth train`, a hub id, a transformers folder, an Ultralytics .pt file or module:function"
 
+# The layout saves a fifth of the time. Other architectures may reshape in ways that it breaks.
+_CHANNELS_LAST = ("detr", "rt_detr")
+
 
 def load_network(model: Any, settings: RunSettings) -> Network:
     """From a path, a hub id or a `Detector` in memory."""
@@ -102,6 +105,8 @@ class TransformersNetwork(Network):
         if missing := sorted(loading["missing_keys"]):
             raise InputError(f"{name} lacks {len(missing)} of a detector's weights, such as {missing[0]}")
         about = {"name": files.name, "kind": "transformers", "revision": files.revision, "licence": files.licence}
+        if model.config.model_type in _CHANNELS_LAST:
+            model.to(memory_format=torch.channels_last)
         super().__init__(model.to(device), about, device, settings)
         self._names = {int(index): str(label) for index, label in model.config.id2label.items()}
         self.class_names = list(self._names.values())
@@ -147,7 +152,7 @@ class UltralyticsNetwork(Network):
         self._options |= {"save": False} | ({"imgsz": settings.image_size} if settings.image_size else {})
         # The first call builds the fused network that does the work.
         self.detect([np.zeros((64, 64, 3), np.uint8)])
-        self.module = self._yolo.predictor.model
+        self.module = self._yolo.predictor.model.model
 
     def detect(self, images: Sequence[Pixels]) -> list[Prediction]:
         """Resize, run and decode. Ultralytics takes arrays as BGR."""

@@ -76,19 +76,25 @@ class Labels:
     @classmethod
     def of(cls, record: ImageRecord) -> Self:
         """Every label of the image, with what advsynth recorded about it."""
-        labels = record.annotations
+        labels = every_label(record)
         return cls(
             name=record.source,
             photograph=photograph_of(record),
             condition=condition_of(record),
             width=record.width,
-            boxes=record.boxes,
+            boxes=np.array([label.bbox for label in labels], np.float64).reshape(-1, 4),
             category_ids=np.array([label.category_id for label in labels], np.int64),
             areas=np.array([_area(label) for label in labels], np.float64),
             crowd=np.array([_is_crowd(label) for label in labels], bool),
             visible=np.array([_additions(label.extra).get("visible", True) for label in labels], bool),
             distances_m=np.array([_distance_m(label) for label in labels], np.float64),
         )
+
+
+def every_label(record: ImageRecord) -> list[Annotation]:
+    """The image's labels, with those that advsynth set aside because the weather had erased them."""
+    aside = _additions(record.extra).get("dropped") or ()
+    return [*record.annotations, *(Annotation(a["id"], a["category_id"], tuple(a["bbox"]), a) for a in aside)]
 
 
 def condition_of(record: ImageRecord) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from advsynth.checks import unknown
 from advsynth.datasets.records import ImageRecord
 from advsynth.errors import InputError
-from advsynth.evaluation.boxes import Found
+from advsynth.evaluation.boxes import Found, every_label
 from advsynth.evaluation.predictors import Prediction
 
 _LISTED = 8
@@ -39,7 +39,7 @@ class ClassMatcher:
         class_map: Mapping[Any, str] | None = None,
         only: Iterable[str] | None = None,
     ) -> None:
-        counts = Counter(label.category_id for record in images for label in record.annotations)
+        counts = Counter(label.category_id for record in images for label in every_label(record))
         self._names = dict(class_names)
         # Of two names that differ only in spelling, as Roboflow's unused parent class may, the labelled one wins.
         by_use = sorted(class_names, key=lambda category_id: counts[category_id])

@@ -8,6 +8,7 @@ import numpy as np
 
 from advsynth.datasets import ImageRecord, read_photo
 from advsynth.depth import DepthProvider
+from advsynth.evaluation.boxes import Labels
 from advsynth.evaluation.predictors import Pixels
 from advsynth.evaluation.sweeps import Level
 from advsynth.recipes import sample_seed
@@ -34,7 +35,7 @@ class Scene:
 
     def under(self, level: Level | None) -> tuple[Pixels, list[bool]]:
         """The image at this level, or clear for None, and whether each label is still visible."""
-        boxes = self.record.boxes
+        boxes = Labels.of(self.record).boxes
         if level is None:
             return self.pixels, [True] * len(boxes)
         out = render(

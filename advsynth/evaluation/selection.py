@@ -10,7 +10,7 @@ from typing import Any
 from advsynth.checks import number, unknown
 from advsynth.datasets import Dataset, ImageRecord, count_problems
 from advsynth.errors import InputError
-from advsynth.evaluation.boxes import condition_of, photograph_of
+from advsynth.evaluation.boxes import condition_of, every_label, photograph_of
 
 PathLike = str | os.PathLike[str]
 
@@ -32,8 +32,8 @@ class Selection:
         """What was scored. Runs with one ``digest`` had the same image names and labels."""
         names, digest = self.dataset.class_names, hashlib.sha256()
         for record in sorted(self.images, key=lambda record: record.source):
-            classes = [names.get(label.category_id) for label in record.annotations]
-            digest.update(json.dumps([record.source, classes, record.boxes.tolist()]).encode())
+            labels = [(names.get(label.category_id), *map(float, label.bbox)) for label in every_label(record)]
+            digest.update(json.dumps([record.source, labels]).encode())
         return {
             "name": self.dataset.root.resolve().name,
             "format": self.dataset.format,
@@ -52,7 +52,7 @@ def choose_split(dataset: Dataset, split: str | None = None) -> Selection:
     """The named split; by default ``test`` if it has labels, else ``val``, else every image."""
     splits = list(dict.fromkeys(record.split for record in dataset.images if record.split))
     if split is None:
-        labelled = {record.split for record in dataset.images if record.annotations}
+        labelled = {record.split for record in dataset.images if every_label(record)}
         only = splits if len(splits) == 1 else []
         split = next((name for name in (*_HELD_OUT, *only) if name in labelled), EVERY_SPLIT)
         if split not in _HELD_OUT and None in labelled:

@@ -38,9 +38,9 @@ class Axis:
 
 
 AXES = {
-    "haze": Axis(Haze, "visibility_m", "visibility", "m", -1, (800, 400, 200, 100, 50, 25)),
-    "rain": Axis(Rain, "rate_mm_h", "rain", "mm/h", 1, (5, 10, 25, 50, 100)),
-    "snow": Axis(Snow, "rate_mm_h", "snow", "mm/h", 1, (0.5, 1, 2.5, 5, 10)),
+    "haze": Axis(Haze, "visibility_m", "visibility", "m", -1, (1600, 800, 400, 200, 100, 50, 25)),
+    "rain": Axis(Rain, "rate_mm_h", "rain", "mm/h", 1, (1, 5, 10, 25, 50, 100)),
+    "snow": Axis(Snow, "rate_mm_h", "snow", "mm/h", 1, (0.1, 0.5, 1, 2.5, 5)),
 }
 
 # Levels by weather, or only the weathers; None stands for the default levels.

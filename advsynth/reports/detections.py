@@ -46,7 +46,8 @@ def draw_detections(
         picture = Image.blend(picture.convert("L").convert("RGB"), coloured, 0.6)
     pen = ImageDraw.Draw(picture)
     corners = [_corners(mark.box, scale, size) for mark in marks]
-    for mark, box in zip(marks, corners, strict=True):
+    # False detections go underneath: they come in clusters, which would hide the objects.
+    for mark, box in sorted(zip(marks, corners, strict=True), key=lambda pair: pair[0].kind != "false"):
         pen.rectangle(box, outline=COLOURS[mark.kind], width=2)
     if response is None:
         _caption(pen, marks, corners, size[0])
