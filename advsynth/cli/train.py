@@ -27,6 +27,9 @@ def command(
     val: Annotated[
         Path | None, _option("Data", "Validate on this dataset, not a part of --data.", metavar="SRC")
     ] = None,
+    adverse: Annotated[
+        Path | None, _option("Data", "For cyclegan: photographs of real weather.", metavar="SRC")
+    ] = None,
     condition: Annotated[list[str] | None, _option("Data", "Train only on this written condition. Repeatable.")] = None,
     size: Annotated[str | None, _option("Data", "Long side in pixels, or native.", metavar="PX")] = None,
     crop: Annotated[int | None, _option("Data", "Train on random squares of this side.", metavar="PX")] = None,
@@ -62,7 +65,7 @@ def command(
     listing: Annotated[bool, typer.Option("--list", help="Print the shipped configs and stop.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
 ) -> None:
-    """Train a detector on a dataset as it is or with live weather, and score it in each condition."""
+    """Train a detector, on a dataset as it is or with live weather, and score it in each condition; or a CycleGAN."""
     from advsynth import training
     from advsynth.recipes.documents import write_yaml
 
@@ -78,6 +81,7 @@ def command(
         "model.weights": weights,
         "data.source": data,
         "data.val": val,
+        "data.adverse": adverse,
         "data.conditions": condition or None,
         "data.size": size,
         "data.crop": crop,

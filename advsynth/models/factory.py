@@ -22,6 +22,7 @@ MODELS = {
     **{f"yolov8{size}": "yolo:Yolo" for size in "nsmlx"},
     **{f"yolov9{size}": "yolo:Yolo" for size in "tsmce"},
     **{f"rtdetr-{size}": "yolo:UltralyticsRtDetr" for size in "lx"},
+    "cyclegan": "cyclegan:Generator",
 }
 
 
@@ -35,15 +36,20 @@ def build_model(spec: Mapping[str, Any]) -> "nn.Module":
     return model_class(**options)
 
 
+def class_named(name: object) -> Any:
+    """The class of a network."""
+    if not isinstance(name, str) or name not in MODELS:
+        raise unknown("model", name, MODELS)
+    return pkgutil.resolve_name(f"advsynth.models.{MODELS[name]}")
+
+
 def resolve(spec: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     """The class that `spec` names, and its arguments checked against that class's type hints.
 
     A class that serves several names is told which, as its argument ``architecture``.
     """
     name = spec.get("name")
-    if not isinstance(name, str) or name not in MODELS:
-        raise unknown("model", name, MODELS)
-    model_class = pkgutil.resolve_name(f"advsynth.models.{MODELS[name]}")
+    model_class = class_named(name)
     parameters = dict(inspect.signature(model_class).parameters)
     options: dict[str, Any] = {"architecture": name} if parameters.pop("architecture", None) else {}
     hints = typing.get_type_hints(model_class.__init__, include_extras=True)

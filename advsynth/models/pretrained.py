@@ -6,7 +6,7 @@ from typing import Any
 from advsynth.errors import InputError
 from advsynth.models.checkpoint import is_checkpoint, model_file, read_tensors
 from advsynth.models.detector import Detector
-from advsynth.models.factory import resolve
+from advsynth.models.factory import class_named, resolve
 
 
 def start_detector(spec: Mapping[str, Any], weights: str = "auto") -> tuple[Detector, str | None]:
@@ -16,9 +16,9 @@ def start_detector(spec: Mapping[str, Any], weights: str = "auto") -> tuple[Dete
         weights: ``auto``, ``none``, a hub id, a model folder, an Ultralytics ``.pt`` file, or a checkpoint of
             ours, whose own options then hold wherever `spec` is silent.
     """
+    if not issubclass(class_named(spec.get("name")), Detector):
+        raise InputError(f"{spec['name']} is not a detector; `advsynth train --list` names the configs of other tasks")
     model_class, options = resolve(spec)
-    if not issubclass(model_class, Detector):
-        raise InputError(f"{spec['name']} is not a detector")
     if weights == "none":
         return model_class(**options), None
     if weights == "auto":

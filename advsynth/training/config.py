@@ -44,13 +44,14 @@ class ScheduleConfig(Settings):
 
     Attributes:
         warmup_steps: The rate rises over this many steps, or over a fifth of the run if that is fewer.
-        decay: ``step`` divides the rate by ten after 8/12 and again after 11/12 of the run.
+        decay: ``step`` divides the rate by ten after 8/12 and again after 11/12 of the run. ``late-linear``
+            holds it for the first half.
     """
 
     epochs: Count | None = None
     steps: Count | None = None
     warmup_steps: Annotated[int, Field(ge=0)] = 500
-    decay: Literal["cosine", "linear", "step", "constant"] = "cosine"
+    decay: Literal["cosine", "linear", "late-linear", "step", "constant"] = "cosine"
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:

@@ -31,6 +31,9 @@ TASKS = {
     "detection": TaskEntry(
         "advsynth.training.detection.config:DetectionConfig", "advsynth.training.detection.task:DetectionTask"
     ),
+    "cyclegan": TaskEntry(
+        "advsynth.training.cyclegan.config:CycleGanConfig", "advsynth.training.cyclegan.task:CycleGanTask"
+    ),
 }
 
 # Setting one of these unsets the other.

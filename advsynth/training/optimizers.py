@@ -43,6 +43,7 @@ def rate_share(schedule: ScheduleConfig, step: int, steps: int) -> float:
     decays = {
         "constant": 1.0,
         "linear": 1 - done,
+        "late-linear": min(1.0, 2 * (1 - done)),
         "cosine": 0.01 + 0.99 * (1 + math.cos(math.pi * done)) / 2,
         "step": 0.1 ** ((12 * step >= 8 * steps) + (12 * step >= 11 * steps)),
     }

@@ -81,6 +81,8 @@ def test_epochs_and_seeds_have_their_own_orders():
         ("constant", 0, 0.1),
         ("constant", 9, 1),
         ("linear", 90, 0.25),
+        ("late-linear", 60, 1),
+        ("late-linear", 90, 0.5),
         ("cosine", 60, 0.505),
         ("step", 79, 1),
         ("step", 80, 0.1),
