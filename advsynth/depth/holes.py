@@ -102,12 +102,15 @@ def _interpolate(inverse: NDArray[np.float32], image: NDArray[np.uint8]) -> NDAr
         return inside
     # Above the last readings stand walls, trees and poles, whose depth holds upwards. Elsewhere it holds sideways.
     above = ~np.logical_or.accumulate(covered, axis=0)
-    outside = np.where(above, _nearest(inside, covered, 6.0), _nearest(inside, covered, 0.5))
+    # Columns with no reading at all, as at the sides of a scan, go by the rows that have some.
+    above[:, above[-1]] = ~np.logical_or.accumulate(covered.any(axis=1))[:, None]
+    outside = np.where(above, _nearest(inside, covered, 6.0), _nearest(inside, covered, 0.2))
+    inside = np.where(covered, inside, spread(outside, None, image, _GAP_REACH_PX, _EDGE))
     # On a log scale, and with little say for the scanned ground, so that near things do not pull a far wall closer.
     trust = np.where(covered, np.float32(0.1), np.float32(1))
     floor = np.float32(1e-3 * outside.max() + 1e-12)
     smooth = np.exp(spread(np.log(np.maximum(outside, floor)), trust, image, _OPEN_REACH * max(inverse.shape), _EDGE))
-    blend = np.minimum(cv2.distanceTransform((~covered).view(np.uint8), cv2.DIST_L2, 3) / (6 * _GAP_REACH_PX), 1)
+    blend = np.minimum(cv2.distanceTransform(above.view(np.uint8), cv2.DIST_L2, 3) / (6 * _GAP_REACH_PX), 1)
     return inside + blend * (smooth - inside)
 
 
