@@ -82,8 +82,10 @@ def command(
             on_progress=on_progress,
         ).to_record()
     shared.warn_of_gaps(report)
-    if report["baseline"] and not report["baseline"]["same_images"]:
-        console.warn("the baseline was scored on other images or labels, so the change is not the model's alone")
+    if report["baseline"] and not report["baseline"]["same_labels"]:
+        console.warn(
+            "the baseline was scored on other images, labels or classes, so the change is not the model's alone"
+        )
     if as_json:
         typer.echo(json.dumps(report, indent=2))
     else:

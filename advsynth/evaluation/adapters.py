@@ -73,7 +73,9 @@ class OwnNetwork(Network):
 
     def picture_area(self, image: Pixels, height: int, width: int) -> tuple[float, float, float, float]:
         """Padding lies below and to the right."""
-        rows, columns = fitted_shape(*image.shape[:2], self.settings.image_size or self._detector.input_size)
+        rows, columns = fitted_shape(
+            image.shape[0], image.shape[1], self.settings.image_size or self._detector.input_size
+        )
         return 0, 0, columns, rows
 
 

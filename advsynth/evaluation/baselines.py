@@ -1,17 +1,18 @@
 """The change over an earlier run."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from advsynth.errors import InputError
-from advsynth.evaluation import bootstrap
+from advsynth.evaluation.bootstrap import METRICS, difference
+from advsynth.evaluation.boxes import Found
+from advsynth.evaluation.classes import ClassMatcher
 from advsynth.evaluation.folders import check_version
-from advsynth.evaluation.matching import Matches
-from advsynth.evaluation.metrics import FIGURES
+from advsynth.evaluation.metrics import FIGURES, Scores, score
 from advsynth.evaluation.results import Results, parse_results, read_json
+from advsynth.evaluation.selection import PathLike, Selection
 
 REPORT_FILE, PREDICTIONS_FILE = "evaluation.json", "predictions.json"
 
@@ -27,7 +28,7 @@ class Baseline:
     results: Results | None
 
 
-def read_baseline(given: str | os.PathLike[str], confidence: float) -> Baseline:
+def read_baseline(given: PathLike) -> Baseline:
     """From an output folder of `evaluate`, a report that it printed, or a COCO results file."""
     path = Path(given).expanduser()
     contents = read_json(path / REPORT_FILE if path.is_dir() else path)
@@ -36,48 +37,63 @@ def read_baseline(given: str | os.PathLike[str], confidence: float) -> Baseline:
     if not (isinstance(contents, dict) and all(isinstance(contents.get(name), int | float) for name in FIGURES)):
         raise InputError(f"the baseline {path} is neither a report of `advsynth evaluate` nor a COCO results file")
     check_version(contents, path)
-    if path.is_dir():
-        return Baseline(path.name, contents, parse_results(read_json(path / PREDICTIONS_FILE), PREDICTIONS_FILE))
-    check_operating_point(contents, confidence)
-    return Baseline(path.name, contents, None)
+    results = parse_results(read_json(path / PREDICTIONS_FILE), PREDICTIONS_FILE) if path.is_dir() else None
+    return Baseline(path.resolve().name, contents, results)
 
 
-def check_operating_point(report: Mapping[str, Any], confidence: float) -> None:
-    """Raise if the report's precision and recall were taken at another confidence."""
-    theirs = _part(report, "operating_point").get("confidence", confidence)
-    if theirs != confidence:
-        raise InputError(f"the baseline was scored at confidence {theirs}, not {confidence}; use the same --confidence")
+def found_by(results: Results, selection: Selection, class_map: Mapping[Any, str] | None = None) -> dict[str, Found]:
+    """A baseline's detections by source. Of `class_map`, the pairs that name an id apply, unless the file is ours."""
+    ids = {key: name for key, name in (class_map or {}).items() if str(key).isdecimal() and not results.by_source}
+    matcher = ClassMatcher(selection.dataset.class_names, selection.images, class_map=ids)
+    return {source: matcher.convert(prediction) for source, prediction in results.assign(selection).items()}
 
 
-def digest_of(report: Mapping[str, Any]) -> str | None:
-    """What identifies the images and labels that the report was scored on."""
-    return _part(report, "dataset").get("digest")
+def compare(
+    scores: Scores,
+    selection: Selection,
+    scored: Mapping[int, str],
+    earlier: Baseline,
+    found: Mapping[str, Found] | None,
+) -> dict[str, Any]:
+    """The report's ``baseline`` part. Detections on the same images are scored alike, which also gives intervals.
 
-
-def change(report: Mapping[str, Any], baseline: Mapping[str, Any]) -> dict[str, Any]:
-    """Each figure less the baseline's, in the report's own layout, for the rows that both have."""
-    result = _row_change(report, baseline)
-    for group in _GROUPS:
-        theirs = _part(baseline, group)
-        result[group] = {
-            name: _row_change(row, _part(theirs, name)) for name, row in report[group].items() if name in theirs
-        }
-    return result
-
-
-def change_intervals(matches: Matches, baseline: Matches) -> dict[str, Any]:
-    """Paired 95% intervals of the change in both mAPs."""
+    Args:
+        found: The baseline's detections, if it has no report to say which images they are for.
+    """
+    before, intervals = earlier.report or {}, None
+    same_images = _part(before, "dataset").get("digest") == selection.to_record()["digest"]
+    if same_images and earlier.results and scores.by_class.keys() <= _part(before, "by_class").keys():
+        found = found_by(earlier.results, selection)
+    if found is not None:
+        in_order = [found.get(record.source) or Found.of() for record in selection.images]
+        cap = scores.matches.max_detections
+        theirs = score(selection.images, in_order, scored, confidence=scores.confidence, max_detections=cap)
+        before, same_images = theirs.to_record(), True
+        intervals = {name: difference(scores.matches, theirs.matches, name).to_record() for name in METRICS}
     return {
-        "map50": bootstrap.difference(matches, baseline, "map50").to_record(),
-        "map50_95": bootstrap.difference(matches, baseline, "map50_95").to_record(),
+        "name": earlier.name,
+        "same_labels": same_images and scores.by_class.keys() == _part(before, "by_class").keys(),
+        "map50": before["map50"],
+        "map50_95": before["map50_95"],
+        "change": _change(scores.to_record(), before),
+        "intervals": intervals,
     }
 
 
-def _row_change(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
-    result = {name: ours[name] - theirs[name] for name in FIGURES if isinstance(theirs.get(name), int | float)}
-    for inner in ("weighted", "visible"):
-        if ours.get(inner) and _part(theirs, inner):
-            result[inner] = _row_change(ours[inner], theirs[inner])
+def _change(report: Mapping[str, Any], baseline: Mapping[str, Any]) -> dict[str, Any]:
+    """Each figure less the baseline's, in the report's own layout, for the rows that both have."""
+    # Precision and recall at two operating points cannot be compared.
+    names = FIGURES if baseline.get("operating_point") == report["operating_point"] else tuple(METRICS)
+
+    def row(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
+        figures = {name: ours[name] - theirs[name] for name in names if isinstance(theirs.get(name), int | float)}
+        inner = (part for part in ("weighted", "visible") if ours.get(part) and _part(theirs, part))
+        return figures | {part: row(ours[part], theirs[part]) for part in inner}
+
+    result = row(report, baseline)
+    for group in _GROUPS:
+        theirs = _part(baseline, group)
+        result[group] = {name: row(ours, _part(theirs, name)) for name, ours in report[group].items() if name in theirs}
     return result
 
 

@@ -13,7 +13,7 @@ from advsynth.evaluation.precision import Floats, average_precision
 
 Metric = Literal["map50", "map50_95"]
 # How many IoU thresholds each metric averages over.
-METRICS = {"map50": 1, "map50_95": len(IOU_THRESHOLDS)}
+METRICS: dict[Metric, int] = {"map50": 1, "map50_95": len(IOU_THRESHOLDS)}
 DEFAULT_RESAMPLES = 1000
 COVERAGE = 0.95
 

@@ -97,7 +97,7 @@ class Network(Predictor):
         for module in learning:
             module.training = False
         for module in halved:
-            module.forward = self._in_half_precision(module.forward)  # type: ignore[method-assign]
+            module.forward = self._in_half_precision(module.forward)
         try:
             with torch.no_grad():
                 yield

@@ -17,14 +17,12 @@ from advsynth.evaluation.boxes import Found, Labels
 from advsynth.evaluation.classes import ClassMatcher
 from advsynth.evaluation.metrics import DEFAULT_CONFIDENCE, Scores, score
 from advsynth.evaluation.pictures import marks, write_pictures
-from advsynth.evaluation.predictors import Prediction, Predictor, RunSettings, load_predictor
+from advsynth.evaluation.predictors import Predictor, RunSettings, load_predictor
 from advsynth.evaluation.results import Results, parse_results, read_json, to_results
 from advsynth.evaluation.running import run_detector
 from advsynth.evaluation.selection import PathLike, Selection, choose_split, narrow
 from advsynth.files import write_whole
 from advsynth.progress import OnProgress, quiet
-
-_NOTHING = Prediction(np.zeros((0, 4)), np.zeros(0), ())
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,40 +101,42 @@ def evaluate(
     confidence = number("confidence", confidence, 0.0, 1.0)
     number("max_detections", 1 if max_detections is None else max_detections, 1)
     folder = _checked_out(out, pictures, heatmaps)
-    earlier = _baseline(baseline, confidence)
+    earlier = _baseline(baseline)
     if not isinstance(dataset, Dataset):
         dataset = read_dataset(dataset, need_images=predictions is None or pictures > 0)
 
     results = None if predictions is None else _results(predictions)
     whole = results.choose_split(dataset) if results and split is None else choose_split(dataset, split)
     selection = narrow(whole, conditions, limit)
-    theirs = earlier.results.assign(whole) if earlier and earlier.results and not earlier.report else None
+    theirs = None
+    if earlier and earlier.results and not earlier.report:
+        theirs = baselines.found_by(earlier.results, whole, class_map)
     predictor = None if results else load_predictor(model, settings)
-    matcher = ClassMatcher(
-        dataset.class_names, selection.images, predictor and predictor.class_names, class_map, classes
-    )
+    model_names = predictor.class_names if predictor else None
+    matcher = ClassMatcher(dataset.class_names, selection.images, model_names, class_map, classes)
     if heatmaps:
         _check_heatmaps(predictor)
 
+    details: dict[str, Any] = {"speed": None, "skipped": selection.skipped()}
     if predictor:
         run = run_detector(predictor, selection.images, count_flops, on_progress)
-        made, details = run.predictions, {"model": predictor.describe(), "speed": run.speed, "skipped": run.skipped}
+        made = run.predictions
         selection = replace(selection, images=[record for record in selection.images if record.source in made])
+        details |= {"model": predictor.describe(), "speed": run.speed, "skipped": selection.skipped() + run.skipped}
     elif results:
         made = results.assign(whole)
-        details = {"model": {"name": results.name, "kind": "predictions"}, "speed": None, "skipped": []}
-    found = [matcher.convert(made.get(record.source, _NOTHING)) for record in selection.images]
+        details["model"] = {"name": results.name, "kind": "predictions"}
+    found = [
+        matcher.convert(made[record.source]) if record.source in made else Found.of() for record in selection.images
+    ]
     matcher.check()
     scores = score(selection.images, found, matcher.scored, confidence=confidence, max_detections=max_detections)
     details |= {
-        "skipped": selection.skipped() + details["skipped"],
         "images_without_detections": sum(not len(some.scores) for some in found),
         "classes": matcher.to_record(),
-        "baseline": None,
+        "baseline": baselines.compare(scores, selection, matcher.scored, earlier, theirs) if earlier else None,
     }
     result = Evaluation(scores, selection, found, details)
-    if earlier:
-        details["baseline"] = _compare(result, earlier, theirs, matcher.scored)
     if folder:
         _write(result, folder, matcher.scored, pictures, predictor if heatmaps else None, on_progress)
     return result
@@ -165,38 +165,11 @@ def _results(predictions: PathLike | list[dict[str, Any]]) -> Results:
     return parse_results(read_json(Path(predictions).expanduser()), Path(predictions).name)
 
 
-def _baseline(given: Evaluation | PathLike | None, confidence: float) -> baselines.Baseline | None:
+def _baseline(given: Evaluation | PathLike | None) -> baselines.Baseline | None:
     if isinstance(given, Evaluation):
         name = given.details["model"]["name"]
         return baselines.Baseline(name, given.to_record(), _results(to_results(given.selection.images, given.found)))
-    return None if given is None else baselines.read_baseline(given, confidence)
-
-
-def _compare(
-    result: Evaluation,
-    earlier: baselines.Baseline,
-    theirs: Mapping[str, Prediction] | None,
-    scored: Mapping[int, str],
-) -> dict[str, Any]:
-    """Where the baseline's detections are on the same images, score them alike, which also gives intervals."""
-    report, ours = result.to_record(), result.scores
-    before, intervals = earlier.report or {}, None
-    same_images = theirs is not None or baselines.digest_of(before) == baselines.digest_of(report)
-    if same_images and earlier.results:
-        images, theirs = result.selection.images, theirs or earlier.results.assign(result.selection)
-        matcher = ClassMatcher(result.selection.dataset.class_names, images, only=scored.values())
-        found = [matcher.convert(theirs.get(record.source, _NOTHING)) for record in images]
-        scores = score(images, found, scored, confidence=ours.confidence, max_detections=ours.matches.max_detections)
-        before, intervals = scores.to_record(), baselines.change_intervals(ours.matches, scores.matches)
-    baselines.check_operating_point(before, ours.confidence)
-    return {
-        "name": earlier.name,
-        "same_images": same_images,
-        "map50": before["map50"],
-        "map50_95": before["map50_95"],
-        "change": baselines.change(report, before),
-        "intervals": intervals,
-    }
+    return None if given is None else baselines.read_baseline(given)
 
 
 def _write(

@@ -30,9 +30,9 @@ class Selection:
 
     def to_record(self) -> dict[str, Any]:
         """What was scored. Runs with one ``digest`` had the same image names and labels."""
-        names, digest = self.dataset.class_names, hashlib.sha256()
+        digest = hashlib.sha256(json.dumps(sorted(self.dataset.class_names.items())).encode())
         for record in sorted(self.images, key=lambda record: record.source):
-            labels = [(names.get(label.category_id), *map(float, label.bbox)) for label in every_label(record)]
+            labels = [(label.category_id, *map(float, label.bbox)) for label in every_label(record)]
             digest.update(json.dumps([record.source, labels]).encode())
         return {
             "name": self.dataset.root.resolve().name,

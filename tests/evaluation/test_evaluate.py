@@ -69,7 +69,10 @@ def test_unmatched_classes_are_reported_and_their_labels_are_misses(dataset, fin
         "model_only": ["dog"],
         "dataset_only": ["pole"],
     }
-    assert evaluate(data, model, classes=["square"]).map50 == 1
+    only_squares = evaluate(data, model, classes=["square"])
+    assert only_squares.map50 == 1
+    assert not evaluate(data, model, baseline=only_squares).details["baseline"]["same_labels"]
+    assert evaluate(data, model, classes=["square"], baseline=result).details["baseline"]["change"]["map50"] == 0
 
 
 @pytest.mark.parametrize(
@@ -167,15 +170,13 @@ def test_the_change_over_a_baseline_of_each_kind(dataset, cli, tmp_path):
             "baseline"
         ]
         assert (over["map50"], over["change"]["map50"], over["change"]["by_class"]["square"]["recall"]) == (0, 1, 1)
-        assert over["same_images"]
+        assert over["same_labels"]
         assert (over["intervals"] and over["intervals"]["map50"]["low"]) == (1 if paired else None)
     other = cli("evaluate", dataset, "--model", "red:find", "--baseline", "old", "--limit", 2)
     assert "+1.000" in other.out
     assert "other images" in other.err
-    assert (
-        "confidence"
-        in cli("evaluate", dataset, "--model", "red:find", "--baseline", "report.json", "--confidence", 0.5).err
-    )
+    surer = cli("evaluate", dataset, "--model", "red:find", "--baseline", "report.json", "--confidence", 0.5, "--json")
+    assert {"map50", "recall"} & set(json.loads(surer.out)["baseline"]["change"]) == {"map50"}
 
 
 def test_a_baseline_in_memory_and_one_from_a_newer_version(dataset, finder, tmp_path):

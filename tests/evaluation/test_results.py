@@ -79,11 +79,14 @@ def test_a_yolo_dataset_goes_by_file_stem(tmp_path):
     assert evaluate(tmp_path, predictions=found, class_map={1: "car"}).map50 == 1
 
 
-def test_another_numbering_of_classes_needs_a_map_and_then_only_the_map_counts(dataset):
+def test_another_numbering_of_classes_needs_a_map_and_then_only_the_map_counts(dataset, tmp_path):
     found = perfect(dataset, category_id=3) + perfect(dataset, bbox=[100, 80, 9, 9], score=1)
     with pytest.raises(InputError, match=r"category id 3.*--class-map"):
         evaluate(dataset, predictions=found)
     assert evaluate(dataset, predictions=found, class_map={"3": "square"}).map50 == 1
+    (tmp_path / "old.json").write_text(json.dumps(found))
+    again = evaluate(dataset, predictions=found, class_map={"3": "square"}, baseline=tmp_path / "old.json")
+    assert again.details["baseline"]["map50"] == 1
 
 
 @pytest.mark.parametrize(
