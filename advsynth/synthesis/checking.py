@@ -56,6 +56,10 @@ def verify(out: str | os.PathLike[str], on_progress: OnProgress = quiet) -> Verd
     if intact.issuperset(condition_files(run)):
         if verdict.images != total:
             verdict.faults.append(f"run.json counts {total:,} images, but the labels list {verdict.images:,}")
+        if verdict.annotations != (labels := run["counts"]["objects"] - run["dropped_invisible"]):
+            verdict.faults.append(
+                f"of {labels:,} labels, {labels - verdict.annotations:,} are gone or belong to no image"
+            )
         found = (path.relative_to(out).as_posix() for path in out.glob("images/**/*") if path.suffix in _IMAGE_SUFFIXES)
         verdict.faults += [f"{name}: in no label file" for name in sorted(set(found) - listed)]
     if verdict.faults:
@@ -77,7 +81,7 @@ def read_run(out: Path) -> dict[str, Any]:
     try:
         run = json.loads(path.read_bytes())
         version = run["format_version"]
-        whole = version != FORMAT_VERSION or run.keys() >= {"files", "counts", "categories"}
+        whole = version != FORMAT_VERSION or run.keys() >= {"files", "counts", "categories", "dropped_invisible"}
     except (ValueError, LookupError, TypeError, AttributeError):
         whole = False
     if not whole:

@@ -11,6 +11,7 @@ from typing import Any
 import cv2
 
 import advsynth
+from advsynth.augment.stages import Stages
 from advsynth.datasets import Dataset, read_dataset
 from advsynth.datasets.privacy import strip_private
 from advsynth.datasets.yolo import YoloLayout, yolo_layout
@@ -20,7 +21,6 @@ from advsynth.models.devices import resolve_device
 from advsynth.recipes import Recipe
 from advsynth.synthesis.options import Options, whole_number
 from advsynth.synthesis.plan import Task, choose_splits, digest, make_plan
-from advsynth.synthesis.steps import Steps
 
 # The packages whose code shapes a dataset's bytes.
 _SHAPING = ("scene", "weather", "rendering", "datasets", "recipes", "depth", "stylize", "augment", "synthesis")
@@ -124,8 +124,11 @@ def plan_run(
     strip_private(dataset)
     layout = yolo_layout(dataset) if options.format == "yolo" else None
     job = Job(dataset.root, recipe, options, provider, dataset.categories, layout, device)
-    steps = Steps(recipe, job.categories, job.layers)
-    tasks = make_plan(dataset, splits, recipe, options.seed, limit, mosaics=steps.need_partners)
+    stages = Stages(recipe, job.categories)
+    if job.layers and any(after and after.moves_pixels for after in stages.after.values()):
+        raise InputError("the layers would not fit an image that is moved after the weather; move it in `before`")
+    mosaics = any(pipeline.needs_partners for pipeline in stages.pipelines)
+    tasks = make_plan(dataset, splits, recipe, options.seed, limit, mosaics=mosaics)
     return Planned(Path(src).resolve(), dataset, splits, limit, job, tasks)
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from advsynth.augment.sample import Partners, Sample, Weathered, weather_sample
+from advsynth.augment.stages import Stages
 from advsynth.datasets import ImageRecord, encode_image, read_photo
 from advsynth.datasets.coco import annotation_to_coco, image_to_coco
 from advsynth.datasets.yolo import label_text
@@ -20,7 +21,6 @@ from advsynth.synthesis.journal import Row
 from advsynth.synthesis.layers import layer_files, layer_paths, layer_record
 from advsynth.synthesis.plan import Output, Task
 from advsynth.synthesis.stamps import file_hash, stamp
-from advsynth.synthesis.steps import Steps
 
 # Peak memory for each pixel of a photograph, with room to spare.
 _RENDERING_BYTES = 30
@@ -75,7 +75,7 @@ class Maker:
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._steps = Steps(job.recipe, job.categories, job.layers)
+        self._stages = Stages(job.recipe, job.categories)
 
     def make(self, task: Task, inputs: Inputs, recorded: Draw | None = None) -> Iterator[Made]:
         """Yield each of the task's images, and note in `inputs` what was read. `recorded` replaces the draws."""
@@ -85,7 +85,7 @@ class Maker:
             start, identity = photograph, f"{source}\0{copy}" if copy else source
             if copy:
                 seed = sample_seed(job.options.seed, identity, "", 0)
-                start = self._steps.copies[copy](photograph, seed, self._partners(task, photograph, inputs))
+                start = self._stages.copies[copy](photograph, seed, self._partners(task, photograph, inputs))
             for output in outputs:
                 seed = sample_seed(job.options.seed, identity, output.condition, output.variant)
                 drawn = recorded or draw(job.recipe, seed, output.condition)
@@ -118,7 +118,7 @@ class Maker:
 
     def _one(self, task: Task, output: Output, start: Sample, drawn: Draw, partners: Partners, inputs: Inputs) -> Made:
         job, stem, name = self._job, task.stem(output), image_name(self._job, task, output)
-        before, after = self._steps.before.get(output.condition), self._steps.after.get(output.condition)
+        before, after = self._stages.before[output.condition], self._stages.after[output.condition]
         done = weather_sample(
             start, drawn, before=before, after=after, blend=job.recipe.blend, partners=partners, device=job.device
         )
@@ -167,7 +167,9 @@ def _annotations(done: Weathered, policy: str) -> tuple[list[dict[str, Any]], li
     """The COCO annotations that stay, and those that are dropped as invisible."""
     kept, dropped = [], []
     for annotation, state in zip(done.sample.annotations, done.states, strict=True):
-        coco = annotation_to_coco(annotation, 0, 0, state.to_record())
+        # In a mosaic, a label's `source_id` means nothing without the photograph that it came from.
+        source = {"source": annotation.extra.get("advsynth", {}).get("source", done.sample.source)}
+        coco = annotation_to_coco(annotation, 0, 0, (source if done.sample.partners else {}) | state.to_record())
         if not state.visible and policy == "ignore":
             # pycocotools overwrites `ignore` with `iscrowd`, and other readers heed only `ignore`.
             coco["advsynth"]["source_iscrowd"] = int(bool(coco["iscrowd"]))

@@ -12,6 +12,7 @@ from advsynth.synthesis.journal import Head
 from advsynth.synthesis.making import input_files
 from advsynth.synthesis.plan import Task
 from advsynth.synthesis.stamps import Stamps
+from advsynth.synthesis.writing import cannot_write
 
 
 @contextmanager
@@ -27,6 +28,8 @@ def claim(
             except OtherRunError as error:
                 refusal = error
                 continue
+            except OSError as error:
+                raise cannot_write(path, error) from error
             yield claimed
             return
     raise refusal
