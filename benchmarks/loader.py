@@ -26,7 +26,7 @@ from advsynth.depth.prepare import fill_cache
 
 WORKERS = 2
 BATCH = 8
-ROUNDS = 5
+ROUNDS = 3
 EPOCHS = 10
 BARE_HAZE = {
     "conditions": {"haze": {"plain": True, "effects": [{"effect": "Haze", "beta": {"uniform": [0.01, 0.05]}}]}}
@@ -83,7 +83,8 @@ def main() -> bool:
             "decode only": loader(Decoded(paths)),
             "bare haze": loader(WeatherDataset(dataset, BARE_HAZE, depth=depth, dtype=torch.uint8)),
             "mixed": loader(WeatherDataset(dataset, "mixed", depth=depth, dtype=torch.uint8)),
-            "RandomFog, RandomRain, RandomSnow": loader(Decoded(paths, peers)),
+            # A fifth of the photographs, since RandomFog alone would take minutes an epoch.
+            "RandomFog, RandomRain, RandomSnow": loader(Decoded(paths[::5], peers)),
         }
         # They take turns, so that drift hits all alike. The first round starts the workers and is left out.
         rounds = [[images_a_second(each) for each in loaders.values()] for _ in range(ROUNDS + 1)]

@@ -42,11 +42,12 @@ def given_depth(data: Mapping[str, Any], image: NDArray) -> tuple[Depth | None, 
         raise InputError(f"{key} is {values.dtype}, whose unit is unclear: give float metres as depth_m")
 
     probed = np.s_[:: max(len(values) // _PROBED_ROWS, 1)]
-    _check(key, values[probed], image[probed].any(axis=2))
+    lit = image[probed].max(axis=2) > 0
+    _check(key, values[probed], lit)
     if key == "depth_m":
         values = np.divide(1, values, out=np.zeros(values.shape, np.float32), where=values > 0)
     depth = Depth.from_inverse(values)
-    if not ((depth.inverse[probed] == 0) & ~image[probed].any(axis=2)).any():
+    if not ((depth.inverse[probed] == 0) & ~lit).any():
         return depth, False
     padding = (depth.inverse == 0) & (image[..., 0] == 0) & (image[..., 1] == 0) & (image[..., 2] == 0)
     return replace(depth, inverse=np.where(padding, np.float32(PADDING_INVERSE), depth.inverse)), True

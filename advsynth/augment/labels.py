@@ -103,7 +103,7 @@ def _by_pixels(annotation: Annotation, warp: Warp, flips: FlipMaps) -> Iterator[
         yield _changed(annotation, box, fields)
 
 
-def _locate(points: Points, origins: NDArray[np.float32], piece: Mask) -> tuple[Points, Mask, bool]:
+def _locate(points: Points, origins: NDArray[np.float32], piece: Mask) -> tuple[NDArray, Mask, bool]:
     """Where source points are in a piece, whether each is there at all, and whether the piece is mirrored."""
     # Keypoints may lie a little outside their box.
     rows, columns = np.nonzero(cv2.dilate(piece.view(np.uint8), np.ones((9, 9), np.uint8)))

@@ -57,12 +57,13 @@ class Warp:
         if (matrix := _exact_matrix(sources, targets)) is not None:
             return cls(source_size, (width, height), matrix, padding=padding)
 
-        origins = moved[..., :2] / np.maximum(moved[..., 2:], 1e-3)
+        origins = np.divide(moved[..., :2], np.maximum(moved[..., 2:], 1e-3), dtype=np.float32)
         origins[outside] = -1
         reach = 0.02 * max(width, height)
         fit = cv2.estimateAffine2D(sources, targets, ransacReprojThreshold=reach)[0] if len(sources) >= 3 else None
-        usable = fit is not None and abs(np.linalg.det(fit[:, :2])) > 1e-6
-        matrix = np.vstack([fit, (0, 0, 1)]) if usable else cls.scaling(source_size, (width, height)).matrix
+        matrix = cls.scaling(source_size, (width, height)).matrix
+        if fit is not None and abs(np.linalg.det(fit[:, :2])) > 1e-6:
+            matrix[:2] = fit
         return cls(source_size, (width, height), matrix, origins, padding)
 
     @property
@@ -140,15 +141,15 @@ def _exact_matrix(sources: Points, targets: Points) -> NDArray[np.float64] | Non
     if len(targets) < 8 or np.linalg.matrix_rank(design) < 3:
         return None
 
-    def fits(back: NDArray[np.float64] | None, tolerance_px: float) -> bool:
+    def fits(back: NDArray | None) -> bool:
         if back is None or abs(np.linalg.det(back)) < 1e-9:
             return False
-        return bool(np.abs(_project(back, targets) - sources).max() < tolerance_px)
+        return bool(np.abs(_project(back, targets) - sources).max() < _TOLERANCE_PX)
 
     affine = np.vstack([np.linalg.lstsq(design, sources)[0].T, (0, 0, 1)])
-    if not fits(affine, _TOLERANCE_PX):
+    if not fits(affine):
         projective = cv2.findHomography(targets, sources)[0]
-        return np.linalg.inv(projective) if fits(projective, _TOLERANCE_PX) else None
+        return np.linalg.inv(projective).astype(np.float64) if fits(projective) else None
     return np.linalg.inv(affine).round(9)
 
 

@@ -88,7 +88,7 @@ class Summary:
 
 def summarise(out: Path, condition_order: Sequence[str]) -> Summary:
     """Count the output in `out`. Conditions come in the given order."""
-    found = [Folder(*path.parts[-3:-1]) for path in out.glob(f"images/*/*/{METADATA_FILE}")]
+    found = [Folder(path.parts[-3], path.parts[-2]) for path in out.glob(f"images/*/*/{METADATA_FILE}")]
     summary = Summary()
     for name in sorted({folder.condition for folder in found}, key=lambda name: _place(name, condition_order)):
         summary.conditions[name] = Condition()

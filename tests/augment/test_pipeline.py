@@ -246,6 +246,11 @@ def test_groups(scene, group, outcomes):
     assert {pipeline(scene(), seed).applied for seed in range(12)} == outcomes
 
 
+def test_a_transform_of_chosen_channels(scene):
+    red = Pipeline([step("SelectiveChannelTransform", channels=[0], transforms=[step("InvertImg")])])(scene(), 0)
+    assert red.pixels[0, 0].tolist() == [195, 60, 60]
+
+
 @pytest.mark.parametrize(
     ("bad", "message"),
     [
