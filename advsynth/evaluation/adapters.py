@@ -16,7 +16,7 @@ from advsynth.errors import InputError
 from advsynth.evaluation.networks import Network
 from advsynth.evaluation.predictors import LOWEST_SCORE, Pixels, Prediction, RunSettings
 from advsynth.models.checkpoint import is_checkpoint, load_model, model_file
-from advsynth.models.detector import MAX_DETECTIONS, Detector, fitted_shape
+from advsynth.models.detector import MAX_DETECTIONS, SIZE_MULTIPLE, Detector, fitted_shape
 from advsynth.models.devices import resolve_device
 from advsynth.models.hub import fetch_model, is_hub_id
 from advsynth.offline import silence
@@ -113,6 +113,8 @@ class TransformersNetwork(Network):
         self._names = {int(index): str(label) for index, label in model.config.id2label.items()}
         self.class_names = list(self._names.values())
         sides = ("height", "width") if self._processor.size.get("height") else ("shortest_edge", "longest_edge")
+        if "height" in sides and (settings.image_size or 0) % SIZE_MULTIPLE:
+            raise InputError(f"{name} takes a multiple of {SIZE_MULTIPLE} as its image size, not {settings.image_size}")
         self._resizing = {"size": dict.fromkeys(sides, settings.image_size)} if settings.image_size else {}
 
     def detect(self, images: Sequence[Pixels]) -> list[Prediction]:

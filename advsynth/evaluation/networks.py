@@ -94,6 +94,8 @@ class Network(Predictor):
         """Evaluation mode and the chosen precision. A network that is being trained is left as it was."""
         learning = [module for module in self.module.modules() if module.training]
         halved = self.trunk() if self.settings.precision in _HALF_TYPES else []
+        # Ultralytics gives a fused layer a `forward` of its own, which has to be put back.
+        own = {module: vars(module)["forward"] for module in halved if "forward" in vars(module)}
         for module in learning:
             module.training = False
         for module in halved:
@@ -106,6 +108,8 @@ class Network(Predictor):
                 module.training = True
             for module in halved:
                 del module.forward
+            for module, forward in own.items():
+                module.forward = forward
 
     def _in_half_precision(self, forward: Callable[..., Any]) -> Callable[..., Any]:
         from accelerate.utils import convert_outputs_to_fp32

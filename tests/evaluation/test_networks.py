@@ -120,7 +120,7 @@ def test_an_ultralytics_file_is_given_its_colours_the_right_way_round(photo, tmp
     net = build_model({"name": "yolov8n", "class_names": ["square"]}).net
     net.names, net.args = {0: "square"}, {"imgsz": 128}
     torch.save({"model": net, "train_args": {"imgsz": 128}}, tmp_path / "it's mine.pt")
-    predictor = load_predictor(tmp_path / "it's mine.pt", RunSettings("cpu"))
+    predictor = load_predictor(tmp_path / "it's mine.pt", RunSettings("cpu", "bf16"))
     given = []
     first = next(module for module in predictor.module.modules() if isinstance(module, nn.Conv2d))
     first.register_forward_pre_hook(lambda _, inputs: given.append(inputs[0]))

@@ -1,0 +1,227 @@
+"""`enhance`: restore the images of a dataset, keep its labels, and score them against their clear pairs."""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from advsynth import __version__
+from advsynth.datasets import Dataset, ImageRecord, Photo, count_problems, encode_image, read_dataset, read_photo
+from advsynth.datasets.names import output_names
+from advsynth.datasets.privacy import strip_private
+from advsynth.errors import InputError, OutputError
+from advsynth.evaluation.boxes import condition_of
+from advsynth.evaluation.enhanced_labels import write_labels
+from advsynth.evaluation.enhancers import ImageEnhancer, load_enhancer
+from advsynth.evaluation.folders import FORMAT_VERSION
+from advsynth.evaluation.pairs import clear_pairs
+from advsynth.evaluation.quality import compare, mean_by_condition
+from advsynth.evaluation.running import ahead
+from advsynth.evaluation.selection import EVERY_SPLIT, PathLike, choose_split, narrow
+from advsynth.files import write_whole
+from advsynth.progress import OnProgress, quiet
+from advsynth.synthesis.folder import OutputFolder
+from advsynth.synthesis.journal import Head, journal_line
+from advsynth.synthesis.options import Options
+from advsynth.synthesis.stamps import Stamps
+from advsynth.synthesis.writing import cannot_write
+
+DEFAULT_OUT = Path("advsynth-enhanced")
+REPORT_FILE = "enhance.json"
+
+_READ_AHEAD = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Enhanced:
+    """A finished run.
+
+    Attributes:
+        report: What ``enhance.json`` holds. Its ``quality`` is by condition, and empty without clear pairs.
+        reused: How many images an earlier run into the same folder had already restored.
+    """
+
+    out: Path
+    report: Mapping[str, Any]
+    reused: int
+
+
+@dataclass(frozen=True, slots=True)
+class _Item:
+    """An image, its clear pair if it has one, and its place in the output."""
+
+    record: ImageRecord
+    clear: ImageRecord | None
+    file: str
+
+
+def enhance(
+    src: PathLike,
+    model: Any,
+    out: PathLike = DEFAULT_OUT,
+    *,
+    clear: PathLike | None = None,
+    split: str = EVERY_SPLIT,
+    conditions: Iterable[str] | None = None,
+    limit: int | None = None,
+    image_format: str = "jpg",
+    orientation: str = "auto",
+    overwrite: bool = False,
+    device: str = "auto",
+    on_progress: OnProgress = quiet,
+) -> Enhanced:
+    """Write a restored copy of a dataset. Called again on the same folder, it does only what is missing or changed.
+
+    An image that cannot be read is left out, and named under ``skipped``.
+
+    Args:
+        model: Anything that `load_enhancer` takes.
+        clear: The same photographs without weather, matched by name. By default, the dataset's own clear copies.
+        split, conditions, limit: Restore only these, and at most this many photographs.
+        overwrite: Replace the output of another `enhance`. No other folder is ever replaced.
+    """
+    image_format = Options(image_format=image_format).image_format
+    folder = OutputFolder(Path(out).expanduser())
+    dataset = read_dataset(Path(src).expanduser(), orientation=orientation)
+    originals = read_dataset(Path(clear).expanduser(), orientation=orientation).images if clear else []
+    _check_folder(folder, [*dataset.images, *originals])
+    wanted = {record.source for record in narrow(choose_split(dataset, split), conditions, limit).images}
+    pairs = clear_pairs(dataset.images, dataset.images, originals)
+    if clear and not wanted & pairs.keys():
+        raise InputError(f"no image in {clear} has the name and the size of one in {src}")
+    enhancer = load_enhancer(model, device)
+    about = enhancer.describe()
+    identity = {"command": "enhance", "enhancer": about["revision"], "image format": image_format}
+    identity["source"] = dataset.root.resolve().name
+    strip_private(dataset)
+    names = output_names(dataset)
+    items = [
+        _Item(each, pairs.get(each.source), f"images/{each.split or 'train'}/{names[each.source]}.{image_format}")
+        for each in dataset.images
+    ]
+
+    with folder.locked():
+        _begin(folder, identity, items, overwrite)
+        left = [item for item in items if item.record.source in wanted and item.record.source not in folder.journal]
+        try:
+            skipped = _restore_all(left, enhancer, folder, image_format, on_progress)
+            done = [item for item in items if item.record.source in folder.journal]
+            if not done:
+                raise InputError(f"none of the {len(left)} images can be used: {': '.join(skipped[0].values())}")
+            report = _finish(folder, dataset, done, about, skipped)
+        except OSError as error:
+            raise cannot_write(folder.path, error) from error
+    return Enhanced(folder.path, report, len(wanted) - len(left))
+
+
+def _check_folder(folder: OutputFolder, inputs: Sequence[ImageRecord]) -> None:
+    out = folder.path.resolve()
+    if any(parent.resolve().is_relative_to(out) for parent in {record.path.parent for record in inputs}):
+        raise OutputError(f"{folder.path} holds the images that are being read; choose another --out")
+    folder.check_ours()
+    held = folder.identity()
+    if held.get("command") != "enhance" and (held or folder.has_images):
+        raise OutputError(f"{folder.path} holds a dataset that `advsynth enhance` did not write; choose another --out")
+
+
+def _begin(folder: OutputFolder, identity: Mapping[str, Any], items: Sequence[_Item], overwrite: bool) -> None:
+    """Leave in the journal only what is still right, and no labels until the run ends."""
+    _check_folder(folder, ())
+    if not overwrite:
+        folder.check_identity(identity)
+    folder.remove([REPORT_FILE, "data.yaml"])
+    if overwrite or folder.identity() != identity:
+        folder.start_afresh(identity)
+    folder.journal.scan()
+    stamps, by_source = Stamps(folder.path), {item.record.source: item for item in items}
+    for head in list(folder.journal.heads()):
+        item = by_source.get(head.source)
+        if not (item and head.key == _key(item) and _unchanged(item, head, folder, stamps)):
+            folder.announce(head.files)
+            folder.journal.discard(head.source)
+    folder.announce(())
+    folder.remove(_label_files(folder))
+
+
+def _label_files(folder: OutputFolder) -> list[str]:
+    listing = folder.state / "labels.json"
+    return json.loads(listing.read_bytes()) if listing.exists() else []
+
+
+def _key(item: _Item) -> str:
+    return json.dumps([item.file, item.record.orientation, item.clear and item.clear.source])
+
+
+def _unchanged(item: _Item, head: Head, folder: OutputFolder, stamps: Stamps) -> bool:
+    paths = [folder.path / item.file, item.record.path, *([item.clear.path] if item.clear else [])]
+    return all(map(stamps.holds, paths, [head.files[item.file], *head.inputs[head.source]]))
+
+
+def _restore_all(
+    items: Sequence[_Item], enhancer: ImageEnhancer, folder: OutputFolder, image_format: str, on_progress: OnProgress
+) -> list[dict[str, str]]:
+    """Files are read, and results scored and written, on other threads while the enhancer runs."""
+    skipped: list[dict[str, str]] = []
+    folder.announce(item.file for item in items)
+
+    def load(item: _Item) -> list[Photo] | InputError:
+        try:
+            return [read_photo(record) for record in (item.record, item.clear) if record]
+        except InputError as error:
+            return error
+
+    def write(job: tuple[_Item, list[Photo], Any]) -> tuple[str, bytes]:
+        item, photos, restored = job
+        data = encode_image(restored, image_format)
+        write_whole(folder.path / item.file, data)
+        source, hashes = item.record.source, [photo.sha256 for photo in photos]
+        head = Head(source, _key(item), {source: hashes}, {item.file: hashlib.sha256(data).hexdigest()})
+        figures = compare(photos[0].pixels, restored, photos[1].pixels) if item.clear else {}
+        return source, journal_line(head, [(figures, [])])
+
+    def restored() -> Iterable[tuple[_Item, list[Photo], Any]]:
+        for item, photos in zip(items, ahead(load, items, _READ_AHEAD), strict=True):
+            if isinstance(photos, InputError):
+                source = item.record.source
+                skipped.append({"source": source, "reason": str(photos).removeprefix(f"{source}: ")})
+            else:
+                yield item, photos, enhancer(photos[0].pixels)
+
+    on_progress("enhancing", 0, len(items))
+    for count, written in zip(itertools.count(1), ahead(write, restored(), _READ_AHEAD)):
+        folder.journal.append(*written)
+        on_progress("enhancing", count + len(skipped), len(items))
+    return skipped
+
+
+def _finish(
+    folder: OutputFolder,
+    dataset: Dataset,
+    done: Sequence[_Item],
+    about: Mapping[str, Any],
+    skipped: Sequence[Mapping[str, str]],
+) -> dict[str, Any]:
+    sources = [item.record.source for item in done]
+    folder.journal.compact(sources)
+    folder.tidy()
+    files, compared = {}, []
+    for item, (head, rows) in zip(done, folder.journal.read(sources), strict=True):
+        files[item.record.source] = item.file, head.files[item.file]
+        compared += [(condition_of(item.record), rows[0][0])] if item.clear else []
+    write_whole(folder.state / "labels.json", json.dumps(write_labels(folder.path, dataset, files, about)))
+    report = {
+        "format_version": FORMAT_VERSION,
+        "advsynth": __version__,
+        "enhancer": about,
+        "images": len(done),
+        "paired_images": len(compared),
+        "quality": mean_by_condition(compared),
+        "problems": count_problems(dataset.problems),
+        "skipped": [*({"source": each.where, "reason": each.kind} for each in dataset.skipped), *skipped],
+    }
+    write_whole(folder.path / REPORT_FILE, json.dumps(report, indent=1) + "\n")
+    folder.mark_finished()
+    return report
