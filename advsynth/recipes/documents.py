@@ -85,10 +85,9 @@ def validated(model: type[S], written: dict[str, Any], origin: str | None) -> S:
     """The checked settings. An error starts with `origin` and the place in it, unless the values came from no text."""
     version = written.get("format_version", FORMAT_VERSION)
     if version != FORMAT_VERSION:
-        raise InputError(
-            f"{origin} has format_version {version!r}, and this advsynth reads {FORMAT_VERSION}: "
-            "a newer file needs a newer advsynth"
-        )
+        newer = isinstance(version, int) and version > FORMAT_VERSION
+        advice = "a newer file needs a newer advsynth" if newer else "write it as a bare number"
+        raise InputError(f"{origin} has format_version {version!r}, and this advsynth reads {FORMAT_VERSION}: {advice}")
     try:
         return model.model_validate(_as_json(written, origin))
     except ValidationError as error:

@@ -19,7 +19,7 @@ from advsynth.synthesis.stamps import stamp
 
 _FOLDERS_OF_A_PATH = re.compile(r"(?<![\w.])(?:[A-Za-z]:)?[\\/](?:[^\s\\/'\"]+[\\/])+")
 # Faults of one file's name. Any other fault in writing would meet every image.
-_BAD_NAME = (errno.ENAMETOOLONG, errno.EILSEQ)
+_BAD_NAME = (errno.ENAMETOOLONG, errno.EILSEQ, errno.EISDIR)
 
 _LARGEST_KEPT_BYTES = 32_000_000
 

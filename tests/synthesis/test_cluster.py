@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import sys
@@ -40,6 +41,33 @@ def test_a_worker_refuses_to_write_what_the_client_would_not(source, tmp_path):
     with pytest.raises(OutputError, match="shared file system"):
         ClusterWriter(job, out, job.versions())(planned.tasks[0])
     assert not out.exists()
+
+
+def tiny_model(folder):
+    import torch
+    from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation, Dinov2Config, DPTImageProcessor
+
+    torch.manual_seed(0)
+    sizes = {"image_size": 56, "hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 4}
+    backbone = Dinov2Config(**sizes, out_indices=[1, 2, 3, 4], reshape_hidden_states=False)
+    neck = {"reassemble_hidden_size": 16, "neck_hidden_sizes": [8] * 4, "fusion_hidden_size": 8, "head_hidden_size": 8}
+    config = DepthAnythingConfig(backbone_config=backbone, initializer_range=0.2, **neck)
+    DepthAnythingForDepthEstimation(config).save_pretrained(folder)
+    DPTImageProcessor(size={"height": 56, "width": 56}).save_pretrained(folder)
+    return folder
+
+
+def test_a_worker_runs_the_depth_model_itself_and_agrees_with_a_local_run(run, source, tmp_path, tree):
+    model = tiny_model(tmp_path / "tiny")
+    local, cold = (DepthSettings(model, device="cpu", cache_dir=tmp_path / name) for name in ("local", "cold"))
+    out = run(depth=local).out
+    whole = tree(out)
+    assert json.loads(whole["run.json"])["models"] == [{"name": "tiny", "role": "depth", "licence": None}]
+    assert not any(str(tmp_path).encode() in data for data in filter(None, whole.values()))
+    (out / "images/train/haze/photo-0.jpg").unlink()
+    planned = plan_run(source, load_recipe("haze"), Options(), cold)
+    ClusterWriter(planned.job, out, planned.job.versions())(planned.tasks[0])
+    assert tree(out) == whole
 
 
 def test_rendering_with_torch_on_a_cluster_needs_a_named_device(source):
