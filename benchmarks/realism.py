@@ -74,9 +74,8 @@ def peers(weather: str) -> dict[str, Callable[[NDArray[np.uint8]], NDArray[np.ui
         "rain": {"RandomRain": a.RandomRain(p=1), "RandomRain heavy": a.RandomRain(rain_type="heavy", p=1)},
         "snow": {"RandomSnow": a.RandomSnow(p=1), "RandomSnow texture": a.RandomSnow(method="texture", p=1)},
     }[weather]
-    methods = {
-        name: lambda image, run=a.Compose([t], seed=0): run(image=image)["image"] for name, t in transforms.items()
-    }  # noqa: B008
+    pipelines = {name: a.Compose([transform], seed=0) for name, transform in transforms.items()}
+    methods = {name: lambda image, run=run: run(image=image)["image"] for name, run in pipelines.items()}
     np.random.seed(0)  # noqa: NPY002 - imagecorruptions draws from the global generator
     for level in (1, 3, 5) if weather != "rain" else ():
         methods[f"imagecorruptions {level}"] = lambda image, level=level: corrupt(image, level, weather)

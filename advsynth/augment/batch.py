@@ -84,8 +84,8 @@ class BatchWeather(nn.Module):
             beta: One value or B, in place of the drawn extinction of each haze. Gradients reach it.
         """
         if len(inputs) == 2 and _is_depth(inputs[1]):
-            inputs, depth = inputs[:1], inputs[1]
-        paths, structure = tree_flatten_with_path(inputs if len(inputs) > 1 else inputs[0])
+            depth, inputs = inputs[-1], inputs[:1]
+        paths, structure = tree_flatten_with_path(inputs[0] if len(inputs) == 1 else inputs)
         leaves = [leaf for _, leaf in paths]
         named = [k for k, (path, _) in enumerate(paths) if path and path[-1] == MappingKey("depth")]
         depth = leaves[named[0]] if depth is None and named else depth

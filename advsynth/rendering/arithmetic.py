@@ -57,7 +57,7 @@ def sqrt(x: Value) -> Value:
 
 def decay(x: Value) -> Value:
     """``exp(-x)`` for x of at least 0."""
-    return np.exp(-x) if isinstance(x, np.ndarray | np.generic) else (-x).exp()
+    return np.exp(np.negative(x)) if isinstance(x, np.ndarray | np.generic) else (-x).exp()
 
 
 def _scalar_decay(x: Value) -> Value:

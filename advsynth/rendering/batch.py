@@ -22,7 +22,7 @@ from advsynth.weather import Effect
 
 # What fills a short list of drops or boxes: one that lies outside the image.
 _NO_DROP = (-1.0, -1.0, 0.01, 0.01, 0.0, 0.0)
-_NO_BOX = (0.0, 0.0, 0.0, 0.0)
+_NO_BOX = (-9.0, -9.0, -9.0, -9.0)
 
 
 def render_batch(
@@ -147,13 +147,11 @@ class _Frames:
     def running_max(self, plane: Tensor) -> Value:
         return plane.cummax(dim=1).values
 
-    def in_boxes(self, grid: Grid) -> Value:
-        boxes = self._padded([plan.boxes for plan in self.plans], _NO_BOX)[..., None]
-        touched = []
-        for axis, cells in enumerate(reversed(grid.inverse.shape[1:])):
-            cell = torch.arange(cells, device=self.device)
-            touched.append(((cell + 1 > boxes[:, :, axis] * cells) & (cell < boxes[:, :, axis + 2] * cells)).float())
-        return (touched[1].mT @ touched[0]).clamp(max=1.0)
+    def in_boxes(self, plane: Tensor, weigh: Callable[[Value], Value]) -> tuple[Value, Value]:
+        boxes = self._padded([plan.boxes for plan in self.plans], _NO_BOX)
+        rows, columns = _touched(boxes[..., 1::2], plane.shape[1]), _touched(boxes[..., ::2], plane.shape[2])
+        means = ((rows @ plane) * columns).sum(dim=2) / (rows.sum(dim=2) * columns.sum(dim=2) + 1e-6)
+        return (rows.mT @ columns).clamp(max=1.0), ((rows.mT * weigh(means)[:, None]) @ columns).clamp(max=1.0)
 
     def drops(self) -> tuple[tuple[Value, ...], Value, Value]:
         place = (torch.arange(SPRITE_CELLS, device=self.device) + 0.5) * (2 / SPRITE_CELLS) - 1
@@ -182,6 +180,11 @@ class _Frames:
 
     def _upload(self, array: NDArray) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)
+
+
+def _touched(spans: Tensor, cells: int) -> Tensor:
+    cell = torch.arange(cells, device=spans.device)
+    return ((cell + 2 > spans[..., :1] * cells) & (cell - 1 < spans[..., 1:] * cells)).float()
 
 
 def _fitted(inverse_depth: Tensor, images: Tensor) -> Tensor:

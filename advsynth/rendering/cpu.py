@@ -1,5 +1,6 @@
 """The CPU back end: one image, through the Numba kernels and OpenCV's filters."""
 
+from collections.abc import Callable
 from functools import cached_property, lru_cache
 
 import cv2
@@ -10,6 +11,7 @@ from advsynth.rendering import kernels, sensor
 from advsynth.rendering.arithmetic import Colour, Value
 from advsynth.rendering.plan import Plan, Settings, Stages
 from advsynth.rendering.survey import NOISE_CELLS, SPRITE_CELLS, Grid, Survey, grid_taps, noise_texture, survey
+from advsynth.weather.particles import Marks
 
 Plane = NDArray[np.float32]
 
@@ -37,8 +39,11 @@ class CpuFrame:
             return _NO_PLANE
         # As signed integers, so that a depth of -0.0 is far away too.
         bits = f"i{self.inverse.itemsize}"
-        nearness = self.plan.marks[7].astype(self.inverse.dtype).view(bits)
-        return kernels.splat(self.plan.marks, _read_only(self.inverse.view(bits)), nearness)
+        marks = Marks(*self.plan.marks)
+        nearness = marks.inverse_depth.astype(self.inverse.dtype).view(bits)
+        # From the top down, so that neighbours find their rows still in the cache.
+        order = np.argsort((marks.y * (64 / self.height) + 64).astype(np.uint8), kind="stable")
+        return kernels.splat(self.plan.marks, order, _read_only(self.inverse.view(bits)), nearness)
 
     @cached_property
     def sprites(self) -> Plane:
@@ -92,13 +97,12 @@ class CpuFrame:
     def running_max(self, plane: Plane) -> Value:
         return np.maximum.accumulate(plane, axis=0)
 
-    def in_boxes(self, grid: Grid) -> Value:
-        rows, columns = grid.inverse.shape
-        inside = np.zeros((rows, columns), dtype=np.float32)
-        cells = np.clip(self.plan.boxes, 0, 1) * np.array([columns, rows] * 2, dtype=np.float32)
-        for left, top, right, bottom in np.hstack([np.floor(cells[:, :2]), np.ceil(cells[:, 2:])]).astype(int).tolist():
-            inside[top:bottom, left:right] = 1
-        return inside
+    def in_boxes(self, plane: Plane, weigh: Callable[[Value], Value]) -> tuple[Value, Value]:
+        rows, columns = (
+            _touched(self.plan.boxes[:, axis::2], size) for axis, size in zip((1, 0), plane.shape, strict=True)
+        )
+        means = ((rows @ plane) * columns).sum(axis=1) / (rows.sum(axis=1) * columns.sum(axis=1) + 1e-6)
+        return np.minimum(rows.T @ columns, 1), np.minimum((rows.T * weigh(means)) @ columns, 1)
 
     def drops(self) -> tuple[tuple[Value, ...], Value, Value]:
         place = (np.arange(SPRITE_CELLS, dtype=np.float32) + 0.5) * (2 / SPRITE_CELLS) - 1
@@ -130,6 +134,12 @@ def _shade(
     kernels.shade(*rows, width, _singles(found.settings), stages, fields, index, *tables, decode, encode, stop)
 
 
+def _touched(spans: Plane, cells: int) -> Plane:
+    """N x `cells`: 1 in the cells within one of each span, which is in shares of the side."""
+    cell = np.arange(cells, dtype=np.float32)
+    return ((cell + 2 > spans[:, :1] * cells) & (cell - 1 < spans[:, 1:] * cells)).astype(np.float32)
+
+
 def _singles(settings: Settings) -> Settings:
     return Settings(*np.array(settings, dtype=np.float32))
 
@@ -146,6 +156,8 @@ def _rows(array: NDArray) -> NDArray[np.uint8]:
 
 
 def _remap(plane: Plane, x: Plane, y: Plane) -> Value:
+    if x.shape != y.shape:
+        x, y = x + np.zeros_like(y), y + np.zeros_like(x)
     return cv2.remap(plane, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
 
@@ -153,5 +165,5 @@ def _remap(plane: Plane, x: Plane, y: Plane) -> Value:
 def _layout(width: int, height: int, cells: int) -> tuple[NDArray, NDArray, Plane, Plane]:
     columns, rows = grid_taps(width, height, cells)
     centres = ((np.arange(len(taps) // 2, dtype=np.float32) + 0.5) / (len(taps) // 2) for taps in (columns, rows))
-    u, v = np.meshgrid(*centres)
-    return columns, rows, u, v
+    u, v = centres
+    return columns, rows, u[None, :], v[:, None]

@@ -5,6 +5,8 @@ compiler prove that they do not overlap, and so vectorise each stage. Images and
 one compiled kernel serves uint8 and float32 pixels, and float16 and float32 depth.
 """
 
+import zlib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,14 +27,18 @@ _FIELDS = len(Field)
 _LIGHT, _SKY_GAIN, _SLABS = (_RUN * int(f) for f in (Field.LIGHT_SLOPE, Field.SKY_GAIN, Field.SLAB_NEAR))
 _AROUND, _GROUND, _IN_BOX = (_RUN * int(f) for f in (Field.AROUND_R, Field.FACING_UP, Field.IN_BOX))
 _MIRROR, _GLOW, _GLOSS = (_RUN * int(f) for f in (Field.MIRROR_R, Field.GLOW_R, Field.GLOSS))
-_DRIFT, _SURROUNDINGS = (_RUN * int(f) for f in (Field.DRIFT, Field.SURROUNDINGS))
+_NEARBY, _DRIFT, _SURROUNDINGS = (_RUN * int(f) for f in (Field.GROUND_NEARBY, Field.DRIFT, Field.SURROUNDINGS))
 _COLOUR, _NORMAL = _RUN * _FIELDS, _RUN * (_FIELDS + 3)
 _INVERSE, _X, _T, _BARE, _MARKS, _END = (_RUN * (_FIELDS + 6 + k) for k in range(6))
 
 
 def kernel(function: Any) -> Any:
     """Compile on first use and keep the result on disk. Never parallel, since dataloaders fork."""
-    return njit(cache=True, nogil=True, **JIT)(single_precision(function))
+    # Numba notices an edit to this file alone, but files its cache by name: so the name covers the formulas too.
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    single = single_precision(function)
+    single.__qualname__ += f"_{zlib.crc32(sources):08x}"
+    return njit(cache=True, nogil=True, **JIT)(single)
 
 
 @inlined
@@ -56,6 +62,12 @@ def _encode(light: Value) -> Value:
 def _from_half(bits: Value) -> Value:
     """A float16 of at least 0. Its smallest values, beyond 16 km, count as sky."""
     return np.int32((bits << 13) + (112 << 23)).view(np.float32) if 1024 <= bits < 32768 else 0.0
+
+
+@inlined
+def _whole_vectors(count: int) -> int:
+    """A loop this long needs no scalar tail. The lanes past `count` work on stale values, and are never read."""
+    return min((count + 31) // 32 * 32, _RUN)
 
 
 @inlined
@@ -112,43 +124,49 @@ def _spread(work: Array, fields: Array, index: Array, v: Value, start: int, coun
 
 
 @inlined
-def _relight(work: Array, y: Value, s: Settings, stages: Stages) -> None:
+def _relight(work: Array, lanes: int, y: Value, s: Settings, stages: Stages) -> None:
+    grounded = False
+    if stages.wet or stages.cover:
+        for i in range(lanes):
+            grounded |= work[_GROUND + i] + work[_GROUND + _RUN + i] > 0.0
+        work[_BARE : _BARE + _RUN] = 0.0
     if stages.overcast:
-        for i in range(_RUN):
+        for i in range(lanes):
             c, light = _get(work, _COLOUR + i), _get(work, _LIGHT + i)
             _put(work, _COLOUR + i, shading.overcast(c, work[_INVERSE + i], work[_X + i], y, light, s))
-    if stages.wet or stages.cover:
-        for i in range(_RUN):
-            c, ground = _get(work, _COLOUR + i), _get(work, _GROUND + i)
-            work[_BARE + i] = shading.bare_ground(c, work[_INVERSE + i], ground, _get(work, _AROUND + i))
-    if stages.wet:
-        for i in range(_RUN):
+    if grounded:
+        for i in range(lanes):
+            c, ground, around = _get(work, _COLOUR + i), _get(work, _GROUND + i), _get(work, _AROUND + i)
+            work[_BARE + i] = shading.bare_ground(c, work[_INVERSE + i], ground, work[_NEARBY + i], around)
+    if stages.wet and grounded:
+        for i in range(lanes):
             c, mirror, around = _get(work, _COLOUR + i), _get(work, _MIRROR + i), _get(work, _AROUND + i)
             _put(work, _COLOUR + i, shading.wet(c, work[_BARE + i], mirror, work[_GLOSS + i], around, s))
     if stages.cover:
-        for i in range(_RUN):
+        for i in range(lanes):
             c, around, free = _get(work, _COLOUR + i), _get(work, _AROUND + i), 1.0 - work[_IN_BOX + i]
             c = shading.snowed(c, work[_INVERSE + i], work[_BARE + i], work[_DRIFT + i], free, around, s)
             _put(work, _COLOUR + i, c)
     if stages.night:
-        for i in range(_RUN):
+        for i in range(lanes):
             c = _get(work, _COLOUR + i)
             c = shading.darkened(c, work[_INVERSE + i], work[_X + i], y, work[_SURROUNDINGS + i], s)
             _put(work, _COLOUR + i, c)
     if stages.overcast or stages.wet or stages.cover:
-        for i in range(3 * _RUN):
-            work[_COLOUR + i] = unit(work[_COLOUR + i])
+        for at in range(_COLOUR, _COLOUR + 3 * _RUN, _RUN):
+            for i in range(lanes):
+                work[np.uint64(at + i)] = unit(work[np.uint64(at + i)])
 
 
 @inlined
-def _veil(work: Array, y: Value, s: Settings, stages: Stages) -> None:
+def _veil(work: Array, lanes: int, y: Value, s: Settings, stages: Stages) -> None:
     if stages.shaped:
-        for i in range(_RUN):
+        for i in range(lanes):
             work[_T + i] = shading.shaped_transmission(work[_INVERSE + i], work[_X + i], y, _get(work, _SLABS + i), s)
     else:
-        for i in range(_RUN):
+        for i in range(lanes):
             work[_T + i] = shading.transmission(work[_INVERSE + i], work[_X + i], y, s)
-    for i in range(_RUN):
+    for i in range(lanes):
         _put(work, _COLOUR + i, shading.veiled(_get(work, _COLOUR + i), work[_T + i], work[_SKY_GAIN + i], s))
 
 
@@ -208,6 +226,7 @@ def shade(
         y = s.top + s.below * v
         for start in range(0, width, _RUN):
             count = min(_RUN, width - start)
+            lanes = _whole_vectors(count)
             if image.shape[1] == 3 * width:
                 _unpack(work, image[row, 3 * start :], count, 1.0 / 255.0)
             else:
@@ -220,24 +239,25 @@ def shade(
                 singles = depth[row].view(np.float32)[start:]
                 for i in range(count):
                     work[_INVERSE + i] = singles[i]
-            for i in range(_RUN):
+            for i in range(lanes):
                 work[_X + i] = s.left + step * (np.float32(np.int32(start + i)) + 0.5)
             if decode:
-                for i in range(3 * _RUN):
-                    work[_COLOUR + i] = _decode(work[_COLOUR + i])
+                for at in range(_COLOUR, _COLOUR + 3 * _RUN, _RUN):
+                    for i in range(lanes):
+                        work[np.uint64(at + i)] = _decode(work[np.uint64(at + i)])
             _spread(work, fields, index, v, start, count)
 
-            _relight(work, y, s, stages)
+            _relight(work, lanes, y, s, stages)
             if stop > RELIT and stages.veil:
-                _veil(work, y, s, stages)
+                _veil(work, lanes, y, s, stages)
             if stop == TRANSMISSION:
-                for i in range(_RUN):
+                for i in range(lanes):
                     _put(work, _COLOUR + i, (work[_T + i], work[_T + i], work[_T + i]))
             if stop >= BEFORE_LENS and stages.marks:
                 covered = marks[row, start:]
                 for i in range(count):
                     work[_MARKS + i] = min(covered[i], 1.0)
-                for i in range(_RUN):
+                for i in range(lanes):
                     _put(work, _COLOUR + i, blended(_get(work, _COLOUR + i), particle, work[_MARKS + i]))
             if stop == FINISHED and stages.lens:
                 _stamp(work, drops, sprites, v, start, count, width)
@@ -246,16 +266,18 @@ def shade(
                     drawn, plane = normals[normal_starts[channel, row] + start :], work[_NORMAL + channel * _RUN :]
                     for i in range(count):
                         plane[i] = drawn[i]
-                for i in range(_RUN):
+                for i in range(lanes):
                     c = shading.exposed(_get(work, _COLOUR + i), _get(work, _GLOW + i), _get(work, _NORMAL + i), s)
                     _put(work, _COLOUR + i, c)
 
             if encode:
-                for i in range(3 * _RUN):
-                    work[_COLOUR + i] = _encode(unit(work[_COLOUR + i]))
+                for at in range(_COLOUR, _COLOUR + 3 * _RUN, _RUN):
+                    for i in range(lanes):
+                        work[np.uint64(at + i)] = _encode(unit(work[np.uint64(at + i)]))
             else:
-                for i in range(3 * _RUN):
-                    work[_COLOUR + i] = unit(work[_COLOUR + i])
+                for at in range(_COLOUR, _COLOUR + 3 * _RUN, _RUN):
+                    for i in range(lanes):
+                        work[np.uint64(at + i)] = unit(work[np.uint64(at + i)])
             if out.shape[1] == 3 * width:
                 _pack_bytes(work, out[row, 3 * start :], count)
             else:
@@ -293,35 +315,42 @@ def _gather(taps: Array, pixels: Array, columns: Array, scale: Value) -> None:
 
 
 @kernel
-def splat(table: Array, depth_bits: Array, mark_bits: Array) -> Array:
+def splat(table: Array, order: Array, depth_bits: Array, mark_bits: Array) -> Array:
     """Sum the marks' opacities wherever they are nearer than the scene. Floats above 0 order as their bits do."""
     height, width = depth_bits.shape
     covered = np.zeros((height, width), dtype=np.float32)
     flat, scene = covered.reshape(-1), depth_bits.reshape(-1)
-    for k in range(table.shape[1]):
+    opacities, pixels = np.empty(_RUN, dtype=np.float32), np.empty(_RUN, dtype=np.uint32)
+    for k in order:
         x, y, along_x, along_y = table[0, k] - 0.5, table[1, k] - 0.5, table[2, k], table[3, k]
         half_length, radius, opacity, hardness = table[4, k], table[5, k], table[6, k], table[8, k]
         shape, nearness = (table[9, k], table[10, k]), mark_bits[k]
-        # Walk along the axis nearer to the mark's own, and cover a short span across it.
+        # Walk line by line along the axis nearer to the mark's own, and cover a short span on each line.
         if abs(along_y) >= abs(along_x):
             major, minor, along_major, along_minor, turn = y, x, along_y, along_x, 1.0
-            lines, places, line_step, place_step = height, width, width, 1
+            lines, places, line_step, place_step = np.float32(height), np.float32(width), width, 1
         else:
             major, minor, along_major, along_minor, turn = x, y, along_x, along_y, -1.0
-            lines, places, line_step, place_step = width, height, 1, width
-        reach, span, lean = (
-            half_length * abs(along_major) + radius,
-            radius / abs(along_major),
-            along_minor / along_major,
-        )
-        for line in range(max(int(np.ceil(major - reach)), 0), min(int(np.floor(major + reach)) + 1, lines)):
-            offset = np.float32(line) - major
-            centre = minor + offset * lean
-            for place in range(max(int(np.ceil(centre - span)), 0), min(int(np.floor(centre + span)) + 1, places)):
-                aside = np.float32(place) - minor
-                along = offset * along_major + aside * along_minor
-                across = turn * (aside * along_major - offset * along_minor)
-                at = np.uint64(line * line_step + place * place_step)
-                if scene[at] < nearness:
-                    flat[at] += opacity * shading.mark(along, across, half_length, radius, hardness, shape)
+            lines, places, line_step, place_step = np.float32(width), np.float32(height), 1, width
+        reach, span = half_length * abs(along_major) + radius, radius / abs(along_major)
+        first, end = max(np.ceil(major - reach), 0.0), min(np.floor(major + reach) + 1.0, lines)
+        lean, per_line = along_minor / along_major, np.floor(2.0 * span) + 1.0
+        steps, per_step = int(end - first) * int(per_line), 1.0 / per_line
+
+        for start in range(0, steps, _RUN):
+            count = min(_RUN, steps - start)
+            # Work out whole vectors of pixels, with no branch; then add them one by one.
+            for i in range(_whole_vectors(count)):
+                step = np.float32(np.int32(start + i))
+                walked = np.floor((step + 0.5) * per_step)
+                offset = first + walked - major
+                place = np.ceil(minor + offset * lean - span) + (step - walked * per_line)
+                along = offset * along_major + (place - minor) * along_minor
+                across = turn * ((place - minor) * along_major - offset * along_minor)
+                inside = min(max(place, 0.0), places - 1.0)
+                value = opacity * shading.mark(along, across, half_length, radius, hardness, shape)
+                opacities[i] = value if place == inside else 0.0
+                pixels[i] = np.int32(first + walked) * line_step + np.int32(inside) * place_step
+            for i in range(count):
+                flat[pixels[i]] += opacities[i] if scene[pixels[i]] < nearness else 0.0
     return covered

@@ -94,9 +94,15 @@ def _measure(
     occlusion = 1 - (clear * own).sum(axis=(1, 2)) / own.sum(axis=(1, 2))
 
     contrast = transmission * (1 - occlusion) * shading.night_light(at_inverse, x, y, s)
+    before, after = (_colours(image, points) for image in (frame.image, rendered))
     if frame.linear:
         # A difference in light makes fewer grey levels where the picture is brighter: the slope of the sRGB curve.
-        contrast *= ((_mean_light(frame.image, points) + 0.003) / (_mean_light(rendered, points) + 0.003)) ** (7 / 12)
+        contrast *= ((_mean_light(before) + 0.003) / (_mean_light(after) + 0.003)) ** (7 / 12)
+    if stages.overcast or stages.wet or stages.cover:
+        # These change what an object is seen against, which no law foretells: a white bag on new snow is gone.
+        contrast = np.minimum(
+            contrast, (after.std(axis=2).mean(axis=1) + 0.3) / (before.std(axis=2).mean(axis=1) + 0.3)
+        )
     distance_m = np.sqrt(1 + x * x + y * y) / np.maximum(at_inverse, 1e-12)
     rounded = np.round(np.stack([distance_m, transmission, np.minimum(contrast, 1), occlusion], dtype=float), 4)
     return [
@@ -133,7 +139,11 @@ def _under_drops(frame: CpuFrame, u: NDArray, v: NDArray) -> NDArray:
     return shading.drop_opacity(shading.outline(a, b, lobes, skew)).max(axis=0)
 
 
-def _mean_light(image: NDArray, points: NDArray) -> NDArray:
-    coded = image.reshape(-1, 3).take(points.reshape(len(points), -1), axis=0)
-    light = _LINEAR.take(coded) if image.dtype == np.uint8 else srgb_to_linear(coded)
-    return (light @ np.array(LUMA, dtype=np.float32)).mean(axis=1)
+def _colours(image: NDArray, points: NDArray) -> NDArray[np.float32]:
+    """N x 3 x points, in grey levels."""
+    coded = image.reshape(-1, 3).take(points.reshape(len(points), -1), axis=0).transpose(0, 2, 1)
+    return np.ascontiguousarray(coded, np.float32) * (1 if image.dtype == np.uint8 else 255)
+
+
+def _mean_light(colours: NDArray) -> NDArray:
+    return _LINEAR.take((colours + 0.5).astype(np.intp)).mean(axis=2) @ np.array(LUMA, dtype=np.float32)

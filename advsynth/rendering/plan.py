@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -30,8 +31,11 @@ from advsynth.weather import (
 
 Blend = Literal["linear", "srgb"]
 
-# An estimated airlight stays in this range of sRGB values: that of fog by day.
-AIRLIGHT_RANGE = (162 / 255, 220 / 255)
+# An estimated airlight stays in the range of fog by day, in sRGB: its darker part in rain, its brighter in snow.
+_AIRLIGHT_RANGE = {Haze: (162 / 255, 220 / 255), Rain: (162 / 255, 198 / 255), Snow: (198 / 255, 220 / 255)}
+# A drop is a wide-angle lens: it shows the sky, which is a few times brighter than the scene, whatever is behind it.
+_DROP_LIGHT = {"particle_air": 0.3, "particle_scene": 2.6, "particle_white": 0.05}
+_FLAKE_LIGHT = {"particle_air": 0.5, "particle_scene": 0.0, "particle_white": 0.55}
 _EYE_HEIGHT_M = 1.5
 # A camera below this height is taken to be on a vehicle, with headlights and wheel tracks ahead of it.
 _ROAD_CAMERA_M = 3.5
@@ -67,14 +71,16 @@ class Settings(NamedTuple):
     thinning_per_m: Value = 0.0
     depth_scale: Value = 0.0
     farthest_inverse: Value = 1.0
-    # Particles are `particle_gain` times the airlight, plus `particle_white`.
-    particle_gain: Value = 0.0
+    # Particles are `particle_white`, plus shares of the airlight and of the scene's mean light.
+    particle_air: Value = 0.0
+    particle_scene: Value = 0.0
     particle_white: Value = 0.0
     overcast: Value = 0.0
     wetness: Value = 0.0
     cover: Value = 0.0
     night: Value = 0.0
     ambient: Value = 1.0
+    daylight: Value = 1.0  # how much brighter the airlight would be by day
     glow: Value = 0.0
     shot_variance: Value = 0.0
     read_variance: Value = 0.0
@@ -122,7 +128,8 @@ def make_plan(
     seed = int(seed)
     chain = check_chain(effects)
     values = _view(camera, width, height, seed) | _veil(chain, blend)
-    tables, drops = [], np.empty((0, 6), dtype=np.float32)
+    tables: list[NDArray[np.float32]] = []
+    drops = np.empty((0, 6), dtype=np.float32)
     for effect in chain:
         match effect:
             case Overcast():
@@ -138,12 +145,10 @@ def make_plan(
             case Rain() | Snow() if effect.rate_mm_h > 0 and effect.gain > 0:
                 rng = np.random.default_rng([seed, 1 + len(tables)])
                 tables.append(particles.falling(effect, camera, width, height, rng))
-                # A drop shows the bright sky around it whatever is behind it; a flake is whiter still.
-                gain, white = (1.0, 0.18) if isinstance(effect, Rain) else (0.5, 0.55)
-                values |= {"particle_gain": gain, "particle_white": white}
+                values |= _DROP_LIGHT if isinstance(effect, Rain) else _FLAKE_LIGHT
             case KernelRain() | FlatSnow():
                 tables.append(particles.painted(effect, width, height, np.random.default_rng([seed, 1 + len(tables)])))
-                values |= {"particle_gain": 0.0, "particle_white": 1.0}
+                values |= {"particle_air": 0.0, "particle_scene": 0.0, "particle_white": 1.0}
 
     marks = np.concatenate(tables, axis=1) if tables else np.empty((len(particles.Marks._fields), 0), np.float32)
     s = Settings(**values)
@@ -167,7 +172,7 @@ def corners(boxes: ArrayLike | None, width: int, height: int) -> NDArray[np.floa
         return xywh.reshape(0, 4)
     if xywh.ndim != 2 or xywh.shape[1] != 4 or not np.isfinite(xywh).all():
         raise InputError(f"boxes must be N x 4 finite numbers (x, y, width, height), not of shape {xywh.shape}")
-    return np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]]) / np.array([width, height] * 2, dtype=np.float32)
+    return np.divide(np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]]), [width, height] * 2, dtype=np.float32)
 
 
 def _view(camera: Camera, width: int, height: int, seed: int) -> dict[str, float]:
@@ -192,7 +197,8 @@ def _view(camera: Camera, width: int, height: int, seed: int) -> dict[str, float
 
 def _veil(chain: tuple[Effect, ...], blend: Blend) -> dict[str, float]:
     """Extinctions add, and each veil's airlight counts by its extinction."""
-    lowest, highest = _LINEAR_AIRLIGHT_RANGE if blend == "linear" else AIRLIGHT_RANGE
+    kinds = {type(effect) for effect in chain}
+    lowest, highest = _airlight_range(Snow if kinds & {Snow, SnowCover} else Rain if Rain in kinds else Haze, blend)
     values = {"air_lowest": lowest, "air_highest": highest}
     veils = [(effect, effect.beta) for effect in chain if isinstance(effect, Haze | Rain | Snow) and effect.beta]
     if not veils:
@@ -227,10 +233,13 @@ def _night(effect: Night) -> dict[str, float]:
     return {
         "night": night,
         "ambient": 2.0**-effect.stops,
+        "daylight": 2.0 ** (effect.stops + 1.5 * night),
         "glow": effect.glow * night,
         "shot_variance": effect.noise,
         "read_variance": laws.read_noise_variance(effect.noise),
     }
 
 
-_LINEAR_AIRLIGHT_RANGE = tuple(srgb_to_linear(AIRLIGHT_RANGE).tolist())
+@cache
+def _airlight_range(kind: type[Haze | Rain | Snow], blend: Blend) -> tuple[float, ...]:
+    return tuple(srgb_to_linear(_AIRLIGHT_RANGE[kind]).tolist()) if blend == "linear" else _AIRLIGHT_RANGE[kind]

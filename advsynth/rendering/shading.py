@@ -84,7 +84,7 @@ def veiled(c: Colour, t: Value, sky_gain: Value, s: Settings) -> Colour:
 def particle_colour(s: Settings) -> Colour:
     """The light of drops and flakes."""
     lit = s.particle_white * mix(1.0, sqrt(s.ambient) * 0.5, s.night)
-    c = airlight(s.particle_gain, s)
+    c = airlight(s.particle_air, s)
     return at_most(c[0] + lit, 1.0), at_most(c[1] + lit, 1.0), at_most(c[2] + lit, 1.0)
 
 
@@ -102,22 +102,28 @@ def overcast(c: Colour, inverse: Value, x: Value, y: Value, light: Colour, s: Se
     # Sky between leaves and wires is too fine for a depth map, so it is known by its colour and its place.
     blue = ramp((at_most(c[2], c[1] * 2.0) - c[0]) / (c[2] + 0.02), 0.08, 0.35) * ramp(c[2], 0.12, 0.4)
     gaps = blue * ramp(descent(x, y, s), 0.02, -0.04) * ramp(inverse, 0.2, 0.08)
-    lit = scaled(blended(c, (grey, grey, grey), 0.35), evened * evened * 0.85)
-    cloud = airlight(light[2] / s.ambient, s)
+    # Tail lights and signals keep their colour.
+    drained = 0.4 * ramp((c[0] - c[1]) / (c[0] + 0.02), 0.75, 0.45)
+    lit = scaled(blended(c, (grey, grey, grey), drained), evened * evened * 0.9)
+    cloud = airlight(light[2] * s.daylight, s)
     return blended(c, blended(lit, cloud, at_least(skyness(inverse), gaps * 0.9)), s.overcast)
 
 
 @formula
-def bare_ground(c: Colour, inverse: Value, ground: Colour, around: Colour) -> Value:
+def bare_ground(c: Colour, inverse: Value, ground: Colour, nearby: Value, around: Colour) -> Value:
     """How surely a pixel is ground, and not part of a thing that stands or lies on it.
 
-    `ground` is how much the place faces up, the ground's inverse depth there, and whether it is in a labelled box.
-    In a box, only what has the colour of the ground `around` the box counts, so an object keeps all that shows it.
+    `ground` is how much the place faces up, the ground's inverse depth there, and how closely a labelled box guards
+    it; `nearby` is whether any ground is near. Under guard, only what has the colour of the ground `around` counts,
+    so an object keeps all that shows it.
     """
-    level = ramp(abs(inverse - ground[1]) / (ground[1] + 1e-4), 0.3, 0.1)
+    level = ramp((abs(inverse - ground[1]) + 1e-5) / (ground[1] + 1e-9), 0.3, 0.1)
     apart = abs(c[0] - around[0]) + abs(c[1] - around[1]) + abs(c[2] - around[2])
     unlike = ramp(apart / (luma(c) + luma(around) + 0.01), 0.15, 0.6)
-    return ground[0] * level * (1.0 - ground[2] * unlike)
+    # A depth map spills over the edges of near things; the ground's own colour gives those pixels back.
+    return at_least(level * at_least(nearby, ground[0]), (1.0 - unlike) * ground[0] * ground[0]) * (
+        1.0 - ground[2] * unlike
+    )
 
 
 @formula
@@ -142,16 +148,16 @@ def snowed(c: Colour, inverse: Value, bare: Value, drift: Value, free: Value, ar
     caught = plant * ramp(brightness(c), 0.12, 0.5) * free * (1.0 - skyness(inverse)) * s.cover * 0.85
     share = at_least(lying * at_most(s.cover * 5.0, 0.97), caught)
 
-    white = at_most(luma(airlight(1.12 / s.ambient, s)), 0.82) * (0.94 + 0.4 * grain + 0.12 * drift)
+    white = at_most(luma(airlight(1.15 * s.daylight, s)), 0.82) * (0.94 + 0.4 * grain + 0.12 * drift)
     grey = luma(c)
     frosted = blended(c, (grey, grey, grey), s.cover * 0.45 * free)
     return blended(frosted, (white * 0.97, white * 0.985, white * 1.04), share)
 
 
 @formula
-def lamp(c: Colour, inverse: Value, surroundings: Value) -> Value:
-    """How surely a pixel gives its own light: a vivid red or amber, or a clipped spot in darker surroundings."""
-    vivid = ramp((c[0] - c[2] - 0.8 * c[1]) / (c[0] + 0.02), 0.55, 0.8) * ramp(c[0], 0.15, 0.5)
+def lamp(c: Colour, inverse: Value, surroundings: Value, s: Settings) -> Value:
+    """How surely a pixel gives its own light: vivid red or amber on a road, or a clipped spot in the dark."""
+    vivid = ramp((c[0] - c[2] - 0.8 * c[1]) / (c[0] + 0.02), 0.35, 0.65) * ramp(c[0], 0.12, 0.4) * s.on_road
     spot = ramp(luma(c), 0.8, 0.97) * ramp(surroundings, 0.3, 0.12)
     return at_least(vivid, spot) * (1.0 - skyness(inverse))
 
@@ -161,13 +167,15 @@ def night_light(inverse: Value, x: Value, y: Value, s: Settings) -> Value:
     """The share of daylight that falls on a pixel at night: ambient light, and a road camera's own headlights."""
     reach = inverse * inverse / (inverse * inverse + 0.012)
     beam = ramp(descent(x, y, s), -0.06, 0.08) / (1.0 + 9.0 * x * x) * ramp(inverse, 0.4, 0.18)
-    return s.ambient * (1.0 - 0.6 * s.night * skyness(inverse)) + 0.55 * s.night * s.on_road * reach * beam
+    return s.ambient * (1.0 - 0.4 * s.night * skyness(inverse)) + 0.55 * s.night * s.on_road * reach * beam
 
 
 @formula
 def darkened(c: Colour, inverse: Value, x: Value, y: Value, surroundings: Value, s: Settings) -> Colour:
     """The scene at night, with its lamps still lit."""
-    return scaled(c, mix(night_light(inverse, x, y, s), 1.0, lamp(c, inverse, surroundings) * s.night))
+    # What was sunlit, or was sky between leaves, loses the most.
+    light = night_light(inverse, x, y, s) / (1.0 + s.night * (3.0 * luma(c) - 0.3))
+    return scaled(c, mix(light, 1.0, lamp(c, inverse, surroundings, s) * s.night))
 
 
 @formula

@@ -3,6 +3,7 @@
 The grids have a fixed number of cells along the longer side, so the fields do not depend on the image's size.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache
@@ -12,13 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from advsynth.rendering import shading
-from advsynth.rendering.arithmetic import Colour, Value, at_least, at_most, blended, luma, mix, ramp, sqrt, unit
+from advsynth.rendering.arithmetic import Colour, Value, at_least, at_most, blended, luma, mix, ramp, scaled, sqrt, unit
 from advsynth.rendering.plan import Settings, Stages
 
 COARSE_CELLS = 32
-FINE_CELLS = 128
+FINE_CELLS = 96
 SPRITE_CELLS = 24
 NOISE_CELLS = 256
+
+_SLOPE = np.array([-0.5, 0, 0.5], dtype=np.float32)
+_SMOOTH = np.array([0.25, 0.5, 0.25], dtype=np.float32)
 
 
 class Field(IntEnum):
@@ -30,7 +34,7 @@ class Field(IntEnum):
     FACING_UP, GROUND_INVERSE, IN_BOX = 9, 10, 11
     MIRROR_R, MIRROR_G, MIRROR_B = 12, 13, 14
     GLOW_R, GLOW_G, GLOW_B = 15, 16, 17
-    GLOSS, DRIFT, SURROUNDINGS = 18, 19, 20
+    GROUND_NEARBY, GLOSS, DRIFT, SURROUNDINGS = 18, 19, 20, 21
 
 
 class Grid(NamedTuple):
@@ -82,8 +86,8 @@ class Primitives(Protocol):
     def running_max(self, plane: Value) -> Value:
         """The largest value at or above each cell in its column."""
 
-    def in_boxes(self, grid: Grid) -> Value:
-        """1 in the cells that touch a labelled box, else 0."""
+    def in_boxes(self, plane: Value, weigh: Callable[[Value], Value]) -> tuple[Value, Value]:
+        """1 within a cell of any labelled box; and there, up to 1, the sum of `weigh(the box's mean of plane)`."""
 
     def drops(self) -> tuple[tuple[Value, ...], Value, Value]:
         """The six columns of the lens drops, and the place in -1..1 of each cell of a sprite, all broadcastable."""
@@ -149,12 +153,12 @@ def _rays(grid: Grid, s: Settings) -> tuple[Value, Value]:
 
 def _with_airlight(back: Primitives, grid: Grid, s: Settings) -> Settings:
     """The estimate is a grey as bright as the image's brighter parts: a clear day's brightest colour is sky blue."""
-    squared = luma(grid.colour) ** 2
-    grey = sqrt(sqrt(back.mean(squared * squared) + 1e-12))
+    light = luma(grid.colour)
+    grey = 1.1 * (back.mean(light**6) + 1e-18) ** (1 / 6)
     grey = at_most(at_least(grey, s.air_lowest), s.air_highest) * s.air_estimated
-    return s._replace(
-        air_r=(s.air_r + grey) * s.ambient, air_g=(s.air_g + grey) * s.ambient, air_b=(s.air_b + grey) * s.ambient
-    )
+    red, green, blue = scaled((s.air_r + grey, s.air_g + grey, s.air_b + grey), 1.0 / s.daylight)
+    white = s.particle_white + s.particle_scene * back.mean(light)
+    return s._replace(air_r=red, air_g=green, air_b=blue, particle_white=white)
 
 
 def _light(back: Primitives, grid: Grid, found: Survey) -> None:
@@ -187,27 +191,46 @@ def _slabs(back: Primitives, grid: Grid, found: Survey) -> None:
 def _facing_up(back: Primitives, grid: Grid, s: Settings) -> Value:
     """Inverse depth is affine on a plane, so its slopes give the normal."""
     rows, columns = grid.inverse.shape[-2:]
-    slope, same = np.array([-0.5, 0, 0.5], dtype=np.float32), np.array([0.25, 0.5, 0.25], dtype=np.float32)
-    normal_x = back.filter(grid.inverse, slope, same) * (columns / s.across)
-    normal_y = back.filter(grid.inverse, same, slope) * (rows / s.below)
+    normal_x = back.filter(grid.inverse, _SLOPE, _SMOOTH) * (columns / s.across)
+    normal_y = back.filter(grid.inverse, _SMOOTH, _SLOPE) * (rows / s.below)
     x, y = _rays(grid, s)
     normal_z = grid.inverse - x * normal_x - y * normal_y
     size = sqrt(normal_x * normal_x + normal_y * normal_y + normal_z * normal_z + 1e-12)
-    cosine = (normal_x * s.down_x + normal_y * s.down_y + normal_z * s.down_z) / size
-    # Nothing above the horizon shows its top, and the outline of a roof against the sky is no surface.
-    return ramp(cosine, 0.55, 0.88) * ramp(shading.descent(x, y, s), 0.0, 0.03) * (1.0 - shading.skyness(grid.inverse))
+    return ramp((normal_x * s.down_x + normal_y * s.down_y + normal_z * s.down_z) / size, 0.55, 0.88)
 
 
 def _ground(back: Primitives, coarse: Grid, fine: Grid, lit: Colour, found: Survey) -> None:
-    up = _facing_up(back, fine, found.settings)
-    boxes = back.in_boxes(fine)
-    weight = up + 1e-3
-    ground_inverse = _blur(back, fine.inverse * weight, 0.6) / _blur(back, weight, 0.6)
-    found.put(Field.FACING_UP, _blur(back, up, 0.8), ground_inverse, unit(2.5 * _blur(back, boxes, 1.2)))
+    s = found.settings
+    descent = shading.descent(*_rays(fine, s), s)
+    # Nothing above the horizon shows its top.
+    below = ramp(descent, 0.0, 0.03)
+    descent = at_least(descent, 0.01)
+    up = _facing_up(back, fine, s) * below * (1.0 - shading.skyness(fine.inverse))
 
-    open_ground = back.sample(up * (1.0 - boxes), coarse.u, coarse.v) + 1e-3
-    total = _blur(back, open_ground, 2.5, 1.5)
-    found.put(Field.AROUND_R, *(_blur(back, channel * open_ground, 2.5, 1.5) / total for channel in lit))
+    # One over the camera's height above a cell is the same all over level ground, so it can be carried on behind
+    # wires and towers, and under the edges of things. Each pixel's own depth then says whether it is on the ground.
+    level = fine.inverse / descent
+    coarse_up = _blur(back, back.sample(up, coarse.u, coarse.v), 2.5)
+    wide = _blur(back, back.sample(level * up, coarse.u, coarse.v), 2.5) / (coarse_up + 1e-6)
+    wide, near_up = back.sample(wide, fine.u, fine.v), _blur(back, up, 1.2)
+    carried = (_blur(back, level * up, 1.2) + 0.02 * wide) / (near_up + 0.02)
+    found.put(Field.GROUND_NEARBY, ramp(coarse_up, 0.01, 0.1))
+
+    # Where depth shows a thing standing in a box, the box's open ground needs little guarding. Elsewhere all does.
+    boxes, flat = back.in_boxes(ramp(level / (wide + 1e-9), 1.3, 1.8), lambda standing: ramp(standing, 0.12, 0.04))
+    guarded = boxes * at_least(flat, 0.22 + 0.78 * ramp(near_up, 0.97, 0.75))
+    found.put(
+        Field.FACING_UP, ramp(near_up, 0.03, 0.5), descent * below * carried, unit(1.65 * _blur(back, guarded, 0.7))
+    )
+
+    open_ground = back.sample(up * (1.0 - guarded), coarse.u, coarse.v) + 1e-6
+
+    def gathered(plane: Value) -> Value:
+        # Deep inside a large box no open ground is near, and the whole image's stands in for it.
+        return _blur(back, plane, 2.5, 1.5) + 0.02 * back.mean(plane)
+
+    total = gathered(open_ground)
+    found.put(Field.AROUND_R, *(gathered(channel * open_ground) / total for channel in lit))
 
 
 def _on_ground(back: Primitives, grid: Grid, s: Settings, across: float, along: Value) -> Value:
@@ -223,22 +246,22 @@ def _on_ground(back: Primitives, grid: Grid, s: Settings, across: float, along: 
 def _drifts(back: Primitives, grid: Grid, found: Survey) -> None:
     s = found.settings
     patches = _on_ground(back, grid, s, 45.0, 35.0)
-    tracks = _on_ground(back, grid, s, 60.0, 1.5)
-    found.put(Field.DRIFT, 0.13 * patches + 0.27 * s.on_road * tracks)
+    tracks = _on_ground(back, grid, s, 28.0, 1.0)
+    found.put(Field.DRIFT, 0.11 * patches + 0.24 * s.on_road * tracks)
 
 
 def _reflections(back: Primitives, grid: Grid, view: Colour, found: Survey) -> None:
     s = found.settings
     up = found.fields[Field.FACING_UP]
     # A thing is mirrored about the line where it meets the ground: the nearest cell above that is not ground.
-    foot = _blur(back, back.running_max(grid.v * ramp(up, 0.6, 0.4)), 1.0)
+    foot = _blur(back, back.running_max(grid.v * ramp(up, 0.97, 0.8)), 0.8)
     ripples = _on_ground(back, grid, s, 30.0, 22.0)
     source = 2.0 * foot - grid.v
     u = grid.u + 0.003 * ripples
     seen = (back.sample(view[0], u, source), back.sample(view[1], u, source), back.sample(view[2], u, source))
     mirror = blended(seen, shading.airlight(1.0, s), ramp(source, 0.1, -0.05))
     # A rough film smears a reflection towards the viewer far more than sideways.
-    found.put(Field.MIRROR_R, *(_blur(back, channel, 0.6, 2.5) / s.ambient for channel in mirror))
+    found.put(Field.MIRROR_R, *(_blur(back, channel, 0.5, 1.9) * s.daylight for channel in mirror))
 
     x, y = _rays(grid, s)
     grazing = 1.0 - unit(shading.descent(x, y, s) / sqrt(1.0 + x * x + y * y))
@@ -248,13 +271,13 @@ def _reflections(back: Primitives, grid: Grid, view: Colour, found: Survey) -> N
 
 def _lamps(back: Primitives, grid: Grid, found: Survey) -> None:
     s = found.settings
-    surroundings = _blur(back, luma(grid.colour), 3.0)
+    surroundings = _blur(back, luma(grid.colour), 2.3)
     found.put(Field.SURROUNDINGS, surroundings)
     # Clear air gives a lamp only the lens's own small bloom; a veil spreads it wide.
-    lit = shading.lamp(grid.colour, grid.inverse, surroundings) * s.glow
+    lit = shading.lamp(grid.colour, grid.inverse, surroundings, s) * s.glow
     scattered = 1.0 - shading.transmission(at_least(grid.inverse, 0.02), 0.0, 0.0, s)
     wide = lit * (0.15 + 2.0 * scattered)
-    found.put(Field.GLOW_R, *(0.5 * _blur(back, c * lit, 1.2) + _blur(back, c * wide, 4.5) for c in grid.colour))
+    found.put(Field.GLOW_R, *(0.5 * _blur(back, c * lit, 0.9) + _blur(back, c * wide, 3.5) for c in grid.colour))
 
 
 def _lens(back: Primitives, view: Colour, found: Survey) -> None:
@@ -265,4 +288,4 @@ def _lens(back: Primitives, view: Colour, found: Survey) -> None:
     widening = 2.5 + 3.0 * (a * a + b * b)
     shade = opacity * (1.03 - ramp(inside, 0.75, 0.25) * (0.16 - 0.2 * b))
     at_u, at_v = u - a * radius_u * widening, v - b * radius_v * widening
-    found.sprites = (*(back.sample(_blur(back, channel, 2.0), at_u, at_v) * shade for channel in view), opacity)
+    found.sprites = (*(back.sample(_blur(back, channel, 1.5), at_u, at_v) * shade for channel in view), opacity)

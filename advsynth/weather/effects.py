@@ -94,7 +94,7 @@ class Rain(Effect):
     rate_mm_h: float = _within(25.0, 0.0, 500.0)
     wind_m_s: float = _within(1.0, -30.0, 30.0)
     exposure_s: float = _within(1 / 60, 1e-5, 0.25)
-    gain: float = _within(30.0, 0.0, 1000.0)
+    gain: float = _within(16.0, 0.0, 1000.0)
     airlight: Airlight = None
 
     @property
@@ -199,7 +199,7 @@ class Night(Effect):
         noise: Shot noise: variance per unit of linear light.
     """
 
-    stops: float = _within(4.0, 0.0, 10.0)
+    stops: float = _within(3.5, 0.0, 10.0)
     glow: float = _within(1.0, 0.0, 4.0)
     noise: float = _within(0.0005, 0.0, 0.05)
 

@@ -44,13 +44,14 @@ class Marks(NamedTuple):
 class _Kind(NamedTuple):
     smallest: float  # the narrowest particle that is drawn, as a share of the longer side; the rest are veil
     opacity: float  # of the particle itself
-    most_opaque: float  # what no gain lifts a mark above
+    most_opaque: float  # the gain lifts a mark no further than this opacity
+    widest: float  # over this radius, as a share of the longer side: near marks are plain enough without it
     flutter_m_s: float
     irregularity: float
 
 
-_DROPS = _Kind(smallest=1 / 1800, opacity=1.0, most_opaque=0.55, flutter_m_s=0.25, irregularity=0.0)
-_FLAKES = _Kind(smallest=1 / 480, opacity=0.5, most_opaque=0.9, flutter_m_s=0.8, irregularity=0.6)
+_DROPS = _Kind(smallest=1 / 1700, opacity=1.0, most_opaque=0.5, widest=1 / 3500, flutter_m_s=0.25, irregularity=0.0)
+_FLAKES = _Kind(smallest=1 / 480, opacity=0.5, most_opaque=0.9, widest=1 / 250, flutter_m_s=0.8, irregularity=0.6)
 
 
 def falling(effect: Rain | Snow, camera: Camera, width: int, height: int, rng: np.random.Generator) -> Floats:
@@ -92,9 +93,9 @@ def falling(effect: Rain | Snow, camera: Camera, width: int, height: int, rng: n
     radius = 1.2 * np.sqrt(sharp * sharp + blur * blur)
     hardness = 1.0 if kind is _DROPS else 1.5
     # Blur and motion spread a particle's area; the gain multiplies it, up to a limit that no image size changes.
-    area = np.minimum(
-        math.pi * kind.opacity * effect.gain * sharp * sharp, kind.most_opaque * _area(half_length, radius, hardness)
-    )
+    physical = math.pi * kind.opacity * sharp * sharp
+    limit = kind.most_opaque * _area(half_length, np.minimum(radius, kind.widest * side), hardness)
+    area = np.minimum(effect.gain * physical, np.maximum(limit, physical))
     if kind is _FLAKES:
         area *= 1.0 + 0.8 * np.minimum(jitter[1] + jitter[2], 0.0)
     radius = np.sqrt(radius * radius + _PIXEL_RADIUS**2)

@@ -79,7 +79,7 @@ def test_the_compiled_passes_match_the_plain_ones(street):
 def test_gradients_reach_the_image_and_beta(street, device):
     images, inverse, options = batch_of(street, 2, device)
     images = (images / 255).requires_grad_()
-    chains = [full_look(Haze()), full_look([Rain(), LensDrops(), Night(), SnowCover()])]
+    chains = [full_look(Haze()), full_look([Snow(), LensDrops(), Night(), WetGround()])]
     with torch.inference_mode():
         render_batch(images.detach(), chains, inverse, **options)
 

@@ -1,0 +1,138 @@
+import pickle
+
+import kornia.augmentation
+import numpy as np
+import pytest
+import torch
+from torchvision import tv_tensors
+from torchvision.transforms import v2
+
+import advsynth
+from advsynth.augment.batch import BatchWeather
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+
+
+def copies(count=4, device="cpu"):
+    image = torch.rand(3, 48, 64, generator=torch.Generator().manual_seed(0))
+    inverse = torch.linspace(-0.2, 0.3, 48).clamp(min=0)[:, None].expand(48, 64)
+    return image.expand(count, -1, -1, -1).to(device), inverse.expand(count, -1, -1).to(device)
+
+
+def distinct(*batches):
+    return len({image.cpu().numpy().tobytes() for batch in batches for image in batch})
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_each_sample_gets_the_weather_that_the_cpu_path_gives_for_its_draw(device):
+    images, inverse = copies(6, device)
+    weather = BatchWeather("mixed", seed=0)
+    out = weather(images, inverse)
+    assert (out.shape, out.dtype, out.device) == (images.shape, images.dtype, images.device)
+    assert len({drawn.condition for drawn in weather.draws}) > 1
+    for got, drawn in zip(out, weather.draws, strict=True):
+        depth = advsynth.Depth(inverse[0].cpu().numpy())
+        expected = advsynth.render(images[0].permute(1, 2, 0).cpu().numpy(), drawn.effects, depth, seed=drawn.seed)
+        assert np.abs(got.permute(1, 2, 0).cpu().numpy() - expected.image).max() < 2 / 255
+
+
+def test_draws_differ_by_sample_and_call_and_replay_from_a_seed_or_a_state():
+    weather = BatchWeather("haze", seed=5)
+    first = weather(*copies())
+    resumed, pickled = BatchWeather("haze", seed=5), pickle.loads(pickle.dumps(weather))
+    resumed.load_state_dict(weather.state_dict())
+    second = weather(*copies())
+    assert distinct(first, second) == 8
+    assert torch.equal(BatchWeather("haze", seed=5)(*copies()), first)
+    assert torch.equal(resumed(*copies()), second)
+    assert torch.equal(pickled(*copies()), second)
+
+
+def test_without_a_seed_it_follows_torch():
+    results = []
+    for seed in (1, 1, 2):
+        torch.manual_seed(seed)
+        results.append(BatchWeather("haze")(*copies(1)))
+    assert distinct(*results) == 2
+
+
+class Weathered(torch.utils.data.Dataset):
+    weather = BatchWeather("haze", seed=0)
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return self.weather(*copies(1))[0]
+
+
+def test_seeded_copies_in_workers_draw_apart_in_every_epoch():
+    loader = torch.utils.data.DataLoader(Weathered(), num_workers=2, multiprocessing_context="fork")
+    assert distinct(*loader, *loader) == 8
+
+
+def test_p_leaves_some_images_exactly_as_they_were():
+    images, inverse = copies(40)
+    weather = BatchWeather("haze", p=0.5, seed=0)
+    unchanged = [torch.equal(image, images[0]) for image in weather(images, inverse)]
+    assert unchanged == [drawn is None for drawn in weather.draws]
+    assert 10 < sum(unchanged) < 30
+
+
+def test_bgr_gives_the_same_colours():
+    images, inverse = copies(2)
+    rgb = BatchWeather("dust", seed=0)(images, inverse)
+    assert torch.equal(BatchWeather("dust", seed=0, channels="bgr")(images.flip(1), inverse).flip(1), rgb)
+
+
+def test_beta_can_be_fitted_by_gradient_descent():
+    images, inverse = copies(2)
+    weather, beta = BatchWeather("haze"), torch.tensor(0.01, requires_grad=True)
+    wanted = weather(images, inverse, seeds=[1, 2], beta=torch.tensor(0.04))
+    optimiser = torch.optim.LBFGS([beta], line_search_fn="strong_wolfe")
+
+    def loss():
+        optimiser.zero_grad()
+        value = (weather(images, inverse, seeds=[1, 2], beta=beta) - wanted).square().mean()
+        value.backward()
+        return value
+
+    optimiser.step(loss)
+    assert beta.item() == pytest.approx(0.04, rel=0.02)
+
+
+def test_it_fits_torchvision_v2_with_depth_that_moves_with_the_image():
+    images, _ = copies(1)
+    image = tv_tensors.Image((images[0] * 255).byte())
+    boxes = tv_tensors.BoundingBoxes([[4, 20, 14, 40]], format="XYXY", canvas_size=(48, 64))
+    depth = tv_tensors.Mask(torch.where(torch.arange(64) < 32, 0.0, 1.0).expand(48, 64))
+    pipeline = v2.Compose(
+        [v2.RandomHorizontalFlip(1), BatchWeather("haze", seed=0), v2.ToDtype(torch.float32, scale=True)]
+    )
+    out, target = pipeline(image, {"boxes": boxes, "labels": torch.tensor([3]), "depth": depth})
+    assert isinstance(out, tv_tensors.Image)
+    assert (target["boxes"].tolist(), target["labels"].tolist()) == ([[50, 20, 60, 40]], [3])
+    assert out[:, :, 32:].diff().abs().mean() < 0.01 < 0.1 < out[:, :, :32].diff().abs().mean()
+
+    out, moved = pipeline(image, boxes)
+    assert out.shape == image.shape
+    assert moved.tolist() == [[50, 20, 60, 40]]
+
+
+def test_it_fits_kornia_and_leaves_masks_and_boxes_to_it():
+    images, _ = copies(2)
+    masks, boxes = (images[:, :1] > 0.5).float(), torch.tensor([[[4.0, 20, 14, 40]]] * 2)
+    flip = kornia.augmentation.RandomHorizontalFlip(p=1)
+    keys = ["input", "mask", "bbox_xyxy"]
+    pipeline = kornia.augmentation.AugmentationSequential(flip, BatchWeather("rain", seed=0), data_keys=keys)
+    out, out_masks, out_boxes = pipeline(images, masks, boxes)
+    assert (out - images.flip(3)).abs().mean() > 0.03
+    assert torch.equal(out_masks, masks.flip(3))
+    assert out_boxes[0, 0, 0] > 45
+
+
+def test_what_it_cannot_do_is_refused():
+    with pytest.raises(advsynth.InputError, match="use WeatherDataset"):
+        BatchWeather({"conditions": {"blurred": {"after": [{"transform": "Blur"}]}}})
+    with pytest.raises(advsynth.InputError, match="needs an image tensor"):
+        BatchWeather()(np.zeros((8, 8, 3)))
