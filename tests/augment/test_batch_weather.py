@@ -123,7 +123,7 @@ def test_it_fits_kornia_and_leaves_masks_and_boxes_to_it():
     images, _ = copies(2)
     masks, boxes = (images[:, :1] > 0.5).float(), torch.tensor([[[4.0, 20, 14, 40]]] * 2)
     flip = kornia.augmentation.RandomHorizontalFlip(p=1)
-    keys = ["input", "mask", "bbox_xyxy"]
+    keys = ["input", "mask", "bbox_xyxy_edge"]
     pipeline = kornia.augmentation.AugmentationSequential(flip, BatchWeather("rain", seed=0), data_keys=keys)
     out, out_masks, out_boxes = pipeline(images, masks, boxes)
     assert (out - images.flip(3)).abs().mean() > 0.03

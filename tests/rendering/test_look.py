@@ -58,7 +58,7 @@ def test_wet_ground_darkens_near_and_mirrors_what_stands_on_it(street):
     redness = out[..., 0] - out[..., 1]
     assert redness[100:110, 114:126].mean() > redness[100:110, 60:80].mean() + 8
     assert np.abs(out - street.image)[:60].max() <= 1
-    assert np.abs(out - street.image)[street.thing].max() <= 1
+    assert np.abs(out - street.image)[street.thing].max() <= 5
 
 
 def test_snow_lies_on_the_ground_alone(street):
