@@ -21,12 +21,18 @@ def connect(address: str) -> Any:
     """A client of the scheduler at `address`, to be used in a `with` block."""
     try:
         from distributed import Client
+        from distributed.comm import get_address_host_port
     except ImportError:
         raise MissingExtraError("cluster", "--cluster") from None
     try:
+        # Given a malformed address, a client fails halfway and then hangs the interpreter's exit.
+        get_address_host_port(address)
+    except (ValueError, NotImplementedError):
+        raise InputError(f"--cluster takes a scheduler's address, as in tcp://HOST:8786, not {address!r}") from None
+    try:
         return Client(address, timeout=_CONNECT_S, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"no Dask scheduler answers at {address}: {error}") from None
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(f"cannot reach a Dask scheduler at {address}: {' '.join(str(error).split())}") from None
 
 
 class ClusterPool:

@@ -100,7 +100,7 @@ class ClusterWriter(Writer):
 
 def cannot_write(out: Path, error: OSError) -> OutputError:
     """The error for a full or failing disk."""
-    return OutputError(f"cannot write in {out}: {error.strerror or error}. Mend that, and the same command resumes")
+    return OutputError(f"cannot write in {out}: {error.strerror or error}; once fixed, the same command resumes")
 
 
 def skip_reason(error: Exception, task: Task, root: Path) -> str:

@@ -75,6 +75,13 @@ def test_rendering_with_torch_on_a_cluster_needs_a_named_device(source):
         plan_run(source, load_recipe("haze"), Options(backend="torch"), DepthSettings(), on_cluster=True)
 
 
+@pytest.mark.parametrize("address", ["", "8786", "http://127.0.0.1:8787", "tcp://127.0.0.1"])
+def test_a_malformed_address_is_refused_before_any_connection(source, address):
+    pytest.importorskip("distributed")
+    with pytest.raises(InputError, match="tcp://HOST:8786"):
+        generate(source, "haze", cluster=address)
+
+
 def test_without_dask_the_extra_is_named(source, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(MissingExtraError, match="cluster"):
