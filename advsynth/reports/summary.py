@@ -95,9 +95,9 @@ def summarise(out: Path, condition_order: Sequence[str]) -> Summary:
     splits = ("train", "val", "valid", "validation", "test")
     for folder in sorted(found, key=lambda f: (_place(f.split, splits), _place(f.condition, condition_order))):
         _count_file(out, folder, summary)
-        if folder.images:
-            summary.folders.append(folder)
-    summary.conditions = {name: each for name, each in summary.conditions.items() if each.examples}
+        if not folder.images:
+            raise InputError(f"{out / folder.path / METADATA_FILE} is empty; run the command again")
+        summary.folders.append(folder)
     return summary
 
 

@@ -137,6 +137,7 @@ def test_counting_keeps_no_rows(make_output):
         ("run.json", json.dumps({"format_version": 2}), "upgrade advsynth"),
         ("run.json", json.dumps({"format_version": 1}), "not as advsynth wrote it"),
         ("images/val/haze/metadata.jsonl", '{"file_name": "c.j', "line 1 of"),
+        ("images/val/haze/metadata.jsonl", "", "is empty"),
         ("images/val/haze/c.jpg", "", "missing or damaged"),
     ],
 )
