@@ -6,11 +6,11 @@ from typing import Any
 _COMPANIONS = ("Overcast", "WetGround", "SnowCover")
 
 
-def weather_caption(effects: Iterable[Mapping[str, Any]]) -> str:
-    """Such as ``haze 150 m + rain 25 mm/h``, from effect records. Light and ground are named only when alone."""
+def weather_caption(effects: Iterable[Mapping[str, Any]], transforms: Iterable[str] = ()) -> str:
+    """Such as ``haze 150 m + Blur``, from effect records and transforms. Light and ground are named only when alone."""
     records = list(effects)
     main = [record for record in records if record["effect"] not in _COMPANIONS]
-    return " + ".join(_words(record) for record in main or records) or "no weather"
+    return " + ".join([*map(_words, main or records), *transforms]) or "no weather"
 
 
 def _words(record: Mapping[str, Any]) -> str:

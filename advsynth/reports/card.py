@@ -107,4 +107,6 @@ def _tile(out: Path, folder: Folder, row: Row) -> Tile:
         raise InputError(f"{path} is missing or damaged; `advsynth verify` lists every such file")
     boxes = tile_boxes(objects["bbox"], (width, height), objects["visible"])
     picture = Image.fromarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB))
-    return Tile(picture, folder.condition, weather_caption(json.loads(row["effects"])), boxes)
+    return Tile(
+        picture, folder.condition, weather_caption(json.loads(row["effects"]), row["transforms"].split()), boxes
+    )

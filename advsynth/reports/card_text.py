@@ -129,6 +129,8 @@ def _weather(summary: Summary, pictures: Collection[str]) -> Iterator[str]:
         for (effect, parameter), counts in condition.values.items():
             low, high = min(counts), max(counts)
             effects.setdefault(effect, []).append(f"{parameter} {low:g}" + (f" to {high:g}" if high > low else ""))
+        if condition.transforms:
+            effects["Augmentations"] = [f"{step} ({count:,})" for step, count in sorted(condition.transforms.items())]
         rows += [[name, effect, ", ".join(values)] for effect, values in effects.items()] or [[name, "none", ""]]
     yield "## Weather"
     if PARAMETER_PLOT in pictures:

@@ -29,6 +29,7 @@ def metadata_row(
         "source": added["source"],
         "seed": added["seed"],
         "effects": json.dumps(added["effects"], separators=(",", ":")),
+        "transforms": " ".join(added.get("transforms", ())),
         "depth_source": depth.get("source", "none"),
         "scale_source": depth.get("scale_source", "none"),
         "objects": {

@@ -45,11 +45,13 @@ class Condition:
 
     Attributes:
         values: For each effect and parameter, how often each value was drawn, to four digits.
+        transforms: How often each Albumentations step ran.
         contrast: How many objects fall in each of `CONTRAST_BINS` equal bins of the contrast left.
         examples: A few images as (rank, folder, row). Every condition ranks photographs alike.
     """
 
     values: dict[tuple[str, str], Counter[float]] = field(default_factory=lambda: defaultdict(Counter))
+    transforms: Counter[str] = field(default_factory=Counter)
     contrast: Counter[int] = field(default_factory=Counter)
     examples: list[tuple[tuple[bool, int], Folder, Row]] = field(default_factory=list)
 
@@ -132,6 +134,7 @@ def _count_row(row: Row, folder: Folder, summary: Summary) -> None:
     summary.invisible.update(erased)
     summary.depth[row["depth_source"], row["scale_source"]] += 1
     condition.contrast.update(min(int(left * CONTRAST_BINS), CONTRAST_BINS - 1) for left in objects["contrast"])
+    condition.transforms.update(row["transforms"].split())
     for effect in json.loads(row["effects"]):
         for name, value in effect.items():
             level = sum(value) / len(value) if name == "airlight" and isinstance(value, list) else value

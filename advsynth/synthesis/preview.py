@@ -115,8 +115,7 @@ class _Painter:
             before, after = self.stages.before[drawn.condition], self.stages.after[drawn.condition]
             done = weather_sample(sample, drawn, before=before, after=after, blend=self.recipe.blend, partners=partners)
             visible = [state.visible for state in done.states]
-            weather = [weather_caption(effect.to_record() for effect in drawn.effects)] if drawn.effects else []
-            note = " + ".join([*weather, *done.sample.applied])
+            note = weather_caption([effect.to_record() for effect in drawn.effects], done.sample.applied)
             counted = f"{note}; {sum(visible)} of {len(visible)} objects visible" if visible else note
             tiles.append(self._tile(done.sample, drawn.condition, counted, visible))
             if len(tiles) == 2 and done.rendered.airlight:

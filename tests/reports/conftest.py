@@ -30,6 +30,7 @@ def make_output(tmp_path):
                     effects = [effect.to_record() for effect in EFFECTS.get(condition, EFFECTS["rain"])(index)]
                     depth = {"source": "geometry", "scale_source": "assumed"}
                     added = {"source": name, "condition": condition, "seed": 2**52, "effects": effects, "depth": depth}
+                    added["transforms"] = ["Blur"] if condition == "rain" else []
                     image_id += 1
                     image = {"id": image_id, "file_name": f"{split}/{condition}/{name}", "width": 32, "height": 24}
                     annotations = []

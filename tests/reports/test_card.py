@@ -39,6 +39,7 @@ def test_counts_by_split_class_and_condition(make_output):
         "| traffic_light | 2 | 0 | 2 | 0 |",
         "| Total | 6 | 2 | 8 | 2 |",
         "| rain | 4 | 1 | 25.0% |",
+        "| rain | Augmentations | Blur (3) |",
         "| 6 | geometry | assumed |",
         "visibility_m 50 to 60",
         "advsynth generate towers --preset mixed",
