@@ -1,0 +1,64 @@
+"""Images on their way into a network and out of it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from advsynth.errors import AdvsynthError, InputError
+
+Pixels = NDArray[np.uint8]
+
+
+def checked(image: object, name: str = "the image") -> Pixels:
+    """`image`, if it is H x W x 3 RGB uint8."""
+    if not (isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size):
+        found = f"{image.dtype} of shape {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
+        raise InputError(f"{name} must be an H x W x 3 RGB array of uint8, not {found}")
+    return np.ascontiguousarray(image)
+
+
+def scaled(image: Pixels, scale: float) -> Pixels:
+    """The image at `scale` times its size, and at least one pixel a side."""
+    size = max(round(image.shape[1] * scale), 1), max(round(image.shape[0] * scale), 1)
+    if size == image.shape[1::-1]:
+        return image
+    return np.asarray(cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC))
+
+
+def shrunk(image: Pixels, long_side: int | None) -> Pixels:
+    """The image with at most this long side."""
+    return scaled(image, min(1.0, long_side / max(image.shape[:2]))) if long_side else image
+
+
+def padded(image: Pixels, least: int, multiple: int = 1) -> Pixels:
+    """The image mirrored on to the right and below, until each side is a `multiple` and at least `least`."""
+    extra = [(0, max(least - side, -side % multiple)) for side in image.shape[:2]]
+    return np.pad(image, (*extra, (0, 0)), "symmetric") if extra != [(0, 0)] * 2 else image
+
+
+def to_tensor(images: Pixels, device: torch.device) -> Tensor:
+    """One H x W x 3 image, or B of them, as (B, 3, H, W) in 0..1."""
+    return torch.tensor(images.reshape(-1, *images.shape[-3:]), device=device).permute(0, 3, 1, 2) / 255
+
+
+def to_pixels(image: Tensor) -> Pixels:
+    """(3, H, W) in 0..1 as H x W x 3."""
+    return (image.detach().clamp(0, 1) * 255).round().byte().permute(1, 2, 0).contiguous().cpu().numpy()
+
+
+@contextmanager
+def on_device(device: torch.device) -> Iterator[None]:
+    """Float32 and repeatable convolutions, and an error that says what to do if the GPU is too small."""
+    try:
+        with (
+            torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True),
+            torch.autocast(device.type, enabled=False),
+        ):
+            yield
+    except torch.OutOfMemoryError as error:
+        raise AdvsynthError("the GPU is out of memory; try --workers 1, --fast or a smaller --size") from error

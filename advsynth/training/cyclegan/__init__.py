@@ -1,0 +1,1 @@
+"""Training a CycleGAN between clear and adverse photographs."""
