@@ -7,6 +7,6 @@ conditions:
         visibility_m: {log_uniform: [200, 2000]}
         patchiness: 0.2
       - effect: Night
-        stops: {uniform: [3, 5]}
+        stops: {uniform: [2.5, 4.5]}
         glow: {uniform: [0.6, 1.4]}
         noise: {log_uniform: [1e-4, 1e-3]}

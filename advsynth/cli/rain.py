@@ -6,6 +6,7 @@ import typer
 
 from advsynth.cli import weather_options as shared
 from advsynth.cli.run_options import writes_dataset
+from advsynth.weather import Rain
 
 
 @writes_dataset
@@ -15,7 +16,7 @@ def command(
     ] = 25.0,
     wind: shared.WindOption = None,
     exposure: shared.ExposureOption = None,
-    gain: shared.GainOption = None,
+    gain: shared.GainOption = Rain.gain,
     airlight: shared.AirlightOption = None,
     plain: shared.PlainOption = False,
 ) -> Any:
