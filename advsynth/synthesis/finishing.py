@@ -151,8 +151,8 @@ class _SplitFiles:
         condition = row[0]["advsynth"]["condition"]
         if condition not in self._by_condition:
             self.names.append(name := f"images/{self._split}/{condition}/{METADATA_FILE}")
-            metadata = self._stack.enter_context(self._stack.enter_context(atomic(self._out / name)).open("wb"))
-            self._by_condition[condition] = self._coco(f"annotations/{self._split}.{condition}.json"), metadata
+            file = self._stack.enter_context(self._stack.enter_context(atomic(self._out / name)).open("wb"))
+            self._by_condition[condition] = self._coco(f"annotations/{self._split}.{condition}.json"), file
         add, metadata = self._by_condition[condition]
         self._whole(*row)
         add(*row)

@@ -15,6 +15,8 @@ from advsynth.files import atomic
 # A COCO image and its annotations, still without ids.
 Row = tuple[dict[str, Any], list[dict[str, Any]]]
 
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
 
 class Head(NamedTuple):
     """What a photograph's output was made from, and what it is.
@@ -33,7 +35,7 @@ class Head(NamedTuple):
 
 def journal_line(head: Head, rows: list[Row]) -> bytes:
     """The line for one photograph."""
-    text = "\t".join(json.dumps(part, separators=(",", ":")) for part in (head, rows)).encode()
+    text = "\t".join(map(_to_json, (head, rows))).encode()
     return b"%08x\t%b\n" % (zlib.crc32(text), text)
 
 

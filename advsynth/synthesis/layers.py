@@ -67,5 +67,5 @@ def _metres(depth: Depth, height: int, width: int) -> bytes:
     inverse = cv2.resize(depth.inverse.astype(np.float32), (width, height), interpolation=cv2.INTER_LINEAR)
     file = io.BytesIO()
     with np.errstate(over="ignore"):
-        np.save(file, Depth(inverse).metres.astype(np.float16))
+        np.save(file, Depth(np.asarray(inverse, np.float32)).metres.astype(np.float16))
     return file.getvalue()

@@ -165,7 +165,8 @@ def _image(record: ImageRecord, name: str, output: Output, drawn: Draw, sample: 
 
 def _annotations(done: Weathered, policy: str) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """The COCO annotations that stay, and those that are dropped as invisible."""
-    kept, dropped = [], []
+    kept: list[dict[str, Any]] = []
+    dropped: list[dict[str, Any]] = []
     for annotation, state in zip(done.sample.annotations, done.states, strict=True):
         # In a mosaic, a label's `source_id` means nothing without the photograph that it came from.
         source = {"source": annotation.extra.get("advsynth", {}).get("source", done.sample.source)}

@@ -59,7 +59,7 @@ class Task:
 
 def digest(values: object) -> str:
     """A short hash of plain values."""
-    return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:24]
+    return hashlib.sha256(json.dumps(values, check_circular=False).encode()).hexdigest()[:24]
 
 
 def choose_splits(dataset: Dataset, recipe: Recipe, options: Options) -> dict[str, str]:

@@ -36,6 +36,7 @@ class Stamps:
         self._path = cache_folder(cache_dir).with_name("stamps") / name
         self._known: set[str] = set()
         with suppress(OSError, ValueError):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
             self._known.update(self._path.read_text().split())
 
     def holds(self, path: Path, sha256: str) -> bool:
@@ -53,10 +54,8 @@ class Stamps:
 
     def add(self, stamps: Iterable[str]) -> None:
         """Keep stamps for later runs."""
-        with suppress(OSError):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._path.open("a") as file:
-                file.write(f" {' '.join(stamps)}")
+        with suppress(OSError), self._path.open("ab", buffering=0) as file:
+            file.write(f" {' '.join(stamps)}".encode())
 
     def forget(self) -> None:
         """Make the next run hash every file."""
