@@ -97,7 +97,8 @@ def test_tiles_meet_exactly_and_stay_small(scene, monkeypatch):
     tiled = translate(generator, image, tile_px=256)
     assert len(sizes) > 4
     assert max(sizes) <= 260**2
-    assert np.abs(tiled - whole).mean() < 0.25 * np.abs(whole - whole.mean()).mean()
+    alone = translate(generator, image[:256, :256])
+    assert np.abs(tiled - whole).mean() < 0.4 * np.abs(alone - whole[:256, :256]).mean()
 
     # With the same statistics, one tile gives what many do.
     monkeypatch.setattr("advsynth.stylize.translation._spans", lambda side, *_: [(slice(side), slice(side))])
