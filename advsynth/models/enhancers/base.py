@@ -1,0 +1,71 @@
+"""What enhancers share: their interface, resizing, and the scattering law."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from advsynth.models.detector import fitted_shape
+
+Blend = Literal["linear", "srgb"]
+
+# Under this, inverting the law would only amplify the rounding of the pixels.
+LEAST_TRANSMISSION = 0.05
+
+
+class Enhancer(nn.Module):
+    """An image restorer. Its output may stray a little outside 0..1, so that a loss can pull it back.
+
+    Attributes:
+        spec: Plain values from which `build_model` makes it again.
+        input_size: The long side at which `forward` looks at an image; its correction is then applied at full size.
+            None looks at the image as it is.
+        reach_px: How far an output pixel looks, if that is bounded: large images are then restored in tiles.
+    """
+
+    reach_px: int | None = None
+
+    def __init__(self, spec: dict[str, Any]) -> None:
+        super().__init__()
+        self.spec = spec
+        self.input_size: int | None = spec.get("input_size")
+
+    def restore(self, images: Tensor, seen: Tensor) -> Tensor:
+        """Correct `images` by what the network makes of `seen`, which is the same images at any size."""
+        raise NotImplementedError
+
+    def forward(self, images: Tensor) -> Tensor:
+        """The restored images."""
+        return self.restore(images, resized(images, fitted_shape(images.size(2), images.size(3), self.input_size)))
+
+
+def resized(maps: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Maps at the height and width that end `shape`, averaged on the way down."""
+    size = tuple(shape[-2:])
+    if maps.shape[-2:] == size:
+        return maps
+    shrinking = size[0] < maps.size(2) or size[1] < maps.size(3)
+    return nn.functional.interpolate(maps.float() if shrinking else maps, size, mode="bilinear", antialias=shrinking)
+
+
+def padded(maps: Tensor, multiple: int) -> Tensor:
+    """Maps with their last row and column repeated up to a multiple."""
+    below, right = (-side % multiple for side in maps.shape[-2:])
+    return nn.functional.pad(maps, (0, right, 0, below), mode="replicate") if below or right else maps
+
+
+def unveil(images: Tensor, transmission: Tensor, airlight: Tensor, blend: Blend = "srgb") -> Tensor:
+    """Solve ``I = J t + A (1 - t)`` for J, in the space where the veil was mixed. Colours are sRGB, in and out."""
+    if blend == "linear":
+        return _coded(unveil(_light(images), transmission, _light(airlight)))
+    return (images - airlight) / transmission.clamp(min=LEAST_TRANSMISSION) + airlight
+
+
+def _light(coded: Tensor) -> Tensor:
+    return torch.where(coded <= 0.04045, coded / 12.92, ((coded.clamp(min=0.04045) + 0.055) / 1.055) ** 2.4)
+
+
+def _coded(light: Tensor) -> Tensor:
+    """Below black the curve goes on with a slope of one: its own, 12.92, would let a few pixels rule a loss."""
+    curve = torch.where(light <= 0.0031308, light * 12.92, 1.055 * light.clamp(min=0.0031308) ** (1 / 2.4) - 0.055)
+    return torch.where(light < 0, light, curve)

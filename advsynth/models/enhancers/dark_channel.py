@@ -1,0 +1,80 @@
+"""The dark channel prior of He, Sun and Tang, with a guided filter in place of soft matting. Nothing is learned."""
+
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from advsynth.models.detector import InputSize
+from advsynth.models.enhancers.base import Enhancer, resized, unveil
+
+# As shares of the long side: He's 15 px patch and 60 px filter radius on images of about 600 px.
+_PATCH_SHARE = 15 / 600
+_GUIDE_RADIUS_SHARE = 60 / 600
+_GUIDE_EPSILON = 1e-3
+_BRIGHTEST_SHARE = 0.001
+
+Share = Annotated[float, Field(gt=0, le=1)]
+
+
+class DarkChannel(Enhancer):
+    """Dehazes on the prior that most patches of a clear image have a pixel that is dark in some channel.
+
+    Args:
+        strength: How much of the veil is lifted; some is left, so that distance still shows.
+        least_transmission: Bounds the gain in the densest haze.
+    """
+
+    def __init__(self, input_size: InputSize = 600, strength: Share = 0.95, least_transmission: Share = 0.1) -> None:
+        options = {"input_size": input_size, "strength": strength, "least_transmission": least_transmission}
+        super().__init__({"name": "dark-channel", **options})
+        self.strength, self.least_transmission = strength, least_transmission
+
+    def restore(self, images: Tensor, seen: Tensor) -> Tensor:
+        """Invert the scattering law on sRGB values, as its authors do."""
+        airlight = brightest_colour(seen, round(_BRIGHTEST_SHARE * seen.size(2) * seen.size(3)))
+        transmission = prior_transmission(images, seen, airlight, self.strength)
+        return unveil(images, transmission.clamp(min=self.least_transmission), airlight)
+
+
+def dark_channel(images: Tensor) -> Tensor:
+    """(B, 1, H, W): the least value of any channel in the patch around each pixel."""
+    return -dilated(-images.amin(1, keepdim=True), max(1, round(_PATCH_SHARE * max(images.shape[-2:]) / 2)))
+
+
+def dilated(maps: Tensor, radius_px: int) -> Tensor:
+    """The greatest value in the square around each pixel."""
+    side = 2 * radius_px + 1
+    rows = nn.functional.max_pool2d(maps, (1, side), 1, (0, radius_px))
+    return nn.functional.max_pool2d(rows, (side, 1), 1, (radius_px, 0))
+
+
+def brightest_colour(images: Tensor, count: int) -> Tensor:
+    """(B, 3, 1, 1): the mean colour of the `count` pixels whose dark channel is brightest."""
+    places = dark_channel(images).flatten(2).topk(max(1, count)).indices
+    return images.flatten(2).gather(2, places.expand(-1, 3, -1)).mean(2)[..., None, None]
+
+
+def prior_transmission(images: Tensor, seen: Tensor, airlight: Tensor, strength: float) -> Tensor:
+    """(B, 1, H, W): estimated on `seen`, and made to follow the edges of `images` by a guided filter."""
+    rough = 1 - strength * dark_channel(seen / airlight.clamp(min=1e-3))
+    guide = seen.mean(1, keepdim=True)
+    radius_px = max(1, round(_GUIDE_RADIUS_SHARE * max(seen.shape[-2:])))
+    mean, rough_mean, square, product = _box(torch.cat([guide, rough, guide**2, guide * rough], 1), radius_px).chunk(
+        4, 1
+    )
+    slope = (product - mean * rough_mean) / (square - mean**2 + _GUIDE_EPSILON)
+    slope, offset = resized(_box(torch.cat([slope, rough_mean - slope * mean], 1), radius_px), images.shape).chunk(2, 1)
+    return (slope * images.mean(1, keepdim=True) + offset).clamp(0, 1)
+
+
+def _box(maps: Tensor, radius_px: int) -> Tensor:
+    """The mean over the part of each square that is inside the image, by running sums."""
+    for axis in (2, 3):
+        places = torch.arange(maps.size(axis), device=maps.device)
+        first, last = (places - radius_px).clamp(min=0), (places + radius_px + 1).clamp(max=len(places))
+        sums = torch.cat([torch.zeros_like(maps.narrow(axis, 0, 1)), maps.cumsum(axis)], axis)
+        counts = (last - first).view((-1, 1) if axis == 2 else (-1,))
+        maps = (sums.index_select(axis, last) - sums.index_select(axis, first)) / counts
+    return maps
