@@ -110,8 +110,7 @@ def _deal(homes: Mapping[str, set[str]], fixed: Collection[str], splits: list[st
         free += [each for each in dealt["train"] if each not in fixed]
         dealt["train"] = [each for each in dealt["train"] if each in fixed]
         takers.append("train")
-    others = [split for split in takers if split != "train"]
-    last = "train" if "train" in splits and ("train" in takers or not others) else (others or splits).pop()
+    *others, last = sorted(takers, key=lambda split: split == "train") or ["train" if "train" in splits else splits[0]]
     count = max(1, len(free) // (len(others) + (_TRAIN_WEIGHT if last == "train" else 1)))
     for split in others:
         dealt[split], free = free[:count], free[count:]

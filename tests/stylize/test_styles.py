@@ -41,6 +41,7 @@ def test_styles_without_splits_are_dealt_out_and_none_twice(tmp_path, write_styl
 def test_the_folders_own_splits_hold(tmp_path, write_styles, photographs):
     folder = write_styles(tmp_path / "rain", ["train/a.png", "train/b.png", "test/c.png"])
     assert names(read_styles(folder, photographs("train"))) == {"train": {"train/a.png", "train/b.png"}}
+    assert names(read_styles(folder, photographs("test"))) == {"test": {"test/c.png"}}
     dealt = names(read_styles(folder, photographs("train", "val", "test")))
     assert dealt["test"] == {"test/c.png"}
     assert sorted([*dealt["train"], *dealt["val"]]) == ["train/a.png", "train/b.png"]
