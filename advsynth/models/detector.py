@@ -65,6 +65,11 @@ class Detector(nn.Module):
         """Build with the weights at `source`, or the family's usual ones. Also returns their name, if any."""
         raise NotImplementedError
 
+    @classmethod
+    def spec_over(cls, stored: Mapping[str, Any], spec: Mapping[str, Any]) -> dict[str, Any] | None:
+        """`spec` with its gaps filled from the checkpoint that it starts from; None if it cannot start from that."""
+        return {**stored, **spec} if stored.get("name") == spec["name"] else None
+
     def padded_loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
         """`loss`, for images already of a size that the network takes."""
         raise NotImplementedError

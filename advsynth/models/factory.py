@@ -22,6 +22,13 @@ MODELS = {
     **{f"yolov8{size}": "yolo:Yolo" for size in "nsmlx"},
     **{f"yolov9{size}": "yolo:Yolo" for size in "tsmce"},
     **{f"rtdetr-{size}": "yolo:UltralyticsRtDetr" for size in "lx"},
+    "fcos-pcw-udm": "pcw.detector:PcwFcos",
+    "idp": "idp.front:FilteredDetector",
+    **{f"idp-yolov9{size}": "idp.yolo:IdpYolo" for size in "tsmce"},
+    "dcpdn": "enhancers.dcpdn:Dcpdn",
+    "aod-net": "enhancers.aod:AodNet",
+    "restorer": "enhancers.restorer:Restorer",
+    "dark-channel": "enhancers.dark_channel:DarkChannel",
     "cyclegan": "cyclegan:Generator",
 }
 

@@ -86,7 +86,8 @@ class Fcos(ResNetDetector):
         counts = [len(level) for level in anchors]
         outputs = {key: list(value.split(counts, dim=1)) for key, value in self.net.head(levels).items()}
         found = self.net.postprocess_detections(outputs, [anchors] * len(images), [images.shape[-2:]] * len(images))
-        return [Detections(**one) for one in found]
+        # torchvision reports the root of class times centre-ness, which puts most false boxes above usual thresholds.
+        return [Detections(one["boxes"], one["scores"].square(), one["labels"]) for one in found]
 
 
 def _points(levels: list[Tensor]) -> list[Tensor]:

@@ -27,10 +27,10 @@ def start_detector(spec: Mapping[str, Any], weights: str = "auto") -> tuple[Dete
         return model_class.pretrained(weights, **options)
     tensors, record = read_tensors(model_file(weights))
     stored = record.get("model") or {}
-    if stored.get("name") != spec["name"]:
+    if (whole := model_class.spec_over(stored, spec)) is None:
         raise InputError(
             f"{weights} holds {stored.get('name', 'no network')}, not {spec['name']}; name it with --model"
         )
-    model = model_class(**resolve({**stored, **spec})[1])
+    model = model_class(**resolve(whole)[1])
     model.transfer(tensors, stored["class_names"], weights)
     return model, model_file(weights).name

@@ -85,13 +85,17 @@ class Yolo(_Ultralytics):
         """The head's whole class branch, whose width follows the number of classes."""
         return key.startswith(f"net.model.{len(self.net.model) - 1}.cv3.")
 
+    def criterion(self, device: torch.device) -> Any:
+        """Ultralytics' loss. It keeps tensors of its own, so it is made anew if the network has moved."""
+        if self._criterion is None or self._criterion.device != device:
+            self._criterion = self.net.init_criterion()
+        return self._criterion
+
     def padded_loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
         """Complete IoU, class and distribution focal losses."""
-        if self._criterion is None or self._criterion.device != images.device:
-            self._criterion = self.net.init_criterion()
         outputs = as_float(self.net(images))
         with torch.autocast(images.device.type, enabled=False):
-            losses, _ = self._criterion(outputs, _batch(images, targets))
+            losses, _ = self.criterion(images.device)(outputs, _batch(images, targets))
         return dict(zip(("box", "class", "distribution"), losses / len(images), strict=True))
 
     def padded_predict(self, images: Tensor) -> list[Detections]:

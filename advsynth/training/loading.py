@@ -31,6 +31,12 @@ TASKS = {
     "detection": TaskEntry(
         "advsynth.training.detection.config:DetectionConfig", "advsynth.training.detection.task:DetectionTask"
     ),
+    "pcw-udm": TaskEntry(
+        "advsynth.training.teaching.config:TeachingConfig", "advsynth.training.teaching.task:TeachingTask"
+    ),
+    "enhancement": TaskEntry(
+        "advsynth.training.enhancement.config:EnhancementConfig", "advsynth.training.enhancement.task:EnhancementTask"
+    ),
     "cyclegan": TaskEntry(
         "advsynth.training.cyclegan.config:CycleGanConfig", "advsynth.training.cyclegan.task:CycleGanTask"
     ),

@@ -39,8 +39,12 @@ class Parts:
         return [self.train.class_names[category_id] for category_id in self.labels]
 
 
-def read_parts(config: DataConfig, on_message: Callable[[str], None]) -> Parts:
-    """Read the datasets and divide them, so that no photograph is both learned from and scored."""
+def read_parts(config: DataConfig, on_message: Callable[[str], None], *, labelled: bool = True) -> Parts:
+    """Read the datasets and divide them, so that no photograph is both learned from and scored.
+
+    Args:
+        labelled: Whether the task needs labelled objects on both sides.
+    """
     if config.source is None:
         raise InputError("there is no dataset to train on; name one with --data SRC")
     source = read_dataset(config.source, orientation=config.orientation)
@@ -56,7 +60,7 @@ def read_parts(config: DataConfig, on_message: Callable[[str], None]) -> Parts:
         has_val = any(record.split == "val" and record.annotations for record in other.images)
         val = list(choose_split(other, "val" if has_val else None).images)
     elif not val and config.val_share:
-        train, val = _hold_out(replace(source, images=train), config)
+        train, val = _hold_out(replace(source, images=train), config, labelled)
     if held_out := bool(val):
         train = _without_leaks(replace(source, images=train), val, other is None, on_message)
     else:
@@ -66,7 +70,8 @@ def read_parts(config: DataConfig, on_message: Callable[[str], None]) -> Parts:
     parts = Parts(
         replace(source, images=train), replace(other or source, images=val), held_out, _labels(source, config)
     )
-    if not any(is_target(label) and label.category_id in parts.labels for each in train for label in each.annotations):
+    objects = (label for record in train for label in record.annotations)
+    if labelled and not any(is_target(label) and label.category_id in parts.labels for label in objects):
         raise InputError(f"the training images of {source.root} have no labelled objects to learn")
     return parts
 
@@ -98,14 +103,14 @@ def write_listing(dataset: Dataset, path: Path) -> None:
             add(image_to_coco(record, number, name, record.extra.get("advsynth")), labels)
 
 
-def _hold_out(dataset: Dataset, config: DataConfig) -> tuple[list[ImageRecord], list[ImageRecord]]:
+def _hold_out(dataset: Dataset, config: DataConfig, labelled: bool) -> tuple[list[ImageRecord], list[ImageRecord]]:
     everything = dict.fromkeys((record.source for record in dataset.images), "train")
     splits = hold_out(dataset, everything, config.val_share, seed=config.split_seed, group_by=config.group_by)
     train, val = ([record for record in dataset.images if splits[record.source] == name] for name in ("train", "val"))
-    if not train or not any(record.annotations for record in val):
+    if not train or not any(record.annotations or not labelled for record in val):
         raise InputError(
-            f"{dataset.root} has too few labelled photographs to hold out {config.val_share:.0%}; name others with "
-            "--val SRC, or score the training images with --set data.val_share=0"
+            f"{dataset.root} has too few {'labelled ' * labelled}photographs to hold out {config.val_share:.0%}; "
+            "name others with --val SRC, or score the training images with --set data.val_share=0"
         )
     return train, val
 
