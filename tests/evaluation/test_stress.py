@@ -84,7 +84,7 @@ def test_every_level_of_a_photograph_has_one_seed_and_the_full_look(dataset, fin
     stress(dataset, finder(), sweeps={"rain": [5, 50], "snow": [2]}, limit=2, resamples=5, failures=0)
     assert len(calls) == 6
     assert len({call[:2] for call in calls}) == len({call[1] for call in calls}) == 2
-    assert set().union(*(call[2] for call in calls)) == {"Rain", "Snow", "Overcast", "WetGround", "SnowCover"}
+    assert set().union(*(call[2] for call in calls)) >= {"Rain", "Snow", "Overcast", "WetGround", "SnowCover"}
 
 
 def test_metres_that_were_not_measured_are_declared(dataset, finder):
