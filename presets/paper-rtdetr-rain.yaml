@@ -1,9 +1,9 @@
 format_version: 1
-description: The RT-DETR rain paper's fifteen augmentations, then rain on every original and augmented image.
+description: The RT-DETR rain paper's fifteen augmentations, then three rains on every original and augmented image.
 blend: srgb
 splits: {train: 8, val: 2}
 conditions:
-  clear: {}
+  none: {}
   # The paper used Albumentations 1.3.0, whose drop counts and lengths differ from those of 2.0.8.
   analytical:
     plain: true
@@ -23,6 +23,9 @@ conditions:
             p: 1
           - {<<: *rain, rain_type: heavy}
           - {<<: *rain, rain_type: torrential}
+  # Give these their files with --generator and --styles, or leave them out with --condition.
+  cyclegan: {stylize: {method: cyclegan}}
+  style-transfer: {stylize: {method: style-transfer}}
 augment:
   # Of 5,322 photographs, 1,000 for each transform and 2,003 mosaics. The paper gives no arguments: these are ours.
   copies:

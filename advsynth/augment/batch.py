@@ -15,7 +15,7 @@ from torchvision.transforms.v2.functional import convert_bounding_box_format
 from advsynth.checks import number, unknown
 from advsynth.depth.geometry import geometry_depth
 from advsynth.errors import InputError
-from advsynth.recipes import Draw, RecipeLike, draw, load_recipe, sample_seed
+from advsynth.recipes import Draw, RecipeLike, draw, load_recipe, refuse_stylizers, sample_seed
 from advsynth.rendering.batch import render_batch
 from advsynth.rendering.tensors import as_floats
 from advsynth.scene import Camera
@@ -53,7 +53,7 @@ class BatchWeather(nn.Module):
         compile: bool = False,
     ) -> None:
         super().__init__()
-        self.recipe = load_recipe(preset)
+        self.recipe = refuse_stylizers(load_recipe(preset))
         if any(any(self.recipe.steps(name)) for name in self.recipe.conditions):
             raise InputError("this recipe has steps that run on single images; use WeatherDataset for it")
         if channels not in ("rgb", "bgr"):

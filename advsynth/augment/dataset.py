@@ -22,7 +22,7 @@ from advsynth.datasets import Dataset, ImageRecord, problem_report, read_dataset
 from advsynth.datasets.yolo import class_index
 from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.errors import InputError
-from advsynth.recipes import Draw, RecipeLike, draw, load_recipe, sample_seed
+from advsynth.recipes import Draw, RecipeLike, draw, load_recipe, refuse_stylizers, sample_seed
 from advsynth.recipes.schema import CLEAR
 from advsynth.recipes.values import weighted_index
 from advsynth.rendering import warm_up
@@ -86,7 +86,7 @@ class WeatherDataset(torch.utils.data.Dataset[tuple[Tensor, Target]]):
         layers: bool = False,
         render: bool = True,
     ) -> None:
-        self.recipe, self.seed, self.p = load_recipe(preset), seed, number("p", p, 0, 1)
+        self.recipe, self.seed, self.p = refuse_stylizers(load_recipe(preset)), seed, number("p", p, 0, 1)
         if dtype != torch.uint8 and not getattr(dtype, "is_floating_point", False):
             raise InputError(f"dtype must be torch.uint8 or a floating-point type, not {dtype}")
         self._fit = _fitter(max_side, size)

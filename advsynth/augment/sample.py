@@ -17,6 +17,8 @@ from advsynth.errors import InputError
 from advsynth.recipes import Draw
 from advsynth.rendering import Blend, ObjectState, Rendered, render
 from advsynth.scene import Camera, Depth
+from advsynth.stylize.states import with_structure
+from advsynth.stylize.structure import check_structure
 
 if TYPE_CHECKING:
     from advsynth.augment.pipeline import Pipeline
@@ -93,7 +95,7 @@ class Weathered:
     Attributes:
         sample: After every step.
         states: What the weather did to each of its annotations.
-        clear: What the renderer was given.
+        clear: Before the styliser and the weather.
         rendered: What the renderer gave back. Its layers fit `clear`, and `sample` unless a later step moved pixels.
     """
 
@@ -112,14 +114,16 @@ def weather_sample(
     blend: Blend = "linear",
     partners: Partners | None = None,
     fit: Callable[[Sample], Sample] | None = None,
+    stylize: Callable[[NDArray[np.uint8]], NDArray[np.uint8]] | None = None,
     device: str | None = None,
 ) -> Weathered:
-    """Augment, `fit` to a size, render, measure and augment again. The result depends on the draw's seed alone."""
+    """Augment, `fit` to a size, `stylize`, render, measure and augment again. Only the draw's seed is random."""
     clear = before(sample, draw.seed, partners) if before else sample
     clear = fit(clear) if fit else clear
     boxes = clear.boxes
+    scene = stylize(clear.pixels) if stylize else clear.pixels
     rendered = render(
-        clear.pixels,
+        scene,
         draw.effects,
         clear.depth,
         camera=clear.camera,
@@ -130,6 +134,8 @@ def weather_sample(
     )
     masks = [box_mask(each, *clear.size) if each.extra.get("segmentation") else None for each in clear.annotations]
     states = rendered.measure(boxes, masks)
+    if stylize:
+        states = list(map(with_structure, states, check_structure(clear.pixels, scene, boxes, masks)))
     pixels = with_padding(rendered.image, clear.pixels, clear.depth) if clear.padded else rendered.image
     if not after:
         return Weathered(replace(clear, pixels=pixels), states, clear, rendered)

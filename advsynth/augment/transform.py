@@ -18,7 +18,7 @@ from advsynth.augment.workers import limit_threads_in_worker, rank, worker_info
 from advsynth.checks import number, unknown
 from advsynth.depth.geometry import geometry_depth
 from advsynth.errors import InputError
-from advsynth.recipes import RecipeLike, draw, load_recipe, preset_names, recipe_to_yaml
+from advsynth.recipes import RecipeLike, draw, load_recipe, preset_names, recipe_to_yaml, refuse_stylizers
 from advsynth.rendering import render
 from advsynth.scene import Camera
 
@@ -54,7 +54,7 @@ class WeatherTransform(A.ImageOnlyTransform):
     ) -> None:
         if channels not in ("rgb", "bgr"):
             raise unknown("channel order", channels, ("rgb", "bgr"))
-        self.recipe = load_recipe(preset)
+        self.recipe = refuse_stylizers(load_recipe(preset))
         # A file may be gone by the time that a saved pipeline is loaded, so its content is kept.
         self.preset = preset if isinstance(preset, str) and preset in preset_names() else self.recipe.to_record()
         self.channels, self._own_seed = channels, seed

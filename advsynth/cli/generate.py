@@ -4,14 +4,29 @@ from typing import Annotated, Any
 
 import typer
 
+from advsynth.cli import stylizer_options
 from advsynth.cli.run_options import writes_dataset
 
 
 @writes_dataset
 def command(
     preset: Annotated[str, typer.Option(metavar="NAME|FILE", help="One of `advsynth presets`, or a recipe's file.")],
+    condition: stylizer_options.ConditionOption = None,
+    styles: stylizer_options.StylesOption = None,
+    generator: stylizer_options.GeneratorOption = None,
+    features: stylizer_options.FeaturesOption = None,
+    fast: stylizer_options.FastOption = False,
+    share_styles: stylizer_options.ShareStylesOption = False,
 ) -> Any:
     """Write a labelled dataset from a preset or a recipe of your own."""
     from advsynth.recipes import load_recipe
 
-    return load_recipe(preset)
+    return stylizer_options.fitted(
+        load_recipe(preset),
+        condition,
+        styles=styles,
+        generator=generator,
+        features=features,
+        fast=fast,
+        share_styles=share_styles,
+    )

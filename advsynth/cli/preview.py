@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from advsynth.cli import console, depth_options
+from advsynth.cli import console, depth_options, stylizer_options
 from advsynth.cli.weather_options import PlainOption
 
 
@@ -18,6 +18,11 @@ def command(
     images: Annotated[int, typer.Option(min=1, metavar="N", help="How many photographs.")] = 2,
     seed: Annotated[int, typer.Option(metavar="N", help="Chooses the photographs and the draws.")] = 0,
     plain: PlainOption = False,
+    condition: stylizer_options.ConditionOption = None,
+    styles: stylizer_options.StylesOption = None,
+    generator: stylizer_options.GeneratorOption = None,
+    features: stylizer_options.FeaturesOption = None,
+    fast: stylizer_options.FastOption = False,
     depth: depth_options.DepthOption = "auto",
     depth_unit: depth_options.DepthUnitOption = None,
     device: depth_options.DeviceOption = "auto",
@@ -33,7 +38,9 @@ def command(
     from advsynth.recipes import load_recipe
     from advsynth.synthesis.preview import write_preview
 
-    recipe = load_recipe(preset)
+    recipe = stylizer_options.fitted(
+        load_recipe(preset), condition, styles=styles, generator=generator, features=features, fast=fast
+    )
     settings = depth_options.depth_settings(
         depth, depth_unit, device, camera_height, camera_pitch, fov, object_size, near, far
     )

@@ -29,6 +29,9 @@ def print_result(result: "Result", invisible: str) -> None:
     if result.objects:
         share = f"{result.invisible:,} invisible ({result.invisible / result.objects:.1%}), {_POLICIES[invisible]}"
         out.print(f"{_counted(result.objects, 'object')}: {share if result.invisible else 'all still visible'}")
+    if result.stylized:
+        rate = f"{result.not_intact:,} of {_counted(result.stylized, 'stylised object')}"
+        out.print(f"{rate} failed the structure check ({result.not_intact / result.stylized:.1%})")
     hint = "; --camera-height or --object-size would set them" if "assumed" in result.scale_sources else ""
     out.print(f"Source of the metres: {_listed(result.scale_sources)}{hint}")
     for line in problem_report(problem for problem in result.problems if not problem.whole_image):

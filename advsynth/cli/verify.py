@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from advsynth.cli import console
+from advsynth.cli import console, stylizer_options
 from advsynth.errors import InputError
 
 _MOST_SHOWN = 50
@@ -23,10 +23,14 @@ def command(
     depth: Annotated[
         str | None, typer.Option(metavar="DIR", help="The depth maps or model, if they lie outside the source.")
     ] = None,
+    styles: stylizer_options.StylesOption = None,
+    generator: stylizer_options.GeneratorOption = None,
+    features: stylizer_options.FeaturesOption = None,
 ) -> None:
     """Check a dataset's hashes and labels, and render its images again from their records."""
-    if source is None and (image or limit or depth):
+    if source is None and (image or limit or depth or styles or generator or features):
         raise InputError("rendering again needs the dataset's source: give --source")
+    from advsynth.recipes import load_recipe
     from advsynth.synthesis import rerender, verify
 
     with console.progress() as report:
@@ -35,8 +39,13 @@ def command(
     _print(verdict.faults)
     differing = []
     if source is not None:
+        recipe = None
+        if styles or generator or features:
+            recipe = stylizer_options.fitted(
+                load_recipe(out / "recipe.yaml"), styles=styles, generator=generator, features=features
+            )
         with console.progress() as report:
-            replays = rerender(out, source, image or (), limit=limit, depth=depth, on_progress=report)
+            replays = rerender(out, source, image or (), limit=limit, depth=depth, recipe=recipe, on_progress=report)
             faults = {replay.file_name: replay.fault for replay in replays}
         differing = [f"images/{name}: {fault}" for name, fault in faults.items() if fault]
         console.out.print(f"Rendered again: {len(faults) - len(differing):,} of {len(faults):,} match their records.")

@@ -1,8 +1,10 @@
 """Recipes: their schema, the shipped presets, and drawing frozen effects from them. Values only."""
 
+from advsynth.recipes.choosing import refuse_stylizers, select_conditions, set_stylizers
 from advsynth.recipes.loading import RecipeLike, load_recipe, pin, preset_names, preset_path, recipe_to_yaml
 from advsynth.recipes.sampling import Draw, draw, sample_seed
 from advsynth.recipes.schema import Augment, Condition, Copy, Recipe, Step
+from advsynth.recipes.stylizers import Stylize
 
 __all__ = [
     "Augment",
@@ -12,11 +14,15 @@ __all__ = [
     "Recipe",
     "RecipeLike",
     "Step",
+    "Stylize",
     "draw",
     "load_recipe",
     "pin",
     "preset_names",
     "preset_path",
     "recipe_to_yaml",
+    "refuse_stylizers",
     "sample_seed",
+    "select_conditions",
+    "set_stylizers",
 ]

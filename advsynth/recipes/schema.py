@@ -16,6 +16,7 @@ from pydantic import (
 
 from advsynth.errors import InputError
 from advsynth.recipes.documents import FORMAT_VERSION, Section
+from advsynth.recipes.stylizers import Stylize
 from advsynth.recipes.values import EffectSpec
 from advsynth.weather import check_chain
 
@@ -39,13 +40,14 @@ _Link = Annotated[EffectSpec, PlainValidator(EffectSpec.parse), PlainSerializer(
 
 
 class Condition(Section):
-    """One kind of weather. With no effects and no steps it is the clear photograph.
+    """One kind of weather. With no effects, steps or styliser it is the clear photograph.
 
     Attributes:
         effects: The chain, whose values are drawn for each image.
         plain: Render only these effects, without the light and ground that `advsynth.full_look` adds.
         share: Its weight in a mix, and in a dataloader.
         before, after: Albumentations steps for this condition alone.
+        stylize: A learned styliser, which runs just before the effects.
     """
 
     effects: tuple[_Link, ...] = ()
@@ -53,6 +55,7 @@ class Condition(Section):
     share: Share = 1.0
     before: tuple[Step, ...] = ()
     after: tuple[Step, ...] = ()
+    stylize: Stylize | None = None
 
     @field_validator("effects")
     @classmethod
@@ -61,6 +64,11 @@ class Condition(Section):
         for u in (0.0, 0.3, 1.0):
             check_chain([spec.draw(itertools.repeat(u).__next__) for spec in effects])
         return effects
+
+    @property
+    def varies(self) -> bool:
+        """Whether it has effects or a style to draw."""
+        return bool(self.effects or (self.stylize and self.stylize.takes("styles")))
 
 
 class Copy(Section):

@@ -108,5 +108,8 @@ def _tile(out: Path, folder: Folder, row: Row) -> Tile:
     boxes = tile_boxes(objects["bbox"], (width, height), objects["visible"])
     picture = Image.fromarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB))
     return Tile(
-        picture, folder.condition, weather_caption(json.loads(row["effects"]), row["transforms"].split()), boxes
+        picture,
+        folder.condition,
+        weather_caption(json.loads(row["effects"]), f"{row['stylizer']} {row['transforms']}".split()),
+        boxes,
     )

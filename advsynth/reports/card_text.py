@@ -59,8 +59,9 @@ def body(run: Run, summary: Summary, pictures: Collection[str]) -> str:
         f"![Examples of each condition]({CONTACT_SHEET})",
         *_use(run, summary),
         *_counts(run, summary),
-        *_weather(summary, pictures),
+        *_weather(run, summary, pictures),
         *_visibility(run, summary, pictures),
+        *_stylizers(run),
         *_depth(summary),
         *_licences(run),
         *_limits(run, summary),
@@ -122,13 +123,15 @@ def _by_split(
     return table([heading, *splits, "Total", *([] if invisible is None else ["Invisible"])], rows)
 
 
-def _weather(summary: Summary, pictures: Collection[str]) -> Iterator[str]:
+def _weather(run: Run, summary: Summary, pictures: Collection[str]) -> Iterator[str]:
     rows = []
     for name, condition in summary.conditions.items():
         effects: dict[str, list[str]] = {}
         for (effect, parameter), counts in condition.values.items():
             low, high = min(counts), max(counts)
             effects.setdefault(effect, []).append(f"{parameter} {low:g}" + (f" to {high:g}" if high > low else ""))
+        if stylizer := run.get("stylizers", {}).get(name):
+            effects[stylizer["method"]] = [stylizer["model"]["name"]]
         if condition.transforms:
             effects["Augmentations"] = [f"{step} ({count:,})" for step, count in sorted(condition.transforms.items())]
         rows += [[name, effect, ", ".join(values)] for effect, values in effects.items()] or [[name, "none", ""]]
@@ -146,6 +149,7 @@ def _visibility(run: Run, summary: Summary, pictures: Collection[str]) -> Iterat
     yield "## Object visibility"
     yield (
         "An object counts as invisible where the weather left under 5% of its contrast. "
+        + "So does one that a styliser erased or moved. " * bool(run.get("stylizers"))
         + _POLICIES[run.get("invisible", "keep")]
         + (f" That removed {_counted(dropped, 'label')}." if dropped else "")
     )
@@ -157,6 +161,24 @@ def _visibility(run: Run, summary: Summary, pictures: Collection[str]) -> Iterat
         objects, invisible = sum(f.objects for f in folders), sum(f.invisible for f in folders)
         rows.append([name, objects, invisible, f"{invisible / objects:.1%}" if objects else ""])
     yield table(["Condition", "Objects", "Invisible", "Share"], rows)
+
+
+def _stylizers(run: Run) -> Iterator[str]:
+    rows = []
+    for name, stylizer in run.get("stylizers", {}).items():
+        styles = ", ".join(
+            f"{split} {count:,}" for split, count in stylizer.get("styles", {}).get("by_split", {}).items()
+        )
+        objects, failed = (run["counts"][key].get(name, 0) for key in ("stylized", "not_intact"))
+        rows.append([name, stylizer["method"], styles, objects, failed, f"{failed / objects:.1%}" if objects else ""])
+    if rows:
+        yield "## Learned stylisers"
+        yield (
+            "A styliser can erase or move objects, so each object's edges were compared with the source's. "
+            "One that failed has `intact: false` and counts as invisible. The check can miss a failure, and it "
+            "does not look for objects that a styliser added."
+        )
+        yield table(["Condition", "Method", "Styles", "Objects", "Failed", "Share"], rows)
 
 
 def _depth(summary: Summary) -> Iterator[str]:

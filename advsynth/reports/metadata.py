@@ -30,6 +30,7 @@ def metadata_row(
         "seed": added["seed"],
         "effects": json.dumps(added["effects"], separators=(",", ":")),
         "transforms": " ".join(added.get("transforms", ())),
+        "stylizer": added.get("stylizer", {}).get("method", ""),
         "depth_source": depth.get("source", "none"),
         "scale_source": depth.get("scale_source", "none"),
         "objects": {

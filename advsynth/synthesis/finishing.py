@@ -32,12 +32,14 @@ _FINISHED = "finished.json"
 
 @dataclass(slots=True)
 class Counts:
-    """What a dataset holds. `objects` and `invisible` count the dropped labels too."""
+    """What a dataset holds. Dropped labels count too. `stylized` and `not_intact` count labels by condition."""
 
     images: Counter[str] = field(default_factory=Counter)
     objects: int = 0
     invisible: int = 0
     scale_sources: Counter[str] = field(default_factory=Counter)
+    stylized: Counter[str] = field(default_factory=Counter)
+    not_intact: Counter[str] = field(default_factory=Counter)
 
     def add(self, split: str, row: Row) -> None:
         """Count one image."""
@@ -47,6 +49,10 @@ class Counts:
         self.objects += len(annotations) + dropped
         self.invisible += sum(not each["advsynth"]["visible"] for each in annotations) + dropped
         self.scale_sources[added["depth"]["scale_source"]] += 1
+        if "stylizer" in added:
+            intact = [each["advsynth"]["intact"] for each in (*annotations, *added.get("dropped", ()))]
+            self.stylized[added["condition"]] += len(intact)
+            self.not_intact[added["condition"]] += intact.count(False)
 
 
 def finish(

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,11 @@ from advsynth.datasets import Dataset, read_dataset
 from advsynth.datasets.privacy import strip_private
 from advsynth.datasets.yolo import YoloLayout, yolo_layout
 from advsynth.depth import DepthProvider, DepthSettings
+from advsynth.depth.maps import open_folders
 from advsynth.errors import InputError
 from advsynth.models.devices import resolve_device
 from advsynth.recipes import Recipe
+from advsynth.stylize.step import Stylizers, prepare_stylizers, wanted_stylizers
 from advsynth.synthesis.options import Options, whole_number
 from advsynth.synthesis.plan import Task, choose_splits, digest, make_plan
 
@@ -34,6 +36,7 @@ class Job:
         root: The source's folder.
         yolo: How YOLO labels are written, if they are.
         device: The torch device to render on; None for the Numba kernels.
+        stylizers: They alone hold the paths of their files, which `recipe` only names.
     """
 
     root: Path
@@ -43,6 +46,7 @@ class Job:
     categories: list[dict[str, Any]]
     yolo: YoloLayout | None
     device: str | None
+    stylizers: Stylizers
 
     @property
     def layers(self) -> bool:
@@ -64,7 +68,7 @@ class Job:
         """The versions, on this machine, of what shapes the bytes."""
         names = ["numpy", "numba", "scipy", "pillow"]
         names += ["albumentations"] if self.has_steps else []
-        names += ["torch"] if self.device or self.provider.needs_inference else []
+        names += ["torch"] if self.device or self.stylizers or self.provider.needs_inference else []
         names += ["transformers"] if self.provider.needs_inference else []
         ours = {"advsynth": advsynth.__version__, "advsynth source": _source_digest(), "opencv": cv2.__version__}
         # What follows a plus names the build, which may differ between a login node and a GPU node.
@@ -83,6 +87,7 @@ class Job:
             "layers": self.layers,
             "backend": self.backend,
             "depth": digest(self.depth_record()),
+            "styliser's weights, styles or device": digest(self.stylizers.to_record()),
             "classes": digest([self.categories, self.yolo and asdict(self.yolo)]),
             "versions": self.versions(),
         }
@@ -117,13 +122,19 @@ def plan_run(
     """Read the source and settle everything that could stop the run before its first image."""
     if limit is not None:
         limit = whole_number("the limit", limit, 1, 10**9)
-    device = _render_device(depth.device, on_cluster) if options.backend == "torch" else None
+    on_torch = options.backend == "torch"
+    device = _torch_device(depth.device, on_cluster) if wanted_stylizers(recipe) or on_torch else "cpu"
     dataset = read_dataset(Path(src), orientation=options.orientation)
     splits = choose_splits(dataset, recipe, options)
-    provider = DepthProvider(dataset, depth)
+    photographs = {record.path: splits[record.source] for record in dataset.images}
+    stylizers = prepare_stylizers(recipe, photographs, device)
+    recipe = stylizers.without_paths(recipe)
+    provider = DepthProvider(dataset, _needed_depth(depth, dataset, recipe, options))
     strip_private(dataset)
     layout = yolo_layout(dataset) if options.format == "yolo" else None
-    job = Job(dataset.root, recipe, options, provider, dataset.categories, layout, device)
+    job = Job(
+        dataset.root, recipe, options, provider, dataset.categories, layout, device if on_torch else None, stylizers
+    )
     stages = Stages(recipe, job.categories)
     if job.layers and any(after and after.moves_pixels for after in stages.after.values()):
         raise InputError("the layers would not fit an image that is moved after the weather; move it in `before`")
@@ -132,11 +143,19 @@ def plan_run(
     return Planned(Path(src).resolve(), dataset, splits, limit, job, tasks)
 
 
-def _render_device(name: str, on_cluster: bool) -> str:
+def _needed_depth(depth: DepthSettings, dataset: Dataset, recipe: Recipe, options: Options) -> DepthSettings:
+    """Where no pixel depends on depth, ``auto`` fetches no model: it would only give the labels their distances."""
+    renders = options.layers or recipe.layers or any(each.effects for each in recipe.conditions.values())
+    if renders or depth.source != "auto" or open_folders(dataset, None, depth.unit):
+        return depth
+    return replace(depth, source="geometry")
+
+
+def _torch_device(name: str, on_cluster: bool) -> str:
     if not on_cluster:
         return str(resolve_device(name))
     if name == "auto":
-        raise InputError("on a cluster, --backend torch needs --device cuda or cpu, so that every worker renders alike")
+        raise InputError("on a cluster, --backend torch and stylisers need --device cuda or cpu, so that workers agree")
     return name
 
 

@@ -16,6 +16,7 @@ from advsynth.datasets.coco import annotation_to_coco, image_to_coco
 from advsynth.datasets.yolo import label_text
 from advsynth.errors import InputError
 from advsynth.recipes import Draw, draw, sample_seed
+from advsynth.stylize.step import Painter
 from advsynth.synthesis.job import Job
 from advsynth.synthesis.journal import Row
 from advsynth.synthesis.layers import layer_files, layer_paths, layer_record
@@ -67,7 +68,8 @@ def output_files(job: Job, task: Task) -> Iterator[str]:
 def needs_bytes(job: Job, task: Task) -> int:
     """About the most memory that the task takes at once."""
     each = _RENDERING_BYTES + _LAYERS_BYTES * job.layers + _STEPS_BYTES * job.has_steps
-    return each * max(record.width * record.height for record in (task.record, *task.partners))
+    largest = max(record.width * record.height for record in (task.record, *task.partners))
+    return each * largest + job.stylizers.needs_bytes(task.record.width, task.record.height)
 
 
 class Maker:
@@ -76,6 +78,7 @@ class Maker:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._stages = Stages(job.recipe, job.categories)
+        self._painter = Painter(job.stylizers)
 
     def make(self, task: Task, inputs: Inputs, recorded: Draw | None = None) -> Iterator[Made]:
         """Yield each of the task's images, and note in `inputs` what was read. `recorded` replaces the draws."""
@@ -119,8 +122,16 @@ class Maker:
     def _one(self, task: Task, output: Output, start: Sample, drawn: Draw, partners: Partners, inputs: Inputs) -> Made:
         job, stem, name = self._job, task.stem(output), image_name(self._job, task, output)
         before, after = self._stages.before[output.condition], self._stages.after[output.condition]
+        stylize, stylizer = self._painter.for_sample(output.condition, task.split, drawn.seed)
         done = weather_sample(
-            start, drawn, before=before, after=after, blend=job.recipe.blend, partners=partners, device=job.device
+            start,
+            drawn,
+            before=before,
+            after=after,
+            blend=job.recipe.blend,
+            partners=partners,
+            stylize=stylize,
+            device=job.device,
         )
         annotations, dropped = _annotations(done, job.options.invisible)
         image = _image(task.record, name, output, drawn, done.sample)
@@ -131,6 +142,7 @@ class Maker:
             files.update(layer_files(stem, done.rendered, done.clear.depth, job.recipe.blend))
         hashes = {path: hashlib.sha256(data).hexdigest() for path, data in files.items()}
         optional = {
+            "stylizer": stylizer,
             "layers": job.layers and layer_record(stem, done.rendered, job.recipe.blend),
             "files": dict(itertools.islice(hashes.items(), 1, None)),
             "dropped": dropped,

@@ -116,7 +116,7 @@ def _outputs(sources: list[str], recipe: Recipe, seed: int) -> dict[str, tuple[O
     mixed = _mix(copies, recipe, seed) if recipe.mix else {}
     # Each variant of a condition with nothing to draw would be the same image.
     counts = {
-        name: recipe.variants if condition.effects or any(recipe.steps(name)) else 1
+        name: recipe.variants if condition.varies or any(recipe.steps(name)) else 1
         for name, condition in recipe.output_conditions.items()
         if not (recipe.mix and name in recipe.conditions)
     }

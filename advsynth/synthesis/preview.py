@@ -18,18 +18,22 @@ from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.depth.refine import resize
 from advsynth.errors import InputError, OutputError
 from advsynth.files import write_whole
+from advsynth.models.devices import resolve_device
 from advsynth.progress import OnProgress, quiet
 from advsynth.recipes import Draw, Recipe, draw, load_recipe, sample_seed
 from advsynth.reports.captions import weather_caption
 from advsynth.reports.depth_picture import depth_picture
 from advsynth.reports.drawing import encoded, legible
 from advsynth.reports.sheet import Tile, contact_sheet, tile_boxes
+from advsynth.stylize.step import Painter, prepare_stylizers, wanted_stylizers
 
 _TILE_WIDTH = 420
 _WEATHER_COLUMNS = 3
 _MOST_TILES = 600
 _DRAWS_TO_RANK = 40
 _SPARE_PHOTOGRAPHS = 3
+# Whose styles a preview draws from.
+_SPLIT = "train"
 _SUFFIXES = {".jpg": ".jpg", ".jpeg": ".jpg", ".png": ".png"}
 # Readers pass over a folder that holds this, so a preview inside a source is never taken for a photograph.
 _MARK = ".advsynth-report"
@@ -68,7 +72,9 @@ def write_preview(
     """
     path = _destination(out, dataset)
     recipe = _plain(recipe) if plain else recipe
-    painter = _Painter(recipe, Stages(recipe, dataset.categories), dataset.class_names, seed)
+    device = str(resolve_device(settings.device if settings else "auto")) if wanted_stylizers(recipe) else "cpu"
+    stylizers = prepare_stylizers(recipe, {dataset.images[0].path: _SPLIT}, device)
+    painter = _Painter(recipe, Stages(recipe, dataset.categories), Painter(stylizers), dataset.class_names, seed)
     if min(images, len(dataset.images)) * (_WEATHER_COLUMNS * len(recipe.conditions) + 2) > _MOST_TILES:
         raise InputError(f"a sheet holds at most {_MOST_TILES} pictures; ask for fewer --images")
     records = _candidates(dataset.images, seed, images + _SPARE_PHOTOGRAPHS)
@@ -100,6 +106,7 @@ def write_preview(
 class _Painter:
     recipe: Recipe
     stages: Stages
+    stylizers: Painter
     class_names: Mapping[int, str]
     seed: int
 
@@ -113,9 +120,13 @@ class _Painter:
         tiles, veil = [], None
         for drawn in self._draws(sample.source):
             before, after = self.stages.before[drawn.condition], self.stages.after[drawn.condition]
-            done = weather_sample(sample, drawn, before=before, after=after, blend=self.recipe.blend, partners=partners)
+            stylize, stylizer = self.stylizers.for_sample(drawn.condition, _SPLIT, drawn.seed)
+            done = weather_sample(
+                sample, drawn, before=before, after=after, blend=self.recipe.blend, partners=partners, stylize=stylize
+            )
             visible = [state.visible for state in done.states]
-            note = weather_caption([effect.to_record() for effect in drawn.effects], done.sample.applied)
+            steps = [*([stylizer["method"]] if stylizer else []), *done.sample.applied]
+            note = weather_caption([effect.to_record() for effect in drawn.effects], steps)
             counted = f"{note}; {sum(visible)} of {len(visible)} objects visible" if visible else note
             tiles.append(self._tile(done.sample, drawn.condition, counted, visible))
             if len(tiles) == 2 and done.rendered.airlight:
@@ -133,7 +144,7 @@ class _Painter:
     def _draws(self, source: str) -> Iterator[Draw]:
         """Of a condition whose strength varies, a light, a middling and a heavy draw; of any other, one."""
         for name, condition in self.recipe.conditions.items():
-            if condition.effects or any(self.recipe.steps(name)):
+            if condition.effects or condition.stylize or any(self.recipe.steps(name)):
                 seeds = (sample_seed(self.seed, source, name, variant) for variant in range(_DRAWS_TO_RANK))
                 ranked = sorted((draw(self.recipe, seed, name) for seed in seeds), key=_extinction)
                 varies = _extinction(ranked[0]) < _extinction(ranked[-1])

@@ -42,7 +42,9 @@ def run_record(planned: Planned, failed: Mapping[str, str]) -> dict[str, Any]:
         },
         "categories": job.categories,
         "depth": depth,
-        "models": [model] if depth["model"] else [],
+        "stylizers": job.stylizers.to_record(),
+        "models": ([model] if depth["model"] else []) + job.stylizers.credits(),
+        "notes": job.stylizers.notes(),
         "problems": count_problems(dataset.problems),
         "skipped": [{"source": source, "reason": why} for source, why in sorted({**unread, **failed}.items())],
         "duplicates": duplicates_across_splits(dataset, planned.splits),
@@ -61,7 +63,7 @@ def _command(planned: Planned) -> Iterator[str]:
     flags |= {
         "--seed": job.options.seed,
         "--limit": planned.limit,
-        "--device": job.device and job.device.partition(":")[0],
+        "--device": (job.device or job.stylizers.device or "").partition(":")[0] or None,
     }
     flags |= {
         "--depth": depth["source"],

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from advsynth.depth import DepthSettings
 from advsynth.errors import InputError
 from advsynth.progress import OnProgress, quiet
-from advsynth.recipes import Draw, load_recipe
+from advsynth.recipes import Draw, RecipeLike, load_recipe
 from advsynth.synthesis.checking import condition_files, read_rows, read_run
 from advsynth.synthesis.job import Job, plan_run
 from advsynth.synthesis.making import Inputs, Maker
@@ -34,6 +34,7 @@ def rerender(
     *,
     limit: int | None = None,
     depth: str | Path | None = None,
+    recipe: RecipeLike | None = None,
     on_progress: OnProgress = quiet,
 ) -> Iterator[Replay]:
     """Render images of the dataset in `out` again, with the effects and seeds that they record. Writes nothing there.
@@ -42,11 +43,12 @@ def rerender(
         file_names: As the COCO files give them; by default every image.
         limit: Only this many, spread over the dataset.
         depth: Where the depth maps or the model are, since the records name a folder without its path.
+        recipe: For the same reason, the dataset's own recipe with the paths of its stylisers' files.
     """
     out = Path(out)
     run = read_run(out)
     images = _chosen(out, run, file_names, limit)
-    planned = plan_run(src, load_recipe(out / "recipe.yaml"), _options(run), _depth(run, Path(src), depth))
+    planned = plan_run(src, load_recipe(recipe or out / "recipe.yaml"), _options(run), _depth(run, Path(src), depth))
     job, maker = planned.job, Maker(planned.job)
     tasks = {task.record.source: task for task in planned.tasks}
     used = (tasks[source] for source in {image["advsynth"]["source"] for image in images} & tasks.keys())
@@ -85,7 +87,8 @@ def _depth(run: dict[str, Any], src: Path, given: str | Path | None) -> DepthSet
         settings["source"] = given
     elif run["depth"]["source"] == "files" and (src / settings["source"]).is_dir():
         settings["source"] = src / settings["source"]
-    return DepthSettings(**settings, device=run["backend"].partition("-")[2] or "auto")
+    stylized_on = next((each["device"] for each in run["stylizers"].values()), "auto")
+    return DepthSettings(**settings, device=run["backend"].partition("-")[2] or stylized_on)
 
 
 def _replay(image: dict[str, Any], task: Task | None, maker: Maker, job: Job, run: dict[str, Any]) -> Replay:
@@ -103,6 +106,8 @@ def _replay(image: dict[str, Any], task: Task | None, maker: Maker, job: Job, ru
     data = next(iter(made.files.values()))
     if made.row[0]["advsynth"]["sha256"] == added["sha256"]:
         return Replay(name, data, None)
+    if made.row[0]["advsynth"].get("stylizer") != added.get("stylizer"):
+        return Replay(name, data, "its style or its styliser's weights are not those that it was made with")
     changed = sorted(each for each, _ in job.versions().items() - run["versions"].items())
     cause = f"not the same version of {', '.join(changed)}" if changed else "its depth or its labels may have changed"
     return Replay(name, data, f"renders differently now ({cause})")

@@ -23,7 +23,7 @@ from advsynth.synthesis.job import Job, Planned, plan_run
 from advsynth.synthesis.making import needs_bytes, output_files
 from advsynth.synthesis.options import Options, whole_number
 from advsynth.synthesis.plan import Task
-from advsynth.synthesis.pool import InlinePool, Pool, ProcessPool, WorkerDiedError, default_workers
+from advsynth.synthesis.pool import InlinePool, Pool, ProcessPool, WorkerDiedError, default_workers, usable_memory_bytes
 from advsynth.synthesis.resuming import claim
 from advsynth.synthesis.stamps import Stamps
 from advsynth.synthesis.writing import ClusterWriter, Writer, Written, cannot_write
@@ -31,6 +31,10 @@ from advsynth.synthesis.writing import ClusterWriter, Writer, Written, cannot_wr
 MAX_WORKERS = 1024
 # Each worker that renders on a GPU holds a context of its own there.
 _WORKERS_A_GPU = 4
+# A styliser keeps a GPU busy by itself. A second worker decodes and encodes meanwhile.
+_STYLIZING_WORKERS_A_GPU = 2
+# On the CPU, each stylising worker holds torch and a network.
+_STYLIZING_WORKER_BYTES = 1_000_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +45,7 @@ class Result:
         splits: Images by split.
         rendered: How many of the images this call made; the others were there.
         objects, invisible: Labels over all images, and those whose object the weather erased, dropped ones included.
+        stylized, not_intact: Labels in stylised images, and those that failed the structure check.
         scale_sources: Images by where their metres came from.
         skipped: Why each photograph that could not be used was left out.
         problems: What reading the source repaired or left out.
@@ -53,6 +58,8 @@ class Result:
     rendered: int
     objects: int
     invisible: int
+    stylized: int
+    not_intact: int
     scale_sources: dict[str, int]
     skipped: dict[str, str]
     problems: list[Problem]
@@ -110,7 +117,7 @@ def generate(
         failed: dict[str, str] = {}
         if pending:
             if not (folder.path / "recipe.yaml").exists() or not len(folder.journal):
-                write_whole(folder.path / "recipe.yaml", recipe_to_yaml(recipe))
+                write_whole(folder.path / "recipe.yaml", recipe_to_yaml(job.recipe))
             folder.announce(name for task in pending for name in output_files(job, task))
             with closing(_open_pool(job, folder.path.resolve(), pending, workers, client, on_progress)) as pool:
                 failed = _work(pool, job, pending, folder, stamps, on_progress)
@@ -125,6 +132,8 @@ def generate(
         rendered=sum(len(task.outputs) for task in pending if task.record.source not in failed),
         objects=counts["objects"],
         invisible=counts["invisible"],
+        stylized=sum(counts["stylized"].values()),
+        not_intact=sum(counts["not_intact"].values()),
         scale_sources=dict(counts["scale_sources"]),
         skipped={each["source"]: each["reason"] for each in record["skipped"]},
         problems=planned.dataset.problems,
@@ -145,12 +154,17 @@ def checked_workers(asked: int | None) -> int | None:
 
 def local_workers(job: Job, asked: int | None) -> int:
     """How many processes a run on this machine uses."""
-    return asked or min(default_workers(), _WORKERS_A_GPU if job.device not in (None, "cpu") else MAX_WORKERS)
+    most = _WORKERS_A_GPU if job.device not in (None, "cpu") else MAX_WORKERS
+    if job.stylizers:
+        fitting = max(1, int(usable_memory_bytes() / 2 / _STYLIZING_WORKER_BYTES))
+        most = min(most, fitting if job.stylizers.device == "cpu" else _STYLIZING_WORKERS_A_GPU)
+    return asked or min(default_workers(), most)
 
 
 def _notes(planned: Planned, edited_card: Path | None) -> Iterator[str]:
     if planned.job.recipe.splits and any(record.split for record in planned.dataset.images):
         yield "the source has splits of its own, which were kept in place of those asked for"
+    yield from planned.job.stylizers.notes()
     if edited_card:
         yield f"the card was written again, and your edited one is now {edited_card}"
 

@@ -10,8 +10,9 @@ compare:
     rtdetr: {model: {name: rtdetr-x}, optimizer: {lr: 1.0e-4}}
     yolov8: {model: {name: yolov8x}, optimizer: {lr: 1.0e-3}}
   # Changes are given over the first of these, for each detector.
+  # As in the paper, each rainy set also holds the images without rain.
   rain:
-    none: {data: {conditions: [clear]}}
-    analytical: {data: {conditions: [analytical]}}
-    cyclegan: {data: {conditions: [cyclegan]}}
-    style-transfer: {data: {conditions: [style-transfer]}}
+    none: {data: {conditions: [none]}}
+    analytical: {data: {conditions: [none, analytical]}}
+    cyclegan: {data: {conditions: [none, cyclegan]}}
+    style-transfer: {data: {conditions: [none, style-transfer]}}

@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, DistributedSampler, Subset
 from advsynth import InputError, Snow
 from advsynth.augment import WeatherDataset, collate
 from advsynth.datasets import read_dataset
+from advsynth.recipes import select_conditions
 from advsynth.scene import linear_to_srgb, srgb_to_linear
 
 FOG = {"conditions": {"fog": {"plain": True, "effects": [{"effect": "Haze", "beta": 0.1, "airlight": 0.8}]}}}
@@ -143,7 +144,7 @@ def test_mosaic_partners_stay_inside_the_split(source):
 
 
 def test_the_papers_pipeline_runs_in_the_loader(source):
-    dataset = WeatherDataset(source, "paper-rtdetr-rain")
+    dataset = WeatherDataset(source, select_conditions("paper-rtdetr-rain", ["none", "analytical"]))
     applied = [dataset.sample(0, epoch)[0].sample.applied for epoch in range(30)]
     assert {(), ("RandomRain",)} < set(applied)
     assert len({steps[0] for steps in applied if len(steps) == 2}) >= 5

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 
 from advsynth import Camera, InputError
 from advsynth.augment import WeatherTransform
+from advsynth.recipes import select_conditions
 
 FOG = {
     "conditions": {"fog": {"plain": True, "effects": [{"effect": "Haze", "beta": 0.05, "airlight": [0.9, 0.7, 0.5]}]}}
@@ -161,7 +162,7 @@ def test_a_recipes_steps_run_or_are_refused(data):
     plain = WeatherTransform(FOG, p=1)(**data)["image"]
     assert np.array_equal(WeatherTransform(inverted, p=1)(**data)["image"], 255 - plain)
     with pytest.raises(InputError, match="use WeatherDataset"):
-        WeatherTransform("paper-rtdetr-rain")
+        WeatherTransform(select_conditions("paper-rtdetr-rain", ["none", "analytical"]))
 
 
 def test_the_update_check_is_off_before_albumentations_is_imported():

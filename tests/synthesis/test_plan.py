@@ -53,7 +53,7 @@ def test_a_mix_meets_its_shares_exactly_in_each_split_whatever_the_order():
 def test_the_rain_paper_gets_its_proportions_and_rain_on_every_image():
     tasks = plan(photos(5322), load_recipe("paper-rtdetr-rain").to_record() | {"splits": {}})
     counts = Counter(output.condition for task in tasks for output in task.outputs)
-    assert counts == {"clear": 21_325, "analytical": 21_325}
+    assert counts == dict.fromkeys(("none", "analytical", "cyclegan", "style-transfer"), 21_325)
 
 
 def test_groups_and_mosaic_partners_stay_inside_a_split():

@@ -3,6 +3,7 @@ import pytest
 
 from advsynth import InputError
 from advsynth.datasets import read_photo
+from advsynth.recipes import select_conditions
 from advsynth.synthesis import rerender, verify
 
 pytest.importorskip("albumentations")
@@ -25,10 +26,10 @@ def test_labels_and_depth_move_with_the_pixels(run, coco, when):
 
 def test_the_rain_paper_rains_on_the_very_images_that_it_augmented(run, coco, make_source, tmp_path):
     src = make_source(tmp_path / "split", 5, ("train", "val"))
-    result = run("paper-rtdetr-rain", src=src)
+    result = run(select_conditions("paper-rtdetr-rain", ["none", "analytical"]), src=src)
     assert result.splits == {"train": 2 * (5 + 14 + 2), "val": 2 * (5 + 14 + 2)} and not result.skipped
     assert verify(result.out).faults == []
-    clear, rainy = (coco(result, f"val.{name}") for name in ("clear", "analytical"))
+    clear, rainy = (coco(result, f"val.{name}") for name in ("none", "analytical"))
     assert [each["bbox"] for each in clear["annotations"]] == [each["bbox"] for each in rainy["annotations"]]
     assert all(image["advsynth"]["transforms"][-1] == "RandomRain" for image in rainy["images"])
     mosaics = [image for image in rainy["images"] if image["advsynth"].get("copy") == "mosaic"]

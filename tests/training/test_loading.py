@@ -21,7 +21,7 @@ def test_the_rain_paper_compares_four_sets_on_two_detectors():
     rains = ["none", "analytical", "cyclegan", "style-transfer"]
     assert list(arms) == [f"{detector}/{rain}" for detector in ("rtdetr", "yolov8") for rain in rains]
     arm = arms["yolov8/cyclegan"]
-    assert (arm.model.name, arm.data.conditions, arm.schedule.epochs) == ("yolov8x", ("cyclegan",), 3)
+    assert (arm.model.name, arm.data.conditions, arm.schedule.epochs) == ("yolov8x", ("none", "cyclegan"), 3)
     with pytest.raises(InputError, match=r"compares values of model\.name"):
         load_config("paper-rtdetr-rain", {"model.name": "fcos"})
 

@@ -1,0 +1,42 @@
+"""`advsynth stylize`."""
+
+from typing import Annotated, Any
+
+from advsynth.cli.run_options import writes_dataset
+from advsynth.cli.stylizer_options import FastOption, ShareStylesOption, option
+from advsynth.errors import InputError
+
+
+@writes_dataset
+def command(
+    styles: Annotated[str | None, option("--styles", "DIR", "Style transfer from these real photographs.")] = None,
+    generator: Annotated[
+        str | None, option("--generator", "FILE", "CycleGAN with this generator, or the one in this run's folder.")
+    ] = None,
+    size: Annotated[
+        int | None, option("--size", "PX", "Work at this long side, and carry the change to the photograph.")
+    ] = None,
+    fast: FastOption = False,
+    features: Annotated[
+        str | None, option("--features", "NAME", "A timm VGG or ResNet, by hub id or folder; by default VGG19.")
+    ] = None,
+    steps: Annotated[int | None, option("--steps", "N", "Steps of L-BFGS; by default 300, or 100 if fast.")] = None,
+    style_weight: Annotated[
+        float | None, option("--style-weight", "W", "Of the style loss, beside the content loss; by default 10.")
+    ] = None,
+    share_styles: ShareStylesOption = False,
+) -> Any:
+    """Write a labelled dataset in the look of real weather, by style transfer or CycleGAN, and check each object."""
+    from advsynth.recipes import Stylize, load_recipe
+    from advsynth.recipes.documents import validated
+
+    if (styles is None) == (generator is None):
+        raise InputError(
+            "give either --styles FOLDER, with photographs of real weather, for style transfer, "
+            "or --generator FILE, which `advsynth train cyclegan` makes, for CycleGAN"
+        )
+    method = "style-transfer" if generator is None else "cyclegan"
+    written = {"method": method, "styles": styles, "generator": generator, "size": size, "fast": fast, "steps": steps}
+    written |= {"features": features, "style_weight": style_weight, "share_styles": share_styles}
+    stylize = validated(Stylize, written, "stylize").model_dump()
+    return load_recipe({"name": method, "conditions": {method: {"stylize": stylize}}})
