@@ -36,7 +36,7 @@ def command(
             "or --generator FILE, which `advsynth train cyclegan` makes, for CycleGAN"
         )
     method = "style-transfer" if generator is None else "cyclegan"
-    written = {"method": method, "styles": styles, "generator": generator, "size": size, "fast": fast, "steps": steps}
-    written |= {"features": features, "style_weight": style_weight, "share_styles": share_styles}
+    written: dict[str, Any] = {"method": method, "styles": styles, "generator": generator, "size": size, "fast": fast}
+    written |= {"steps": steps, "features": features, "style_weight": style_weight, "share_styles": share_styles}
     stylize = validated(Stylize, written, "stylize").model_dump()
     return load_recipe({"name": method, "conditions": {method: {"stylize": stylize}}})

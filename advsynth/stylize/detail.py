@@ -27,7 +27,7 @@ def carry_change(photograph: NDArray[np.uint8], before: NDArray[np.uint8], after
     usual = (cv2.GaussianBlur(covariance, *wide) + 1) / (cv2.GaussianBlur(variance, *wide) + 1)
     gain = np.clip((covariance + _FLAT_VARIANCE * usual) / (variance + _FLAT_VARIANCE), *_GAINS)
     offset = new_mean - gain * old_mean
-    result = cv2.resize(_mean(gain), photograph.shape[1::-1])
+    result: NDArray = cv2.resize(_mean(gain), photograph.shape[1::-1])
     result *= photograph
     result += cv2.resize(_mean(offset), photograph.shape[1::-1])
     return np.rint(result.clip(0, 255, out=result), out=result).astype(np.uint8)

@@ -1,6 +1,6 @@
 """What a styliser and then the weather left of each object."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from advsynth.rendering import VISIBLE_CONTRAST, ObjectState
 from advsynth.stylize.structure import Structure
@@ -21,5 +21,5 @@ class StylizedState(ObjectState):
 def with_structure(state: ObjectState, structure: Structure) -> StylizedState:
     """Add the styliser's part to what the weather did after it. Their losses of contrast multiply."""
     contrast = round(state.contrast * structure.contrast, 4)
-    changes = {"contrast": contrast, "visible": structure.intact and contrast >= VISIBLE_CONTRAST}
-    return StylizedState(**asdict(state) | changes, structure=structure.score, intact=structure.intact)
+    left = replace(state, contrast=contrast, visible=structure.intact and contrast >= VISIBLE_CONTRAST)
+    return StylizedState(**asdict(left), structure=structure.score, intact=structure.intact)

@@ -49,6 +49,11 @@ class Stylizers:
     def __bool__(self) -> bool:
         return bool(self.by_condition)
 
+    @property
+    def paths(self) -> list[Path]:
+        """The styles and generators that they read."""
+        return [Path(each.settings.styles or each.settings.generator or "") for each in self.by_condition.values()]
+
     def to_record(self) -> dict[str, Any]:
         """All that shapes their output beyond the recipe. It holds no path."""
         return {
@@ -139,7 +144,7 @@ class Painter:
         if prepared is None:
             return None, None
         style = prepared.styles.draw(split, seed) if prepared.styles else None
-        record = {"method": prepared.settings.method, "model": prepared.model}
+        record: dict[str, Any] = {"method": prepared.settings.method, "model": prepared.model}
         record |= {"style": style.name, "style_sha256": style.sha256} if style else {}
         return functools.partial(self._repaint, condition, style), record
 

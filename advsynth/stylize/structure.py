@@ -57,9 +57,10 @@ def check_structure(
     """
     if source.shape != stylized.shape:
         raise InputError(f"the images to compare differ in shape: {source.shape} and {stylized.shape}")
+    height, width = source.shape[:2]
     rows = np.asarray(boxes, np.float64).reshape(-1, 4)
     pairs = zip(rows.tolist(), masks or [None] * len(rows), strict=True)
-    return [_compare(source, stylized, box_window(box, *source.shape[1::-1]), mask) for box, mask in pairs]
+    return [_compare(source, stylized, box_window((x, y, w, h), width, height), mask) for (x, y, w, h), mask in pairs]
 
 
 def _compare(source: NDArray, stylized: NDArray, window: tuple[int, int, int, int], mask: NDArray | None) -> Structure:

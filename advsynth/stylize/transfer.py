@@ -45,7 +45,7 @@ class StyleTransfer:
         files = feature_files(features)
         with torch.inference_mode(False):  # Gradients must flow through it, whatever mode the caller is in.
             self._network = load_style_features(files.folder, files.name)
-            self._network.to(self._device, memory_format=torch.channels_last)
+            self._network.to(self._device).to(memory_format=torch.channels_last)
 
     def __call__(self, image: Pixels, style: Pixels) -> Pixels:
         """`image` in the look of `style`, at its own size."""

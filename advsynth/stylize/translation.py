@@ -37,7 +37,7 @@ class CycleGan:
         self._size = None if size is None else int(number("size", size, 32))
         if not isinstance(generator, Generator):
             where = resolve_device(device)
-            generator = load_generator(generator_file(generator)).to(where, memory_format=torch.channels_last)
+            generator = load_generator(generator_file(generator)).to(where).to(memory_format=torch.channels_last)
         self._generator = generator
 
     def __call__(self, image: Pixels) -> Pixels:

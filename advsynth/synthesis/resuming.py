@@ -39,7 +39,7 @@ def _claim(
     folder: OutputFolder, planned: Planned, overwrite: bool, on_progress: OnProgress, stack: ExitStack
 ) -> tuple[OutputFolder, Stamps]:
     identity, settings = planned.job.identity(), planned.job.provider.settings
-    for read in (planned.src, planned.dataset.root, Path(settings.source).expanduser()):
+    for read in (planned.src, planned.dataset.root, Path(settings.source).expanduser(), *planned.job.stylizers.paths):
         if read.exists() and read.resolve().is_relative_to(folder.path.resolve()):
             raise OtherRunError(f"the output would go over its own input, {read}; choose another --out")
     folder.check_ours()

@@ -120,6 +120,9 @@ def test_a_run_resumes_but_never_with_other_weights_or_styles(
     write_styles(styles, ["val/c.png"], seed=5)
     with pytest.raises(OutputError, match="styliser"):
         generate(source, recipe, out, workers=1)
+    recipe["conditions"]["a"]["stylize"] = transfer | {"styles": str(out)}
+    with pytest.raises(OutputError, match="over its own input"):
+        generate(source, recipe, out, workers=1, overwrite=True)
     assert files(out) == before
 
 
