@@ -47,6 +47,7 @@ def command(
     limit: shared.LimitOption = None,
     confidence: shared.ConfidenceOption = 0.25,
     max_detections: shared.MaxDetectionsOption = None,
+    enhancer: shared.EnhancerOption = None,
     class_map: shared.ClassMapOption = None,
     device: DeviceOption = "auto",
     precision: shared.PrecisionOption = "fp32",
@@ -63,6 +64,7 @@ def command(
         report = evaluate(
             dataset,
             model,
+            enhancer=enhancer,
             predictions=predictions,
             split=split,
             conditions=condition,

@@ -12,6 +12,7 @@ from advsynth.errors import InputError
 MODEL_HELP = (
     "A checkpoint of `advsynth train`, a transformers hub id or folder, an Ultralytics .pt, or module:function."
 )
+ENHANCER_HELP = "dark-channel, an enhancer from `advsynth train`, or module:name for a torch module of your own."
 SKIPPED_STATUS = 1
 
 
@@ -29,6 +30,7 @@ ClassMapOption = Annotated[
     list[str] | None,
     _model("--class-map", "MODEL=DATASET", "Pair classes whose names differ, as in motorbike=motorcycle. Repeatable."),
 ]
+EnhancerOption = Annotated[str | None, _model("--enhancer", "MODEL", f"Restore each image first: {ENHANCER_HELP}")]
 PrecisionOption = Annotated[str, _model("--precision", "TYPE", "fp32, or bf16 or fp16 for the backbone and encoder.")]
 ImageSizeOption = Annotated[
     int | None, _model("--image-size", "PIXELS", "The longer side that the network sees. Default: the model's own.")
@@ -63,16 +65,21 @@ def parse_class_map(texts: list[str] | None) -> dict[str, str]:
     return pairs
 
 
-def warn_of_gaps(report: Mapping[str, Any]) -> None:
-    """Name the images that were left out, what reading the labels repaired, and the classes without a partner."""
-    skipped, classes = report["skipped"], report["classes"]
+def warn_of_faults(skipped: list[dict[str, str]], problems: Mapping[str, int]) -> None:
+    """Name the images that were left out, and what reading the labels repaired."""
     for image in skipped[:10]:
         warn(f"skipped {image['source']}: {image['reason']}")
     if skipped[10:]:
         warn(f"skipped {len(skipped) - 10:,} more images")
-    for kind, count in report["dataset"]["problems"].items():
+    for kind, count in problems.items():
         if not any(kind == image["reason"] for image in skipped):
             warn(f"in the dataset: {count:,} x {kind}")
+
+
+def warn_of_gaps(report: Mapping[str, Any]) -> None:
+    """Name the faults of the dataset, and the classes without a partner."""
+    warn_of_faults(report["skipped"], report["dataset"]["problems"])
+    classes = report["classes"]
     if classes["dataset_only"]:
         names = ", ".join(classes["dataset_only"])
         warn(f"the model never names {names}, so those labels count as misses (see --class-map and --class)")

@@ -60,6 +60,7 @@ def command(
     limit: shared.LimitOption = None,
     confidence: shared.ConfidenceOption = 0.25,
     max_detections: shared.MaxDetectionsOption = None,
+    enhancer: shared.EnhancerOption = None,
     class_map: shared.ClassMapOption = None,
     device: depth_options.DeviceOption = "auto",
     precision: shared.PrecisionOption = "fp32",
@@ -85,6 +86,7 @@ def command(
         result = stress(
             dataset,
             model,
+            enhancer=enhancer,
             out=out,
             sweeps=sweeps or None,
             plain=plain,

@@ -1,4 +1,4 @@
-"""The label files of a dataset whose images were restored in place."""
+"""The label files of a dataset whose images were restored."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -42,7 +42,8 @@ def write_labels(
                 names.append(f"labels/{path.with_suffix('.txt')}")
                 write_whole(out / names[-1], label_text(image, labels, yolo))
     if yolo:
-        write_whole(out / "data.yaml", data_yaml(yolo, writers))
+        names.append("data.yaml")
+        write_whole(out / names[-1], data_yaml(yolo, writers))
     return names
 
 

@@ -56,7 +56,7 @@ class ImageEnhancer:
         digest = hashlib.sha256(_definition(self.model).encode())
         for tensor in self.model.state_dict().values() if isinstance(self.model, nn.Module) else ():
             if isinstance(tensor, Tensor):
-                digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy())
+                digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
         return {"name": self.name, "revision": f"sha256:{digest.hexdigest()[:40]}"}
 
     def _called(self, image: Pixels) -> Pixels:
@@ -168,7 +168,7 @@ def _ours(given: str | os.PathLike[str]) -> tuple[str, nn.Module]:
     if is_checkpoint(path) or path.suffix == ".safetensors":
         model = load_model(path)
         if not isinstance(model, Enhancer | Detector):
-            raise InputError(f"{path} holds a {model.spec['name']}, not an enhancer")
+            raise InputError(f"{path} holds a {type(model).__name__}, not an enhancer")
         return "/".join(model_file(path).resolve().parts[-2:]), model
     if given in MODELS:
         raise InputError(f"{given} has to be trained first (see `advsynth train --list`); then name its run's folder")

@@ -33,6 +33,7 @@ DEFAULT_OUT = Path("advsynth-enhanced")
 REPORT_FILE = "enhance.json"
 
 _READ_AHEAD = 2
+_LABELS_FILE = "labels.json"  # in the hidden folder: the label files that the last run wrote
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +96,6 @@ def enhance(
     enhancer = load_enhancer(model, device)
     about = enhancer.describe()
     identity = {"command": "enhance", "enhancer": about["revision"], "image format": image_format}
-    identity["source"] = dataset.root.resolve().name
     strip_private(dataset)
     names = output_names(dataset)
     items = [
@@ -104,7 +104,7 @@ def enhance(
     ]
 
     with folder.locked():
-        _begin(folder, identity, items, overwrite)
+        _begin(folder, identity, items, {each.where for each in dataset.skipped}, overwrite)
         left = [item for item in items if item.record.source in wanted and item.record.source not in folder.journal]
         try:
             skipped = _restore_all(left, enhancer, folder, image_format, on_progress)
@@ -127,28 +127,34 @@ def _check_folder(folder: OutputFolder, inputs: Sequence[ImageRecord]) -> None:
         raise OutputError(f"{folder.path} holds a dataset that `advsynth enhance` did not write; choose another --out")
 
 
-def _begin(folder: OutputFolder, identity: Mapping[str, Any], items: Sequence[_Item], overwrite: bool) -> None:
+def _begin(
+    folder: OutputFolder, identity: Mapping[str, Any], items: Sequence[_Item], unreadable: set[str], overwrite: bool
+) -> None:
     """Leave in the journal only what is still right, and no labels until the run ends."""
     _check_folder(folder, ())
+    stamps, by_source = Stamps(folder.path), {item.record.source: item for item in items}
     if not overwrite:
         folder.check_identity(identity)
-    folder.remove([REPORT_FILE, "data.yaml"])
     if overwrite or folder.identity() != identity:
         folder.start_afresh(identity)
     folder.journal.scan()
-    stamps, by_source = Stamps(folder.path), {item.record.source: item for item in items}
-    for head in list(folder.journal.heads()):
+    heads = list(folder.journal.heads())
+    # A source is known by its images, so it may move, and the results of one never make way for another's.
+    if gone := [head.source for head in heads if head.source not in by_source and head.source not in unreadable]:
+        raise folder.other_run(f"it has {gone[0]}, which this source lacks")
+    read = [
+        (by_source[head.source].record.path, head.inputs[head.source][0]) for head in heads if head.source in by_source
+    ]
+    if read and not any(itertools.starmap(stamps.holds, read)):
+        raise folder.other_run("it was made from other images")
+    folder.announce(())
+    listing = folder.state / _LABELS_FILE
+    folder.remove([REPORT_FILE, *(json.loads(listing.read_bytes()) if listing.exists() else ())])
+    for head in heads:
         item = by_source.get(head.source)
-        if not (item and head.key == _key(item) and _unchanged(item, head, folder, stamps)):
+        if not item or head.key != _key(item) or not _unchanged(item, head, folder, stamps):
             folder.announce(head.files)
             folder.journal.discard(head.source)
-    folder.announce(())
-    folder.remove(_label_files(folder))
-
-
-def _label_files(folder: OutputFolder) -> list[str]:
-    listing = folder.state / "labels.json"
-    return json.loads(listing.read_bytes()) if listing.exists() else []
 
 
 def _key(item: _Item) -> str:
@@ -191,7 +197,7 @@ def _restore_all(
                 yield item, photos, enhancer(photos[0].pixels)
 
     on_progress("enhancing", 0, len(items))
-    for count, written in zip(itertools.count(1), ahead(write, restored(), _READ_AHEAD)):
+    for count, written in enumerate(ahead(write, restored(), _READ_AHEAD), 1):
         folder.journal.append(*written)
         on_progress("enhancing", count + len(skipped), len(items))
     return skipped
@@ -211,7 +217,7 @@ def _finish(
     for item, (head, rows) in zip(done, folder.journal.read(sources), strict=True):
         files[item.record.source] = item.file, head.files[item.file]
         compared += [(condition_of(item.record), rows[0][0])] if item.clear else []
-    write_whole(folder.state / "labels.json", json.dumps(write_labels(folder.path, dataset, files, about)))
+    write_whole(folder.state / _LABELS_FILE, json.dumps(write_labels(folder.path, dataset, files, about)))
     report = {
         "format_version": FORMAT_VERSION,
         "advsynth": __version__,

@@ -177,17 +177,21 @@ class FunctionPredictor(Predictor):
         return str(self._by_index[label])
 
 
-def load_predictor(model: Any, settings: RunSettings | None = None) -> Predictor:
+def load_predictor(model: Any, settings: RunSettings | None = None, enhancer: Any = None) -> Predictor:
     """Make any kind of model ready to run.
 
     Args:
         model: A checkpoint of ours, a transformers detector by hub id or folder, an Ultralytics ``.pt`` file,
             ``module:function``, a `Detector` in memory, a function, or a `Predictor`.
+        enhancer: Goes in front of it; anything that `load_enhancer` takes.
     """
     settings = settings or RunSettings()
-    name = None
-    if isinstance(model, str) and not Path(model).exists() and (named := _FUNCTION.fullmatch(model)):
-        name, model = f"{Path(named['module']).name}:{named['name']}", _imported(named["module"], named["name"])
+    if enhancer is not None:
+        from advsynth.evaluation.enhancers import EnhancedPredictor, load_enhancer
+
+        ready = load_enhancer(enhancer, settings.device)  # first, as it is the quicker to refuse
+        return EnhancedPredictor(load_predictor(model, settings), ready)
+    name, model = imported_by_name(model) or (None, model)
     if isinstance(model, Predictor):
         return model
     if isinstance(model, str | os.PathLike) or all(hasattr(model, part) for part in ("predict", "loss", "parameters")):
@@ -199,6 +203,13 @@ def load_predictor(model: Any, settings: RunSettings | None = None) -> Predictor
     if settings.precision != "fp32" or settings.image_size:
         raise InputError("a function chooses its own precision and image size; leave those options out")
     return FunctionPredictor(model, name)
+
+
+def imported_by_name(given: Any) -> tuple[str, Any] | None:
+    """A name for what ``module:name`` points at, and the thing itself; None if `given` is anything else."""
+    if isinstance(given, str) and not Path(given).exists() and (named := _FUNCTION.fullmatch(given)):
+        return f"{Path(named['module']).name}:{named['name']}", _imported(named["module"], named["name"])
+    return None
 
 
 def _imported(module: str, name: str) -> Any:

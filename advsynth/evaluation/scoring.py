@@ -61,6 +61,7 @@ def evaluate(
     dataset: Dataset | PathLike,
     model: Any = None,
     *,
+    enhancer: Any = None,
     predictions: PathLike | list[dict[str, Any]] | None = None,
     split: str | None = None,
     conditions: Iterable[str] | None = None,
@@ -84,6 +85,7 @@ def evaluate(
 
     Args:
         model: Anything that `load_predictor` takes.
+        enhancer: Restores each image before the model sees it; anything that `load_enhancer` takes.
         predictions: In place of a model: a COCO results file, or its list.
         split: By default the one that `predictions` are for, else ``test``, else ``val``, else ``all``.
         conditions, classes, limit: Score only these conditions and classes, on at most this many photographs.
@@ -97,6 +99,8 @@ def evaluate(
     """
     if (model is None) == (predictions is None):
         raise InputError("give either a model (--model) or a COCO results file (--predictions)")
+    if enhancer is not None and model is None:
+        raise InputError("an enhancer goes in front of a model, and a results file has only its boxes")
     settings = RunSettings(device, precision, image_size, batch_size)
     confidence = number("confidence", confidence, 0.0, 1.0)
     number("max_detections", 1 if max_detections is None else max_detections, 1)
@@ -111,7 +115,7 @@ def evaluate(
     theirs = None
     if earlier and earlier.results and not earlier.report:
         theirs = baselines.found_by(earlier.results, whole, class_map)
-    predictor = None if results else load_predictor(model, settings)
+    predictor = None if results else load_predictor(model, settings, enhancer)
     model_names = predictor.class_names if predictor else None
     matcher = ClassMatcher(dataset.class_names, selection.images, model_names, class_map, classes)
     if heatmaps:

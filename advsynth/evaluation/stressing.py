@@ -65,6 +65,7 @@ def stress(
     dataset: Dataset | PathLike,
     model: Any,
     *,
+    enhancer: Any = None,
     out: PathLike | None = None,
     sweeps: Sweeps = None,
     plain: bool = False,
@@ -113,7 +114,7 @@ def stress(
     selection = narrow(_clear_images(choose_split(dataset, split)), limit=limit)
     depth = depth if isinstance(depth, DepthSettings) else DepthSettings(source=str(depth), device=device)
     stage = Stage(DepthProvider(dataset, depth), seed, plain)
-    predictor = load_predictor(model, settings)
+    predictor = load_predictor(model, settings, enhancer)
     matcher = ClassMatcher(dataset.class_names, selection.images, predictor.class_names, class_map, classes)
     identity = {
         # Weights are known by their hash, so they may be moved or renamed.

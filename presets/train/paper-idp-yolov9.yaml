@@ -1,0 +1,9 @@
+format_version: 1
+description: IDP-YOLOv9, trained end to end with RAdam. Give it a paper-idp-yolov9 dataset.
+# The paper names no size of YOLOv9. Its inputs vary from 1152 to 2432 px; these vary as much about 640 px.
+model: {name: idp-yolov9c}
+data: {size: 640, zoom: [0.64, 1.36]}
+batch_size: 8
+optimizer: {name: radam, lr: 1.0e-4}
+schedule: {epochs: 150, warmup_steps: 0, decay: constant}
+validations: 15
