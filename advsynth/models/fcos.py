@@ -28,6 +28,10 @@ class Fcos(ResNetDetector):
         head_convs: Convolutions in each of the head's two towers.
     """
 
+    # Below this the fourth level is one cell wide, and on the CPU a strided bfloat16 convolution over such a map
+    # gives garbage for its weights' gradient.
+    min_side = 96
+
     def __init__(
         self,
         class_names: Sequence[str],

@@ -64,6 +64,16 @@ def test_tiny_images_with_no_objects_train_and_gradients_reach_them(spec):
     assert images.grad.any()
 
 
+def test_fcos_gradients_are_sound_on_narrow_images_in_bfloat16():
+    model = build_model(FCOS).to(memory_format=torch.channels_last)
+    for _ in range(8):
+        torch.full((100_000,), torch.nan)  # The fault reads memory that was never set.
+        with torch.autocast("cpu"):
+            losses = model.loss(torch.rand(2, 3, 64, 64), [target([5, 5, 40, 30, 0])] * 2)
+        sum(losses.values()).backward()
+    assert all(parameter.grad.abs().max() < 1e4 for parameter in model.parameters())
+
+
 def test_rtdetr_reports_divergence_as_a_loss():
     losses = build_model(RTDETR).loss(torch.full((1, 3, 64, 64), torch.nan), [target([1, 1, 30, 30, 0])])
     assert sum(losses.values()).isnan()
