@@ -19,4 +19,4 @@ conditions:
       - effect: Snow
         rate_mm_h: {log_uniform: [0.5, 5]}
         wind_m_s: {normal: [0, 1], min: -4, max: 4}
-        exposure_s: {log_uniform: [1/250, 1/80]}
+        exposure_s: {log_uniform: [1/400, 1/100]}

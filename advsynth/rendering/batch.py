@@ -119,6 +119,9 @@ class _Frames:
         red, green, blue, inverse = functional.avg_pool2d(torch.cat(taps, dim=1), 2).unbind(1)
         return Grid((red, green, blue), inverse, u, v)
 
+    def places(self, cells: int) -> tuple[Value, Value]:
+        return _layout(self.width, self.height, cells, self.device)[2:]
+
     def shade(self, grid: Grid, survey: Survey, stages: Stages) -> Colour:
         return tensors.through_veil(grid.colour, grid.inverse, survey.settings, stages, survey.fields)
 

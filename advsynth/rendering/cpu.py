@@ -67,6 +67,9 @@ class CpuFrame:
         planes = kernels.shrink(_rows(self.image), _rows(self.inverse), self.width, columns, rows, self.linear)
         return Grid((planes[0], planes[1], planes[2]), planes[3], u, v)
 
+    def places(self, cells: int) -> tuple[Value, Value]:
+        return _layout(self.width, self.height, cells)[2:]
+
     def shade(self, grid: Grid, survey: Survey, stages: Stages) -> Colour:
         image = cv2.merge(grid.colour)
         out = np.empty_like(image)

@@ -137,7 +137,7 @@ def _relight(work: Array, lanes: int, y: Value, s: Settings, stages: Stages) -> 
     if grounded:
         for i in range(lanes):
             c, ground, around = _get(work, _COLOUR + i), _get(work, _GROUND + i), _get(work, _AROUND + i)
-            work[_BARE + i] = shading.bare_ground(c, work[_INVERSE + i], ground, work[_NEARBY + i], around)
+            work[_BARE + i] = shading.bare_ground(c, work[_INVERSE + i], ground, work[_NEARBY + i], around, s)
     if stages.wet and grounded:
         for i in range(lanes):
             c, mirror, around = _get(work, _COLOUR + i), _get(work, _MIRROR + i), _get(work, _AROUND + i)

@@ -110,20 +110,21 @@ def overcast(c: Colour, inverse: Value, x: Value, y: Value, light: Colour, s: Se
 
 
 @formula
-def bare_ground(c: Colour, inverse: Value, ground: Colour, nearby: Value, around: Colour) -> Value:
+def bare_ground(c: Colour, inverse: Value, ground: Colour, nearby: Value, around: Colour, s: Settings) -> Value:
     """How surely a pixel is ground, and not part of a thing that stands or lies on it.
 
     `ground` is how much the place faces up, the ground's inverse depth there, and how closely a labelled box guards
     it; `nearby` is whether any ground is near. Under guard, only what has the colour of the ground `around` counts,
     so an object keeps all that shows it.
     """
-    level = ramp((abs(inverse - ground[1]) + 1e-5) / (ground[1] + 1e-9), 0.3, 0.1)
+    strict = ground[2] * s.on_road
+    level = ramp((abs(inverse - ground[1]) + 1e-5) * (1.0 + 2.5 * strict) / (ground[1] + 1e-9), 0.3, 0.1)
     apart = abs(c[0] - around[0]) + abs(c[1] - around[1]) + abs(c[2] - around[2])
     unlike = ramp(apart / (luma(c) + luma(around) + 0.01), 0.15, 0.6)
-    # A depth map spills over the edges of near things; the ground's own colour gives those pixels back.
-    return at_least(level * at_least(nearby, ground[0]), (1.0 - unlike) * ground[0] * ground[0]) * (
-        1.0 - ground[2] * unlike
-    )
+    # A depth map spills over the edges of near things; the ground's own colour gives those pixels back. Not on a
+    # labelled car, which has that colour here and there.
+    spilt = (1.0 - unlike) * ground[0] * ground[0] * (1.0 - strict)
+    return at_least(level * at_least(nearby, ground[0]), spilt) * (1.0 - ground[2] * unlike)
 
 
 @formula
@@ -142,13 +143,13 @@ def snowed(c: Colour, inverse: Value, bare: Value, drift: Value, free: Value, ar
     `drift` is about 0 and says where more gathers; `free` is 0 in labelled boxes.
     """
     grain = luma(c) / (luma(c) + luma(around) + 1e-3) - 0.5
-    depth = s.cover * 1.5 - 0.45 + drift + 1.1 * grain
+    depth = s.cover * 1.5 - 0.45 + drift + 0.8 * grain
     lying = bare * ramp(depth, -0.15, 0.75)
     plant = ramp((c[1] - at_least(c[2], c[0] * 0.75)) / (c[1] + 0.01), 0.08, 0.3)
     caught = plant * ramp(brightness(c), 0.12, 0.5) * free * (1.0 - skyness(inverse)) * s.cover * 0.85
     share = at_least(lying * at_most(s.cover * 5.0, 0.97), caught)
 
-    white = at_most(luma(airlight(1.15 * s.daylight, s)), 0.82) * (0.94 + 0.4 * grain + 0.12 * drift)
+    white = at_most(luma(airlight(1.15 * s.daylight, s)), 0.82) * (0.94 + 0.25 * grain + 0.2 * drift)
     grey = luma(c)
     frosted = blended(c, (grey, grey, grey), s.cover * 0.45 * free)
     return blended(frosted, (white * 0.97, white * 0.985, white * 1.04), share)

@@ -1,4 +1,4 @@
-"""The smooth fields that shading needs, worked out on two small grids. Written once, over a back end's `Primitives`.
+"""The smooth fields that shading needs, worked out on small grids. Written once, over a back end's `Primitives`.
 
 The grids have a fixed number of cells along the longer side, so the fields do not depend on the image's size.
 """
@@ -18,6 +18,7 @@ from advsynth.rendering.plan import Settings, Stages
 
 COARSE_CELLS = 32
 FINE_CELLS = 96
+TEXTURE_CELLS = 192
 SPRITE_CELLS = 24
 NOISE_CELLS = 256
 
@@ -65,6 +66,9 @@ class Primitives(Protocol):
     def grid(self, cells: int) -> Grid:
         """The image with `cells` along its longer side: each the mean of the pixels that `grid_taps` names."""
 
+    def places(self, cells: int) -> tuple[Value, Value]:
+        """The `u` and `v` of such a grid, without its pixels."""
+
     def shade(self, grid: Grid, survey: Survey, stages: Stages) -> Colour:
         """A grid rendered up to and including the veil."""
 
@@ -111,7 +115,7 @@ def survey(back: Primitives, settings: Settings, stages: Stages) -> Survey:
         lit = back.shade(coarse, found, stages._replace(wet=False, cover=False, night=False, veil=False))
         _ground(back, coarse, fine, lit, found)
     if stages.cover:
-        _drifts(back, fine, found)
+        _drifts(back, found)
     if stages.wet or stages.lens:
         view = back.shade(fine, found, stages._replace(wet=False))
         if stages.wet:
@@ -233,21 +237,21 @@ def _ground(back: Primitives, coarse: Grid, fine: Grid, lit: Colour, found: Surv
     found.put(Field.AROUND_R, *(gathered(channel * open_ground) / total for channel in lit))
 
 
-def _on_ground(back: Primitives, grid: Grid, s: Settings, across: float, along: Value) -> Value:
-    """Noise that lies on the ground in perspective. Its features scale with the camera's height, and fade far away."""
-    x, y = _rays(grid, s)
+def _ground_plan(u: Value, v: Value, s: Settings) -> tuple[Value, Value, Value]:
+    """Where rays meet the ground, across and ahead, in camera heights; and 0 where that is too far to show texture."""
+    x, y = s.left + s.across * u, s.top + s.below * v
     descent = shading.descent(x, y, s)
     heights = 1.0 / at_least(descent, 0.02)
-    forward = s.down_y - s.down_z * y
-    texture = back.noise(s.noise_u + x * heights * across, s.noise_v + forward * heights * along)
-    return texture * ramp(descent, 0.0, 0.1)
+    return x * heights, (s.down_y - s.down_z * y) * heights, ramp(descent, 0.0, 0.1)
 
 
-def _drifts(back: Primitives, grid: Grid, found: Survey) -> None:
+def _drifts(back: Primitives, found: Survey) -> None:
     s = found.settings
-    patches = _on_ground(back, grid, s, 45.0, 35.0)
-    tracks = _on_ground(back, grid, s, 28.0, 1.0)
-    found.put(Field.DRIFT, 0.11 * patches + 0.24 * s.on_road * tracks)
+    across, ahead, near = _ground_plan(*back.places(TEXTURE_CELLS), s)
+    lumps = back.noise(s.noise_u + across * 230.0, s.noise_v + ahead * 110.0)
+    # Stretched ahead of a road camera, the same noise makes wheel tracks; elsewhere it makes drifts.
+    broad = back.noise(s.noise_v + across * 30.0, s.noise_u + ahead * mix(25.0, 1.0, s.on_road))
+    found.put(Field.DRIFT, near * (0.12 * lumps + mix(0.1, 0.24, s.on_road) * broad))
 
 
 def _reflections(back: Primitives, grid: Grid, view: Colour, found: Survey) -> None:
@@ -255,7 +259,8 @@ def _reflections(back: Primitives, grid: Grid, view: Colour, found: Survey) -> N
     up = found.fields[Field.FACING_UP]
     # A thing is mirrored about the line where it meets the ground: the nearest cell above that is not ground.
     foot = _blur(back, back.running_max(grid.v * ramp(up, 0.97, 0.8)), 0.8)
-    ripples = _on_ground(back, grid, s, 30.0, 22.0)
+    across, ahead, near = _ground_plan(grid.u, grid.v, s)
+    ripples = near * back.noise(s.noise_u + across * 30.0, s.noise_v + ahead * 22.0)
     source = 2.0 * foot - grid.v
     u = grid.u + 0.003 * ripples
     seen = (back.sample(view[0], u, source), back.sample(view[1], u, source), back.sample(view[2], u, source))

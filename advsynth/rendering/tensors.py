@@ -52,7 +52,7 @@ def through_veil(c: Colour, inverse: Tensor, s: Settings, stages: Stages, fields
         c, sky_gain = shading.overcast(c, inverse, x, y, light, s), light[2]
     if stages.wet or stages.cover:
         ground, around = three(Field.FACING_UP), three(Field.AROUND_R)
-        bare = shading.bare_ground(c, inverse, ground, one(Field.GROUND_NEARBY), around)
+        bare = shading.bare_ground(c, inverse, ground, one(Field.GROUND_NEARBY), around, s)
         if stages.wet:
             c = shading.wet(c, bare, three(Field.MIRROR_R), one(Field.GLOSS), around, s)
         if stages.cover:

@@ -117,7 +117,7 @@ class Snow(Effect):
 
     rate_mm_h: float = _within(2.0, 0.0, 50.0)
     wind_m_s: float = _within(0.5, -30.0, 30.0)
-    exposure_s: float = _within(1 / 125, 1e-5, 0.25)
+    exposure_s: float = _within(1 / 200, 1e-5, 0.25)
     gain: float = _within(2.0, 0.0, 1000.0)
     airlight: Airlight = None
 

@@ -51,7 +51,7 @@ class _Kind(NamedTuple):
 
 
 _DROPS = _Kind(smallest=1 / 1700, opacity=1.0, most_opaque=0.5, widest=1 / 3500, flutter_m_s=0.25, irregularity=0.0)
-_FLAKES = _Kind(smallest=1 / 480, opacity=0.5, most_opaque=0.9, widest=1 / 250, flutter_m_s=0.8, irregularity=0.6)
+_FLAKES = _Kind(smallest=1 / 520, opacity=0.5, most_opaque=0.75, widest=1 / 250, flutter_m_s=0.8, irregularity=1.1)
 
 
 def falling(effect: Rain | Snow, camera: Camera, width: int, height: int, rng: np.random.Generator) -> Floats:
@@ -91,7 +91,7 @@ def falling(effect: Rain | Snow, camera: Camera, width: int, height: int, rng: n
     sharp = focal * side * 0.5e-3 * size_mm * inverse
     blur = focal * side * 0.5 * laws.defocus_angle(z_m, camera.aperture_mm, camera.focus_m)
     radius = 1.2 * np.sqrt(sharp * sharp + blur * blur)
-    hardness = 1.0 if kind is _DROPS else 1.5
+    hardness = 1.0 if kind is _DROPS else 1.1
     # Blur and motion spread a particle's area; the gain multiplies it, up to a limit that no image size changes.
     physical = math.pi * kind.opacity * sharp * sharp
     limit = kind.most_opaque * _area(half_length, np.minimum(radius, kind.widest * side), hardness)
