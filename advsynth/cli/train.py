@@ -39,7 +39,8 @@ def command(
         str | None, _option("Data", "Depth for live weather, as for `generate`.", metavar="SOURCE")
     ] = None,
     model: Annotated[
-        str | None, _option("Model", "fcos, faster-rcnn, rtdetr, yolov8n to x, yolov9t to e, rtdetr-l or rtdetr-x.")
+        str | None,
+        _option("Model", "fcos, faster-rcnn, rtdetr, yolov8n to x, yolov9t to e, idp-yolov9t to e, rtdetr-l or -x."),
     ] = None,
     backbone: Annotated[str | None, _option("Model", "A timm ResNet, for fcos, faster-rcnn and rtdetr.")] = None,
     weights: Annotated[
@@ -65,7 +66,7 @@ def command(
     listing: Annotated[bool, typer.Option("--list", help="Print the shipped configs and stop.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
 ) -> None:
-    """Train a detector, on a dataset as it is or with live weather, and score it in each condition; or a CycleGAN."""
+    """Train a detector, an enhancer or a CycleGAN, on a dataset as it is or with live weather, and score it."""
     from advsynth import training
     from advsynth.recipes.documents import write_yaml
 

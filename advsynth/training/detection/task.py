@@ -37,7 +37,7 @@ class DetectionTask(Task):
         self.model, weights = start_detector(spec, config.model.weights)
         if weights is None and config.model.weights != "none":
             context.on_message(f"warning: {spec['name']} starts from random weights; name a .pt file with --weights")
-        self.examples = _examples(parts, recipe, config, context)
+        self.examples = self.make_examples(parts, recipe)
         self.validation = _validation(parts, val_recipe, config, context)
         self.skipped = self.validation.skipped
         self.about = {
@@ -48,6 +48,10 @@ class DetectionTask(Task):
             "val_digest": digest(parts.val, parts.class_names, val_recipe and val_recipe.to_record()["conditions"]),
         }
         self.fingerprint = digest(parts.train, self.about["val_digest"], recipe and recipe.to_record())
+
+    def make_examples(self, parts: Parts, recipe: Recipe | None) -> FramedExamples:
+        """The training data. A subclass may want more in each example."""
+        return _examples(parts, recipe, self.config, self.context)
 
     def describe(self) -> str:
         """The model, its starting weights and the image counts."""
@@ -101,7 +105,7 @@ def _validation(parts: Parts, recipe: Recipe | None, config: DetectionConfig, co
         recipe.model_copy(update={"augment": Augment()}),
         seed=0,
         split="all",
-        depth=depth_for(parts.val, recipe, config, context),
+        depth=depth_for(parts.val, recipe, config.weather, context),
         max_side=config.data.long_side,
     )
     return Validation(parts.val, parts.class_names, weather)

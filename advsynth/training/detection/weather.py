@@ -18,7 +18,7 @@ from advsynth.models.detector import Target, fitted_shape
 from advsynth.recipes import Draw, Recipe
 from advsynth.rendering.batch import render_batch
 from advsynth.rendering.measure import ObjectState
-from advsynth.training.detection.config import DetectionConfig
+from advsynth.training.detection.config import DetectionConfig, WeatherConfig
 from advsynth.training.detection.examples import NO_KEYPOINTS, Example, FramedExamples, stacked
 from advsynth.training.detection.splits import Parts
 from advsynth.training.task import Context
@@ -26,11 +26,11 @@ from advsynth.training.task import Context
 _THUMBNAIL_PX = 160
 
 
-def depth_for(dataset: Dataset, recipe: Recipe, config: DetectionConfig, context: Context) -> DepthProvider | str:
+def depth_for(dataset: Dataset, recipe: Recipe, weather: WeatherConfig, context: Context) -> DepthProvider | str:
     """Depth for a recipe, with any model already run. One that only has Albumentations steps gets none."""
     if not any(condition.effects for condition in recipe.conditions.values()):
         return "geometry"
-    settings = DepthSettings(**config.weather.depth, device=str(context.device))
+    settings = DepthSettings(**weather.depth, device=str(context.device))
     provider = DepthProvider(dataset, settings)
     provider.prepare(dataset.images, context.on_progress)
     return provider
@@ -45,7 +45,7 @@ class WeatherExamples(FramedExamples):
         super().__init__(parts, config.data, context.seed)
         if not self.renders and any(recipe.steps(name)[1] for name in recipe.conditions):
             raise InputError("this recipe has steps after its weather, which run on the CPU; use --render workers")
-        depth = depth_for(parts.train, recipe, config, context)
+        depth = depth_for(parts.train, recipe, config.weather, context)
         self.weather = WeatherDataset(
             parts.train,
             recipe,
@@ -59,7 +59,7 @@ class WeatherExamples(FramedExamples):
     def load(self, index: int, epoch: int) -> Example:
         """One example, which depends only on the seed, the photograph and the epoch."""
         done, _ = self.weather.sample(index, epoch, fit=partial(self._framed, epoch))
-        return Example(done.sample.pixels, _visible(done.sample.annotations, done.states))
+        return Example(done.sample.pixels, visible_objects(done.sample.annotations, done.states))
 
     def _framed(self, epoch: int, sample: Sample) -> Sample:
         frame, objects = self.frame(sample.pixels, sample.annotations, sample.source, epoch)
@@ -109,8 +109,9 @@ class DeviceWeatherExamples(WeatherExamples):
         height, width = fitted_shape(clear.size[1], clear.size[0], min(_THUMBNAIL_PX, max(clear.size)))
         numbered = replace(clear, annotations=[replace(each, id=at) for at, each in enumerate(clear.annotations)])
         small = weather_sample(numbered.resized((width, height)), drawn, blend=self.weather.recipe.blend)
-        return [clear.annotations[int(each.id)] for each in _visible(small.sample.annotations, small.states)]
+        return [clear.annotations[int(each.id)] for each in visible_objects(small.sample.annotations, small.states)]
 
 
-def _visible(annotations: Sequence[Annotation], states: Sequence[ObjectState]) -> list[Annotation]:
+def visible_objects(annotations: Sequence[Annotation], states: Sequence[ObjectState]) -> list[Annotation]:
+    """Those that the weather did not erase."""
     return [annotation for annotation, state in zip(annotations, states, strict=True) if state.visible]
