@@ -72,6 +72,8 @@ def read_run(out: Path) -> dict[str, Any]:
     """The folder's `run.json`."""
     path = out / "run.json"
     if not path.is_file():
+        if OutputFolder(out).identity().get("command") == "enhance":
+            raise InputError(f"{out} was written by `advsynth enhance`, which checks it when it is run again")
         stopped = OutputFolder(out).state.is_dir()
         raise InputError(
             f"{out} holds an unfinished run; the command that began it will finish it"

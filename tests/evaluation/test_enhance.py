@@ -199,3 +199,4 @@ def test_the_commands_take_a_users_own_module(cli, foggy, monkeypatch):
     scored = json.loads(cli("evaluate", foggy, "--model", "red:find", "--enhancer", "mine:Vivid", "--json").out)
     assert scored["model"]["enhancer"] == report["enhancer"]
     assert cli("enhance", foggy, "--model", "dark-channel").status == 2
+    assert "written by `advsynth enhance`" in cli("verify", "advsynth-enhanced").err
