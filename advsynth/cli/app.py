@@ -1,7 +1,6 @@
 """The `advsynth` program: its commands, and how errors end it."""
 
 import importlib
-import importlib.util
 import os
 import sys
 from typing import Annotated
@@ -49,8 +48,7 @@ def _options(
 
 
 for _name in COMMANDS:
-    if importlib.util.find_spec(f"advsynth.cli.{_name}"):
-        app.command(_name)(importlib.import_module(f"advsynth.cli.{_name}").command)
+    app.command(_name)(importlib.import_module(f"advsynth.cli.{_name}").command)
 
 
 def main() -> None:
