@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from advsynth.models.backbone import ResNetFeatures
+from advsynth.models.enhancers.base import padded
 
 _PAPER_SIDE_PX = 512
 _TINY_ENERGY = 1e-10
@@ -58,7 +59,8 @@ class JointDiscriminator(nn.Module):
 
     def forward(self, transmission: Tensor, images: Tensor) -> Tensor:
         """Logits of being true, at 1/16 of the size."""
-        return self.layers(torch.cat([transmission, images.clamp(0, 1)], 1) * 2 - 1).float()
+        # On the CPU, torch's bfloat16 gradient of a strided convolution is wrong for a map that is one pixel wide.
+        return self.layers(padded(torch.cat([transmission, images.clamp(0, 1)], 1) * 2 - 1, 16)).float()
 
     def loss(self, transmission: Tensor, images: Tensor, *, true: bool) -> Tensor:
         """Minus the log of the chance that it gives to the pair being `true`, as in equation 8."""

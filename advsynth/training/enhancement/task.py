@@ -22,7 +22,6 @@ from advsynth.models.enhancers.base import Enhancer
 from advsynth.models.factory import class_named, resolve
 from advsynth.recipes import Recipe, load_recipe
 from advsynth.recipes.schema import Augment
-from advsynth.training.detection.config import DetectionConfig
 from advsynth.training.detection.splits import digest, read_parts, write_listing
 from advsynth.training.detection.task import VAL_FILE
 from advsynth.training.detection.weather import depth_for
@@ -122,7 +121,7 @@ class EnhancementTask(Task):
         if not clear:
             raise InputError(f"every image of {dataset.root} has weather already; leave out --weather")
         dataset = replace(dataset, images=clear)
-        depth = depth_for(dataset, recipe, DetectionConfig(task="detection", weather=self.config.weather), context)
+        depth = depth_for(dataset, recipe, self.config.weather, context)
         if learning:
             live = WeatherDataset(
                 dataset, recipe, seed=context.seed, split="all", depth=depth, p=self.config.weather.share

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from advsynth.models.detector import Target
 from advsynth.training.detection.config import DataConfig
 from advsynth.training.detection.examples import Example, FramedExamples
 from advsynth.training.detection.splits import Parts
-from advsynth.training.detection.weather import DeviceWeatherExamples, WeatherExamples
+from advsynth.training.detection.weather import DeviceWeatherExamples, WeatherExamples, visible_objects
 
 
 class WrittenPairs(FramedExamples):
@@ -50,7 +49,7 @@ class LivePairs(WeatherExamples):
         """What the renderer gave back, and what it was given."""
         done, _ = self.weather.sample(index, epoch, fit=partial(self._framed, epoch))
         pixels = np.dstack([done.sample.pixels, done.clear.pixels])
-        return Example(pixels, list(compress(done.sample.annotations, (state.visible for state in done.states))))
+        return Example(pixels, visible_objects(done.sample.annotations, done.states))
 
 
 class DevicePairs(DeviceWeatherExamples):

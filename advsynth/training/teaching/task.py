@@ -13,10 +13,10 @@ from advsynth.models.checkpoint import load_model, model_file
 from advsynth.models.fcos import Fcos
 from advsynth.models.pcw import frequency_loss, spatial_loss
 from advsynth.models.pcw.detector import PcwFcos
-from advsynth.recipes import load_recipe
+from advsynth.recipes import Recipe
 from advsynth.synthesis.stamps import file_hash
 from advsynth.training.detection.examples import FramedExamples
-from advsynth.training.detection.splits import read_parts
+from advsynth.training.detection.splits import Parts
 from advsynth.training.detection.task import DetectionTask
 from advsynth.training.enhancement.pairs import check_alignment
 from advsynth.training.task import Context
@@ -47,7 +47,6 @@ class TeachingTask(DetectionTask):
         self.teacher: nn.Module | None = None
         if self._has_teacher():
             self.teacher = copy.deepcopy((given or self.model).net.backbone).requires_grad_(False)
-            self.examples = self._pairs()
         self.register_buffer("taught", torch.tensor(given is not None))
         self._clear_until = 0.0 if given else config.teacher.clear_share
         self._frozen = False
@@ -57,11 +56,13 @@ class TeachingTask(DetectionTask):
     def _has_teacher(self) -> bool:
         return bool(self.config.teacher.spatial_weight or self.config.teacher.frequency_weight)
 
-    def _pairs(self) -> FramedExamples:
-        parts = read_parts(self.config.data, lambda line: None)
-        if not self.config.weather.recipe:
+    def make_examples(self, parts: Parts, recipe: Recipe | None) -> FramedExamples:
+        """Pairs, if there is a teacher to see them."""
+        if not self._has_teacher():
+            return super().make_examples(parts, recipe)
+        if recipe is None:
             return WrittenPairs(parts, self.config.data, self.context.seed)
-        check_alignment(recipe := load_recipe(self.config.weather.recipe))
+        check_alignment(recipe)
         kind = DevicePairs if self.config.weather.render == "device" else LivePairs
         return kind(parts, recipe, self.config, self.context)
 
