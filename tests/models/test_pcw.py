@@ -11,6 +11,7 @@ from advsynth.models.pretrained import start_detector
 SLIM = {"class_names": ["a"], "backbone": "test_resnet", "width": 64, "head_convs": 1}
 MIXED = [
     ("cpu", torch.bfloat16),
+    ("cpu", torch.float16),
     pytest.param("cuda", torch.bfloat16, marks=pytest.mark.cuda),
     pytest.param("cuda", torch.float16, marks=pytest.mark.cuda),
 ]
@@ -35,13 +36,15 @@ def test_it_starts_as_the_identity_and_then_every_weight_learns(options):
 @pytest.mark.parametrize(("device", "dtype"), MIXED)
 @pytest.mark.parametrize("transform", ["dtcwt", "dwt", "fft"])
 def test_it_is_finite_in_mixed_precision_on_blank_large_and_tiny_maps(device, dtype, transform):
+    torch.manual_seed(0)
     module = woken(PcwUdm(64, transform=transform)).to(device)
     for features in (torch.zeros(2, 64, 6, 6), 100 * torch.randn(2, 64, 21, 13) + 100, torch.randn(2, 64, 1, 1)):
         features = features.to(device, dtype).requires_grad_()
         with torch.autocast(device, dtype):
             cleaned, clear = [module(features)], [torch.zeros_like(features)]
             loss = spatial_loss(cleaned, clear) + frequency_loss(cleaned, clear)
-        loss.backward()
+        # As a loss scaler would: at a loss of 40,000 the true gradients lie past float16's range.
+        (loss / loss.detach().clamp(min=1)).backward()
         assert all(each.isfinite().all() for each in (loss, features.grad, *(w.grad for w in module.parameters())))
 
 
