@@ -1,6 +1,6 @@
-"""The learned stylisers: the fast mode's speed, tiled CycleGAN, and what the structure check flags.
+"""The learned stylisers: the fast mode's speed, CycleGAN in bands, and what the structure check flags.
 
-python benchmarks/stylize.py [--features NAME] [--steps N] [--generator FILE] [--only speed|tiles|structure]
+python benchmarks/stylize.py [--features NAME] [--steps N] [--generator FILE] [--only speed|bands|structure]
 """
 
 import argparse
@@ -45,8 +45,8 @@ def speed(image: np.ndarray, features: str, steps: int) -> None:
     target("the fast mode is quicker by", full_s / fast_s, at_least=20)
 
 
-def tiles(image: np.ndarray, file: Path | None) -> None:
-    """Tiles against one pass, and memory against size."""
+def bands(image: np.ndarray, file: Path | None) -> None:
+    """Bands against one pass, and memory against size."""
     generator = (load_generator(file) if file else Generator(16, 3)).to(memory_format=torch.channels_last)
     for size in ((1920, 1080), (4000, 3000)):
         large = cv2.resize(image, size, interpolation=cv2.INTER_CUBIC)
@@ -54,8 +54,8 @@ def tiles(image: np.ndarray, file: Path | None) -> None:
         peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         print(f"{generator.spec} at {size[0]}x{size[1]}: {seconds:.1f} s, the process's peak so far {peak_gb:.2f} GB")
     large = cv2.resize(image, (1920, 1080), interpolation=cv2.INTER_CUBIC)
-    error = np.abs(translate(generator, large).astype(float) - translate(generator, large, tile_px=2048)).mean()
-    print(f"tiles differ from one pass at 1920x1080 by {error:.1f} grey levels on average")
+    error = np.abs(translate(generator, large).astype(float) - translate(generator, large, 1920 * 1080))
+    print(f"bands differ from one pass at 1920x1080 by {error.mean():.2f} grey levels, {error.max():.0f} at most")
 
 
 def erased(image: np.ndarray, window: Window) -> np.ndarray:
@@ -110,14 +110,14 @@ def main() -> None:
     parser.add_argument("--features", default="timm/resnet18.a1_in1k")
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--generator", type=generator_file, help="by default a small one with random weights")
-    parser.add_argument("--only", choices=("speed", "tiles", "structure"))
+    parser.add_argument("--only", choices=("speed", "bands", "structure"))
     options = parser.parse_args()
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
     records = read_dataset(real_data() / "clear-road").images[::12]
     image = cv2.resize(read_photo(records[0]).pixels, (1280, 720))
-    if options.only in (None, "tiles"):
-        tiles(image, options.generator)
+    if options.only in (None, "bands"):
+        bands(image, options.generator)
     if options.only in (None, "structure"):
         structure(records, options.generator)
     if options.only in (None, "speed"):

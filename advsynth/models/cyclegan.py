@@ -1,7 +1,6 @@
 """CycleGAN's two networks: the ResNet generator and the PatchGAN discriminator. Both take RGB in 0..1."""
 
 import itertools
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import torch
@@ -19,12 +18,17 @@ Blocks = Annotated[int, Field(ge=1, le=32)]
 
 def instance_norm(maps: Tensor) -> Tensor:
     """Each channel of each image to mean 0 and variance 1."""
-    if maps.device.type != "cpu":
+    if maps.device.type != "cpu" or not maps.requires_grad:
         return functional.instance_norm(maps, eps=NORM_EPSILON)
-    # The same thing, by the one CPU kernel that is quick on channels-last maps.
+    # The quickest CPU kernel for training. Its sums lose precision over a whole photograph, but not over a crop.
     return torch.cat(
         [functional.batch_norm(each, None, None, training=True, eps=NORM_EPSILON) for each in maps.split(1)]
     )
+
+
+def to_image(maps: Tensor) -> Tensor:
+    """The output of a generator's last convolution as RGB in 0..1."""
+    return (maps.float().tanh() + 1) / 2
 
 
 class Generator(nn.Module):
@@ -48,21 +52,16 @@ class Generator(nn.Module):
         self.head = nn.Conv2d(width, 3, 7, padding=3, padding_mode="reflect")
         _initialise(self)
 
-    @property
-    def reach_px(self) -> int:
-        """How far from a pixel the input matters to it, normalisation aside. A multiple of `STRIDE`."""
-        return STRIDE * (len(self.trunk) + 3)
-
-    def forward(self, images: Tensor, normalise: Callable[[Tensor], Tensor] = instance_norm) -> Tensor:
+    def forward(self, images: Tensor) -> Tensor:
         """(B, 3, H, W) to the same. H and W are multiples of `STRIDE`, and at least twice that."""
         maps = 2 * images - 1
         for layer in (self.stem, *self.down):
-            maps = normalise(layer(maps)).relu()
+            maps = instance_norm(layer(maps)).relu()
         for first, second in zip(self.trunk[::2], self.trunk[1::2], strict=True):
-            maps = maps + normalise(second(normalise(first(maps)).relu()))
+            maps = maps + instance_norm(second(instance_norm(first(maps)).relu()))
         for layer in self.up:
-            maps = normalise(layer(maps)).relu()
-        return (self.head(maps).float().tanh() + 1) / 2
+            maps = instance_norm(layer(maps)).relu()
+        return to_image(self.head(maps))
 
 
 class Discriminator(nn.Module):

@@ -20,9 +20,9 @@ from advsynth.stylize.styles import Style, Styles, read_styles
 Repaint = Callable[[NDArray[np.uint8]], NDArray[np.uint8]]
 
 # Peak memory for each pixel that a network works on: VGG19's maps with L-BFGS's history, or the generator's.
-_TRANSFER_BYTES = 2_500
+_TRANSFER_BYTES = 3_500
 _GENERATOR_BYTES = 1_200
-_LARGEST_TILE_PX = 1024**2
+_LARGEST_BAND_PX = 1024**2
 _CARRYING_BYTES = 40
 _MISSING = {
     "styles": "--styles FOLDER, with photographs of real weather",
@@ -97,7 +97,7 @@ class Stylizers:
             side = each.settings.working_size_px if each.styles else each.settings.size or max(width, height)
             pixels = width * height * min(1.0, side / max(width, height)) ** 2
             most = max(
-                most, pixels * _TRANSFER_BYTES if each.styles else min(pixels, _LARGEST_TILE_PX) * _GENERATOR_BYTES
+                most, pixels * _TRANSFER_BYTES if each.styles else min(pixels, _LARGEST_BAND_PX) * _GENERATOR_BYTES
             )
         return round(most) + bool(self) * _CARRYING_BYTES * width * height
 

@@ -1,6 +1,5 @@
 import argparse
 
-import cv2
 import numpy as np
 import pytest
 import torch
@@ -8,6 +7,7 @@ from torch import nn
 
 from advsynth.errors import InputError
 from advsynth.models.cyclegan import Discriminator, Generator
+from advsynth.models.cyclegan_files import load_generator
 from advsynth.stylize import CycleGan
 from advsynth.stylize.translation import translate
 
@@ -87,27 +87,22 @@ def test_any_size_comes_back_the_same(scene, shape):
     assert CycleGan(Generator(4, 1))(scene()[: shape[0], : shape[1]]).shape == (*shape, 3)
 
 
-def test_tiles_meet_exactly_and_stay_small(scene, monkeypatch):
+@pytest.mark.parametrize(("height", "width", "bands"), [(402, 203, 7), (30, 301, 20)])
+def test_bands_give_what_one_pass_gives_and_stay_small(scene, height, width, bands):
     torch.manual_seed(0)
-    generator = Generator(4, 2)
-    # Dark on the left and bright on the right, so that no tile has the statistics of the whole.
-    image = (np.tile(scene(), (7, 7, 1))[:402, :603] * np.linspace(0.1, 1, 603)[:, None]).astype(np.uint8)
-    whole, sizes = translate(generator, image).astype(int), []
-    generator.register_forward_pre_hook(lambda _, given: sizes.append(given[0][:, 0].numel()))
-    tiled = translate(generator, image, tile_px=256)
-    assert len(sizes) > 4
-    assert max(sizes) <= 260**2
-    alone = translate(generator, image[:256, :256])
-    assert np.abs(tiled - whole).mean() < 0.4 * np.abs(alone - whole[:256, :256]).mean()
-
-    # With the same statistics, one tile gives what many do.
-    monkeypatch.setattr("advsynth.stylize.translation._spans", lambda side, *_: [(slice(side), slice(side))])
-    assert np.abs(tiled - translate(generator, image, tile_px=256).astype(int)).max() <= 1
+    generator, heights = Generator(4, 2), []
+    # Dark above and bright below, so that no band has the statistics of the whole.
+    image = (np.tile(scene(), (7, 4, 1))[:height, :width] * np.linspace(0.1, 1, height)[:, None, None]).astype(np.uint8)
+    whole = translate(generator, image).astype(int)
+    for layer in (generator.stem, generator.head):
+        layer.register_forward_pre_hook(lambda _, given: heights.append(given[0].shape[2]))
+    assert np.abs(translate(generator, image, height * width // bands) - whole).max() <= 1
+    assert max(heights) <= height / bands + 20
 
 
 @pytest.mark.cuda
-def test_cuda_agrees_with_the_cpu_whole_and_in_tiles(tmp_path, scene, write_generator):
+def test_cuda_agrees_with_the_cpu_whole_and_in_bands(tmp_path, scene, write_generator):
     file = write_generator(tmp_path / "g.safetensors")
-    for image in (scene(), cv2.resize(scene(), (1500, 1001))):
-        on_gpu, on_cpu = (CycleGan(file, device=device)(image).astype(int) for device in ("cuda", "cpu"))
-        assert np.abs(on_gpu - on_cpu).mean() < 0.5
+    on_cpu = CycleGan(file, device="cpu")(scene()).astype(int)
+    assert np.abs(CycleGan(file, device="cuda")(scene()) - on_cpu).mean() < 0.5
+    assert np.abs(translate(load_generator(file).cuda(), scene(), 2000) - on_cpu).mean() < 0.5
