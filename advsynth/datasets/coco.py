@@ -34,15 +34,15 @@ def image_to_coco(
 def annotation_to_coco(
     annotation: Annotation, annotation_id: int, image_id: int, additions: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    """The COCO annotation, with every kept field. Scorers need `area` and `iscrowd`, so they are added if absent."""
+    """The COCO annotation, with every kept field. Scorers need `area` and `iscrowd`, so neither is absent or null."""
+    needed = {"area": annotation.bbox[2] * annotation.bbox[3], "iscrowd": 0}
     return {
         "id": annotation_id,
         "image_id": image_id,
         "category_id": annotation.category_id,
         "bbox": list(annotation.bbox),
-        "area": annotation.bbox[2] * annotation.bbox[3],
-        "iscrowd": 0,
-        **annotation.extra,
+        **needed,
+        **{key: value for key, value in annotation.extra.items() if value is not None or key not in needed},
         "advsynth": {"source_id": annotation.id, **(additions or {})},
     }
 

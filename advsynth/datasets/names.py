@@ -1,9 +1,9 @@
 """What output files are called."""
 
+import functools
 import hashlib
 import re
 import unicodedata
-from pathlib import PurePosixPath
 
 from advsynth.datasets.records import Dataset
 from advsynth.datasets.splits import folder_split
@@ -36,9 +36,14 @@ def output_names(dataset: Dataset) -> dict[str, str]:
 
 
 def _name(source: str) -> str:
-    path = PurePosixPath(source)
-    folders = [part for part in path.parts[:-1] if part not in ("/", "..") and not folder_split(part)]
-    return "/".join([*(part for part in map(_portable, folders) if part.lower() != "images"), _portable(path.stem)])
+    folder, _, name = source.rpartition("/")
+    return _prefix(folder) + _portable(name.rpartition(".")[0] or name)
+
+
+@functools.lru_cache(maxsize=4096)
+def _prefix(folder: str) -> str:
+    parts = (_portable(part) for part in folder.split("/") if part not in ("", ".", "..") and not folder_split(part))
+    return "".join(f"{part}/" for part in parts if part.lower() != "images")
 
 
 def _portable(part: str) -> str:

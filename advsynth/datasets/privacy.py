@@ -14,11 +14,17 @@ _POSITION_WORDS = {
     *("lonlat", "lnglat", "latitude", "longitude", "longtitude", "geo", "geolocation", "geotag", "geohash", "geojson"),
 }
 # On an image these say where it was taken, if they hold numbers. On an object they are usually pixels.
-_PLACE_WORDS = {"location", "position", "coordinates", "coords", "geometry"}
+_PLACE_WORDS = {"location", "loc", "position", "pos", "coordinates", "coordinate", "coords", "coord", "geometry", "wkt"}
 _DEGREES = re.compile(r"(?<![\d.])[-+]?\d{1,3}\.\d{4,}°?\s*[NS]?\s*[,;]\s*[-+]?\d{1,3}\.\d{4,}°?[EW]?|\d+°\s*\d+'\S*")
+# A position that is named inside text, as where a field holds JSON or a line of a flight log.
+_NAMED_DEGREES = re.compile(
+    r"(?i)(?<![a-z])(?:gps_?)?(?:lat|lon|lng|long|latitude|longitude|longtitude)\W{1,6}\d{1,3}\.\d{3,}"
+)
 _PATH_START = r"(?:file:/+|[A-Za-z]:[\\/]|\\\\|~[\\/]|/(?=[^\s/]))"
 _WHOLE_PATH = re.compile(rf"\s*(?:{_PATH_START}|(?:\.\.[\\/]){{2}})")
-_PATH_IN_TEXT = re.compile(rf"(?<![^\s\"'(=]){_PATH_START}[^\s\"')]*[\\/][^\s\"')]*")
+_PATH_WORD = r"[^\s\"')]*[\\/][^\s\"')]*"
+# A folder's name may hold spaces, so the path runs on through the next words if a separator follows soon.
+_PATH_IN_TEXT = re.compile(rf"(?<![^\s\"'(=]){_PATH_START}{_PATH_WORD}(?:(?: \w+)? (?=\w+[\\/]){_PATH_WORD})*")
 # These hold only pixels, and most of a dataset's bytes.
 _PIXEL_FIELDS = {"segmentation", "keypoints", "area", "iscrowd"}
 _REMOVE = object()
@@ -87,7 +93,11 @@ def _clean_text(text: str, removed: list[str]) -> Any:
     if _WHOLE_PATH.match(text):
         removed.append(PATH_REMOVED)
         return _REMOVE
-    for pattern, kind in ((_PATH_IN_TEXT, PATH_REMOVED), (_DEGREES, POSITION_REMOVED)):
+    for pattern, kind in (
+        (_PATH_IN_TEXT, PATH_REMOVED),
+        (_DEGREES, POSITION_REMOVED),
+        (_NAMED_DEGREES, POSITION_REMOVED),
+    ):
         text, count = pattern.subn("[removed]", text)
         removed += [kind] * count
     return text

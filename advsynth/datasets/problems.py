@@ -18,8 +18,9 @@ def problem_report(problems: Iterable[Problem], examples: int = 3) -> list[str]:
         by_kind.setdefault(problem.kind, []).append(problem)
     lines = []
     for kind, found in sorted(by_kind.items(), key=lambda item: (not item[1][0].lost, -len(item[1]))):
-        places = [f"{each.where} ({each.detail})" if each.detail else each.where for each in found[:examples]]
-        if len(found) > examples:
-            places.append(f"and {len(found) - examples:,} more")
+        counts = Counter(f"{each.where} ({each.detail})" if each.detail else each.where for each in found)
+        places = list(counts)[:examples]
+        if rest := len(found) - sum(counts[place] for place in places):
+            places.append(f"and {rest:,} more")
         lines.append(f"{'left out' if found[0].lost else 'note'}: {len(found):,} x {kind}: {'; '.join(places)}")
     return lines

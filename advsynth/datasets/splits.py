@@ -50,6 +50,8 @@ def assign_splits(
             of the COCO image, or ``regex:PATTERN`` for the first group (or the match) in the source path.
     """
     records = dataset.images
+    if group_by:
+        _group_key(group_by)  # A misspelt rule is an error even where there is nothing to divide.
     if not any(record.split for record in records):
         return _divide(records, shares or {"train": 1.0}, seed, group_by)
     splits = {record.source: record.split or "train" for record in records}
@@ -78,6 +80,12 @@ def duplicates_across_splits(dataset: Dataset, splits: Mapping[str, str] | None 
         return []
     copies = ([record.source for record in group] for group in _identical(dataset.images))
     return sorted(sources for sources in copies if len({split_of[source] for source in sources}) > 1)
+
+
+def origin_of(record: ImageRecord) -> str:
+    """The photograph that advsynth made this image from, through any number of runs; empty if it did not make it."""
+    added = record.extra.get("advsynth", {})
+    return str(added.get("origin") or added.get("source") or "")
 
 
 def _words(name: str) -> list[str]:
@@ -118,7 +126,7 @@ def _groups(records: Sequence[ImageRecord], group_by: str | None) -> list[list[I
             source = leader[source]
         return source
 
-    linked = _gather(records, _photograph) + _identical(records)
+    linked = _gather(records, _photograph) + _gather(records, _made_from) + _identical(records)
     for group in linked + (_gather(records, _group_key(group_by)) if group_by else []):
         for record in group[1:]:
             leader[find(record.source)] = find(group[0].source)
@@ -134,7 +142,12 @@ def _gather(records: Iterable[ImageRecord], key: Callable[[ImageRecord], Hashabl
 
 def _photograph(record: ImageRecord) -> str:
     """What advsynth's variants, and Roboflow's augmented copies, of one photograph have in common."""
-    return record.extra.get("advsynth", {}).get("source") or _ROBOFLOW_COPY.sub("", record.source)
+    return _ROBOFLOW_COPY.sub("", origin_of(record) or record.source)
+
+
+def _made_from(record: ImageRecord) -> str:
+    """What advsynth's variants of two identical files have in common."""
+    return str(record.extra.get("advsynth", {}).get("source_sha256", record.source))
 
 
 def _group_key(group_by: str) -> Callable[[ImageRecord], Hashable]:

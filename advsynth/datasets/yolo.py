@@ -1,6 +1,6 @@
 """Writing YOLO: the class index map, label text and data.yaml."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,10 @@ import yaml
 
 from advsynth.datasets.masks import polygons_of
 from advsynth.datasets.records import Dataset
+from advsynth.datasets.splits import named_split
+
+# A recipe may call its splits anything. One of no known kind comes between `val` and `test`.
+_STAND_INS: dict[str | None, int] = {"val": 0, "test": 2, "train": 3}
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,12 +73,18 @@ def label_text(image: Mapping[str, Any], annotations: Iterable[Mapping[str, Any]
     return "".join(_row(annotation, size, layout) for annotation in annotations if has_row(annotation))
 
 
+def validation_split(splits: Collection[str]) -> str:
+    """The split that data.yaml's `val` points at. Ultralytics demands one, so a stand-in is the best that there is."""
+    return min(splits, key=lambda split: (split != "val", _STAND_INS.get(named_split(split), 1), split))
+
+
 def data_yaml(layout: YoloLayout, splits: Iterable[str]) -> str:
     """data.yaml for the folder that holds ``images/<split>``. It has no `path`, so that the folder can move."""
     folders = {split: f"images/{split}" for split in splits}
-    # Ultralytics demands both keys, even to validate; a missing one points at what there is.
-    stand_in = folders.get("test") or next(iter(folders.values()))
-    content: dict[str, Any] = {"train": stand_in, "val": stand_in, **folders}
+    # Ultralytics demands `train` even to validate.
+    val = folders[validation_split(folders)]
+    train = next((folder for split, folder in folders.items() if named_split(split) == "train"), val)
+    content: dict[str, Any] = {"train": train, "val": val, **folders}
     content["names"] = dict(enumerate(layout.names))
     content["category_ids"] = list(layout.index)
     if layout.keypoints:

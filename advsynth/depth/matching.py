@@ -1,5 +1,6 @@
 """Which file in a folder of depth maps belongs to which photograph."""
 
+import functools
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -29,8 +30,9 @@ class MapNames:
         """The map whose path agrees best with the photograph's."""
         for stem in _stems(record):
             for ending in self.endings:
-                # os.path, because pathlib would double the cost of a cache hit.
-                if os.path.isfile(path := f"{self.folder}/{stem}{ending}"):  # noqa: PTH113
+                # Most names miss, and `access` says so without the cost of a Path or an exception.
+                path = f"{self.folder}/{stem}{ending}"
+                if os.access(path, os.F_OK) and os.path.isfile(path):  # noqa: PTH113
                     return Path(path)
         return None
 
@@ -68,15 +70,18 @@ def source_parts(record: ImageRecord) -> list[str]:
 def _stems(record: ImageRecord) -> Iterator[str]:
     """Names that the record's map may have, without an ending, the most specific first."""
     *folders, name = source_parts(record)
-    plain = [folder for folder in folders if folder.lower() not in _IMAGE_FOLDERS]
-    tails = [parts[start:] for parts in (folders, plain) for start in range(len(parts) + 1)]
-    tails.sort(key=len, reverse=True)
-    if not folders:
-        # One image, or one of a dataset's folders, was given as the source.
-        tails.append([record.path.parent.name])
-    for tail in dict.fromkeys("".join(f"{folder}/" for folder in tail) for tail in tails):
+    # With no folders, one image or one of a dataset's folders was given as the source.
+    for tail in _tails(*folders) if folders else ("", f"{record.path.parent.name}/"):
         yield tail + name
         yield tail + name.rpartition(".")[0]
+
+
+@functools.lru_cache(maxsize=4096)
+def _tails(*folders: str) -> tuple[str, ...]:
+    plain = tuple(folder for folder in folders if folder.lower() not in _IMAGE_FOLDERS)
+    tails = [parts[start:] for parts in (folders, plain) for start in range(len(parts) + 1)]
+    tails.sort(key=len, reverse=True)
+    return tuple(dict.fromkeys("".join(f"{folder}/" for folder in tail) for tail in tails))
 
 
 def _file_names(folder: Path) -> Iterator[str]:

@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from advsynth.datasets import count_problems, read_dataset
+from advsynth.datasets.yolo import class_index
 from advsynth.errors import InputError
 
 ROW, BOX = "1 0.2 0.25 0.2 0.25\n", (10, 5, 20, 10)
@@ -176,3 +177,14 @@ def test_an_orphan_does_not_label_a_namesake(build, boxes):
     dataset = read_dataset(build(files | {"labels/b/3.txt": "", "images/b/3.jpg": None}))
     assert boxes(dataset)["images/b/2.jpg"] == []
     assert [problem.where for problem in dataset.skipped] == ["labels/a/2.txt"]
+
+
+def test_an_unused_index_keeps_its_place_where_classes_have_no_names(build):
+    dataset = read_dataset(build({"a.jpg": None, "a.txt": "0 0.2 0.25 0.2 0.25\n3 0.5 0.5 0.2 0.2\n"}))
+    assert class_index(dataset) == {0: 0, 1: 1, 2: 2, 3: 3}
+
+
+@pytest.mark.parametrize(("name", "said"), [("all.zip", "unpack"), ("DJI_1.MP4", "frames"), ("a.txt", "the folder")])
+def test_a_file_that_is_no_source_says_what_to_give(build, name, said):
+    with pytest.raises(InputError, match=said):
+        read_dataset(build({name: ROW}) / name)

@@ -118,3 +118,25 @@ def test_names_are_unique_and_stay_inside(sources):
         parts = name.split("/")
         assert "\\" not in name and "images" not in parts[:-1]
         assert all(part and not part.startswith(".") and len(part.encode()) < 230 for part in parts)
+
+
+@pytest.mark.parametrize(
+    "made_from",
+    [
+        lambda photo, copy: {"source": f"{photo}_jpg.rf.{copy:032x}.jpg"},
+        lambda photo, copy: {"source": f"{photo} ({copy}).jpg", "source_sha256": f"{photo:064x}"},
+        lambda photo, copy: {"source": f"images/train/{copy}/{photo}.jpg", "origin": f"{photo}.jpg"},
+    ],
+    ids=["Roboflow's copies", "identical files", "two runs in a row"],
+)
+def test_an_output_is_split_again_by_its_first_photographs(made_from):
+    dataset = listed(f"{photo}/{copy}.jpg" for photo in range(10) for copy in range(4))
+    for record in dataset.images:
+        record.extra["advsynth"] = made_from(int(record.source[0]), int(record.source[2]))
+    splits = assign_splits(dataset, SHARES, seed=0)
+    assert len({(source[0], split) for source, split in splits.items()}) == 10
+
+
+def test_a_misspelt_grouping_is_refused_even_with_nothing_to_divide():
+    with pytest.raises(InputError, match="folder"):
+        assign_splits(flights(), None, seed=0, group_by="foldre")

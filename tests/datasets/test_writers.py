@@ -1,5 +1,6 @@
 import copy
 import json
+import re
 import tracemalloc
 from pathlib import Path
 
@@ -8,10 +9,11 @@ import pytest
 import yaml
 from pycocotools.coco import COCO
 
-from advsynth.datasets import Annotation, Dataset, ImageRecord, count_problems, read_dataset
+from advsynth.datasets import Annotation, Dataset, ImageRecord, count_problems, problem_report, read_dataset
 from advsynth.datasets.coco import annotation_to_coco, coco_writer, image_to_coco
 from advsynth.datasets.privacy import strip_private
 from advsynth.datasets.yolo import class_index, data_yaml, label_text, yolo_layout
+from advsynth.errors import InputError
 
 CATEGORIES = [{"id": 3, "name": "no"}, {"id": 18, "name": "鸟巢: #1"}]
 
@@ -153,3 +155,48 @@ def test_positions_and_paths_are_stripped():
     assert annotation.extra == pixels | {"attributes": {}}
     assert dataset.class_names == {3: "/m/01g317"}
     assert count_problems(dataset.problems) == {"GPS field removed": 6, "absolute path removed": 5}
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        {"exif": '{"GPSLatitude": 48.137, "lon": "-11.575"}'},
+        {"log": "[latitude: 48.137430] [longitude: 11.575490]"},
+        {"wkt": "POINT (11.57549 48.13743)"},
+        {"pos": [48.13743, 11.57549]},
+        {"note": "from C:\\Users\\Ann van Berg\\pics\\a.jpg today"},
+    ],
+    ids=lambda field: next(iter(field)),
+)
+def test_positions_and_paths_inside_text_are_stripped(field):
+    dataset = one_image([], extra=field | {"ground": "flat 1.2345, long grass"})
+    assert strip_private(dataset)
+    assert not re.search(r"48\.1|11\.5|Ann|Berg|pics", str(dataset.images[0].extra))
+    assert dataset.images[0].extra["ground"] == "flat 1.2345, long grass"
+    assert problem_report(dataset.problems)[0].count("a.jpg") == 1
+
+
+def test_a_null_area_or_crowd_flag_is_filled_in():
+    written = annotation_to_coco(Annotation(1, 3, (0, 0, 5, 4), {"area": None, "iscrowd": None, "note": None}), 1, 1)
+    assert (written["area"], written["iscrowd"], written["note"]) == (20, 0, None)
+
+
+def test_a_foreign_field_called_advsynth_is_named(build, coco):
+    labels = coco({"a.jpg": [{"bbox": [1, 1, 5, 5], "advsynth": "yes"}]})
+    with pytest.raises(InputError, match="reserved"):
+        read_dataset(build({"a.jpg": None, "labels.json": labels}))
+
+
+@pytest.mark.parametrize(
+    ("splits", "train", "val"),
+    [
+        ("train valid test", "train", "valid"),
+        ("training validation", "training", "validation"),
+        ("train holdout test", "train", "holdout"),
+        ("train test", "train", "test"),
+        ("val", "val", "val"),
+    ],
+)
+def test_yolo_validates_on_held_out_images_whatever_their_split_is_called(splits, train, val):
+    data = yaml.safe_load(data_yaml(yolo_layout(one_image([])), splits.split()))
+    assert (data["train"], data["val"]) == (f"images/{train}", f"images/{val}")

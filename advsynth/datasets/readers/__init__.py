@@ -21,6 +21,11 @@ from advsynth.errors import InputError
 
 # What shows that a VOC or a LabelMe file has an object in it.
 _OBJECT_MARKS = re.compile(rb'<bndbox|"points"\s*:')
+_NO_SOURCES = {
+    **dict.fromkeys(("zip", "tar", "gz", "tgz", "7z", "rar"), "unpack it, and give the folder"),
+    **dict.fromkeys(("mp4", "mov", "avi", "mkv"), "save its frames as images, and give their folder"),
+    "txt": "give the folder that holds the images and their labels",
+}
 
 
 def read_dataset(src: str | os.PathLike[str], *, orientation: str = "auto", need_images: bool = True) -> Dataset:
@@ -84,6 +89,8 @@ def _read_file(path: Path, orientation: str, need_images: bool) -> Dataset:
         if not (config := load_data_yaml(path.parent, path.name)):
             raise InputError(f"{path.name} is not a YOLO data.yaml: it needs names, and train or val")
         return read_yolo(scan(path.parent), config, orientation)
+    if suffix in _NO_SOURCES:
+        raise InputError(f"{path.name} cannot be the source: {_NO_SOURCES[suffix]}")
     if suffix not in ("json", "xml"):
         return read_folder(ImageIndex(Tree(path.parent, [path.name])))
     tree = scan(path.parent)

@@ -87,6 +87,8 @@ def _load(root: Path, file: str, *, named: bool) -> dict[str, Any] | None:
         rows = document[key] = document.get(key) or []
         if not isinstance(rows, list) or not all(isinstance(row, dict) and needed in row for row in rows):
             raise InputError(f"{file}: {key!r} must be a list of objects that each have {needed!r}")
+        if not all(isinstance(row["advsynth"], dict) for row in rows if "advsynth" in row):
+            raise InputError(f"{file}: in {key!r}, the field 'advsynth' is reserved for what advsynth writes")
     labels = document["annotations"]
     if labels and not any("category_id" in row for row in labels):
         raise InputError(f"{file}: its annotations have no 'category_id', so they are not COCO object labels")

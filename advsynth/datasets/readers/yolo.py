@@ -9,7 +9,7 @@ from advsynth.datasets.readers.fit import fit_record, read_frame
 from advsynth.datasets.readers.listing import bare_records, beside_labelled, label_bytes, label_lines, settle_splits
 from advsynth.datasets.readers.locate import ImageIndex, report_unpaired, split_lists
 from advsynth.datasets.readers.tree import Tree, folder_of
-from advsynth.datasets.readers.yolo_config import DataYaml, class_lists
+from advsynth.datasets.readers.yolo_config import MAX_CLASSES, DataYaml, class_lists
 from advsynth.datasets.records import Annotation, Dataset, ImageRecord, Problem
 from advsynth.errors import InputError
 
@@ -80,9 +80,16 @@ def read_yolo(tree: Tree, config: DataYaml | None, orientation: str) -> Dataset:
     unreadable = [problem for problem in problems if problem.kind == _UNREADABLE_ROW]
     if len(unreadable) >= next_id:
         raise InputError(f"{unreadable[0].where} is not a YOLO label, nor are most rows: {unreadable[0].detail}")
-    dataset.categories = sorted(categories.by_id.values(), key=lambda category: category["id"])
+    dataset.categories = _without_gaps(categories.by_id)
     settle_splits(dataset, listings)
     return dataset
+
+
+def _without_gaps(by_id: dict[int, dict[str, Any]]) -> list[dict[str, Any]]:
+    """An index that no row uses still has its place, or YOLO output would renumber the classes after it."""
+    highest = max(by_id, default=-1)
+    indices = sorted({*by_id, *range(highest if highest < MAX_CLASSES else 0)})
+    return [by_id.get(index) or {"id": index, "name": str(index)} for index in indices]
 
 
 def _add_labels(
