@@ -9,6 +9,7 @@ import typer
 from advsynth.cli import console
 from advsynth.cli import depth_options as options
 from advsynth.errors import InputError
+from advsynth.reports.words import counted
 
 if TYPE_CHECKING:
     from advsynth.depth import DepthProvider
@@ -78,7 +79,7 @@ def command(
     for problem in problems[:_MOST_NAMED]:
         console.warn(problem)
     if problems:
-        console.fail(f"{_images(len(problems))} got no depth")
+        console.fail(f"{counted(len(problems), 'image')} got no depth")
         raise typer.Exit(1)
 
 
@@ -87,16 +88,12 @@ def _summarise(provider: "DepthProvider", outcomes: list["Outcome"]) -> None:
     origin = about["source"] + (f" (unit: {about['unit']})" if about["unit"] else "")
     if about["model"]:
         origin += f" {about['model']} (licence: {about['licence'] or 'not stated'})"
-    console.out.print(f"Depth for {_images(len(outcomes))} from {origin}, cached in {provider.cache.folder}")
+    console.out.print(f"Depth for {counted(len(outcomes), 'image')} from {origin}, cached in {provider.cache.folder}")
     for scale_source, words in _SCALE_SOURCES.items():
         group = [outcome for outcome in outcomes if outcome.scale_source == scale_source]
         medians = [outcome.median_m for outcome in group if outcome.median_m]
         if group:
             typical = f", median distance {statistics.median(medians):,.1f} m" if medians else ""
-            console.out.print(f"  metres {words}: {_images(len(group))}{typical}")
+            console.out.print(f"  metres {words}: {counted(len(group), 'image')}{typical}")
     if any(outcome.scale_source == "assumed" for outcome in outcomes):
         console.out.print("Where metres are assumed, so is visibility. --camera-height or --object-size fixes them.")
-
-
-def _images(count: int) -> str:
-    return f"{count:,} image{'' if count == 1 else 's'}"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from advsynth.cli.console import out, warn
+from advsynth.reports.words import counted
 
 if TYPE_CHECKING:
     from advsynth.synthesis import Forecast, Result
@@ -25,12 +26,12 @@ def print_result(result: "Result", invisible: str) -> None:
 
     kept = result.images - result.rendered
     earlier = f"; {kept:,} from an earlier run" if kept else ""
-    out.print(f"{_counted(result.images, 'image')} in {result.out} ({_listed(result.splits)}){earlier}")
+    out.print(f"{counted(result.images, 'image')} in {result.out} ({_listed(result.splits)}){earlier}")
     if result.objects:
         share = f"{result.invisible:,} invisible ({result.invisible / result.objects:.1%}), {_POLICIES[invisible]}"
-        out.print(f"{_counted(result.objects, 'object')}: {share if result.invisible else 'all still visible'}")
+        out.print(f"{counted(result.objects, 'object')}: {share if result.invisible else 'all still visible'}")
     if result.stylized:
-        rate = f"{result.not_intact:,} of {_counted(result.stylized, 'stylised object')}"
+        rate = f"{result.not_intact:,} of {counted(result.stylized, 'stylised object')}"
         out.print(f"{rate} failed the structure check ({result.not_intact / result.stylized:.1%})")
     hint = "; --camera-height or --object-size would set them" if "assumed" in result.scale_sources else ""
     out.print(f"Source of the metres: {_listed(result.scale_sources)}{hint}")
@@ -40,11 +41,11 @@ def print_result(result: "Result", invisible: str) -> None:
         warn(note)
     if result.duplicates:
         example = " = ".join(result.duplicates[0][:2])
-        warn(f"{_counted(len(result.duplicates), 'photograph')} in more than one split, such as {example}")
+        warn(f"{counted(len(result.duplicates), 'photograph')} in more than one split, such as {example}")
     if result.skipped:
         rest = "; run.json lists them all" if len(result.skipped) > _MOST_NAMED else ""
         named = (f"\n  {source}: {why}" for source, why in list(result.skipped.items())[:_MOST_NAMED])
-        warn(f"{_counted(len(result.skipped), 'image')} skipped{rest}:{''.join(named)}")
+        warn(f"{counted(len(result.skipped), 'image')} skipped{rest}:{''.join(named)}")
 
 
 def print_forecast(expected: "Forecast", destination: Path) -> None:
@@ -58,11 +59,11 @@ def print_forecast(expected: "Forecast", destination: Path) -> None:
         conditions[condition] += count
     destination = destination.absolute()
     free = shutil.disk_usage(next(path for path in (destination, *destination.parents) if path.exists())).free
-    out.print(f"{_counted(splits.total(), 'image')} from {_counted(expected.photographs, 'photograph')}")
+    out.print(f"{counted(splits.total(), 'image')} from {counted(expected.photographs, 'photograph')}")
     out.print(f"Splits: {_listed(splits)}")
     out.print(f"Conditions: {_listed(conditions)}")
     out.print(
-        f"Time: about {_duration(expected.seconds)} on {_counted(expected.workers, 'worker')} of this machine, "
+        f"Time: about {_duration(expected.seconds)} on {counted(expected.workers, 'worker')} of this machine, "
         f"and {_duration(expected.depth_seconds)} more if depth is not cached"
     )
     out.print(
@@ -73,10 +74,6 @@ def print_forecast(expected: "Forecast", destination: Path) -> None:
     if expected.disk_bytes > free:
         warn("the dataset would not fit on that disk")
     out.print("Nothing was written.")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _listed(counts: Mapping[str, int]) -> str:
@@ -90,4 +87,4 @@ def _duration(seconds: float) -> str:
 
 
 def _size(count: float) -> str:
-    return f"{count / 1e6:,.1f} MB" if count < 1e9 else f"{count / 1e9:,.1f} GB"
+    return f"{max(count / 1e6, 0.1):,.1f} MB" if count < 1e9 else f"{count / 1e9:,.1f} GB"

@@ -7,6 +7,7 @@ import typer
 
 from advsynth.cli import console, stylizer_options
 from advsynth.errors import InputError
+from advsynth.reports.words import counted
 
 _MOST_SHOWN = 50
 
@@ -35,7 +36,8 @@ def command(
 
     with console.progress() as report:
         verdict = verify(out, report)
-    console.out.print(f"Checked {verdict.files:,} files: {verdict.images:,} images, {verdict.annotations:,} labels.")
+    held = f"{counted(verdict.images, 'image')}, {counted(verdict.annotations, 'label')}"
+    console.out.print(f"Checked {counted(verdict.files, 'file')}: {held}.")
     _print(verdict.faults)
     differing = []
     if source is not None:

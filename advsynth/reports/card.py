@@ -70,6 +70,11 @@ def write_card(out: Path) -> None:
     write_whole(out / "README.md", f"---\n{front_matter}---\n\n{body}".encode(errors="replace"))
 
 
+def edited_name(card: Path, sha256: str) -> Path:
+    """Where a card with this hash is kept when it is replaced, since people add to a card before they publish it."""
+    return card.with_name(f"README.edited-{sha256[:8]}.md")
+
+
 def _read(out: Path, name: str, parse: Callable[[bytes], Any]) -> dict[str, Any]:
     if not (out / name).is_file():
         raise InputError(f"{out} is not a finished advsynth output: it has no {name}")

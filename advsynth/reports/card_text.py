@@ -7,6 +7,7 @@ from typing import Any
 from advsynth.reports import hub
 from advsynth.reports.markdown import code, table, text
 from advsynth.reports.summary import Summary
+from advsynth.reports.words import counted
 
 CONTACT_SHEET = "card/contact-sheet.jpg"
 PARAMETER_PLOT = "card/parameters.png"
@@ -15,7 +16,7 @@ VISIBILITY_PLOT = "card/visibility.png"
 _NOT_STATED = "not stated"
 _MOST_SKIPPED = 10
 _SCALE_SOURCES = {
-    "measured": "depth in metres, from a sensor or a metric model",
+    "measured": "depth maps in a unit of length, given with the source",
     "camera": "the camera's height and pitch",
     "objects": "the usual sizes of the labelled objects",
     "assumed": "a range assumed to suit the view",
@@ -37,9 +38,9 @@ def title(run: Run) -> str:
 def description(run: Run, summary: Summary) -> str:
     """One sentence on what the dataset is."""
     return (
-        f"{_counted(summary.images, 'image')} with {_counted(summary.objects, 'labelled object')} in "
-        f"{_counted(len(summary.conditions), 'condition')}, made by advsynth {run['versions']['advsynth']} from "
-        f"{_counted(run['source']['images'], 'photograph')}. The weather is synthetic."
+        f"{counted(summary.images, 'image')} with {counted(summary.objects, 'labelled object')} in "
+        f"{counted(len(summary.conditions), 'condition')}, made by advsynth {run['versions']['advsynth']} from "
+        f"{counted(run['source']['images'], 'photograph')}. The weather is synthetic."
     )
 
 
@@ -139,7 +140,9 @@ def _weather(run: Run, summary: Summary, pictures: Collection[str]) -> Iterator[
     if PARAMETER_PLOT in pictures:
         yield f"![Images by the value of each parameter]({PARAMETER_PLOT})"
     yield table(["Condition", "Effect", "Values drawn"], rows)
-    yield "Names end in their units, and `beta` is extinction per metre. `recipe.yaml` holds the distributions."
+    rescaled = any(name == "depth_scale" for each in summary.conditions.values() for _, name in each.values)
+    per = "metre or, with `depth_scale`, per unit of depth rescaled to run from 0 to that" if rescaled else "metre"
+    yield f"Names end in their units, and `beta` is extinction per {per}. `recipe.yaml` holds the distributions."
 
 
 def _visibility(run: Run, summary: Summary, pictures: Collection[str]) -> Iterator[str]:
@@ -151,7 +154,7 @@ def _visibility(run: Run, summary: Summary, pictures: Collection[str]) -> Iterat
         "An object counts as invisible where the weather left under 5% of its contrast. "
         + "So does one that a styliser erased or moved. " * bool(run.get("stylizers"))
         + _POLICIES[run.get("invisible", "keep")]
-        + (f" That removed {_counted(dropped, 'label')}." if dropped else "")
+        + (f" That removed {counted(dropped, 'label')}." if dropped else "")
     )
     if VISIBILITY_PLOT in pictures:
         yield f"![Objects by the share of their contrast that is left]({VISIBILITY_PLOT})"
@@ -213,7 +216,7 @@ def _limits(run: Run, summary: Summary) -> Iterator[str]:
     ]
     if estimated := sum(count for (_, scale), count in summary.depth.items() if scale not in ("measured", "none")):
         limits.append(
-            f"Distances are estimated in {_counted(estimated, 'image')}. A twofold error in scale is a twofold error "
+            f"Distances are estimated in {counted(estimated, 'image')}. A twofold error in scale is a twofold error "
             "in the stated visibility, and errors in depth show as misplaced veil."
         )
     if problems := run.get("problems"):
@@ -222,10 +225,11 @@ def _limits(run: Run, summary: Summary) -> Iterator[str]:
     if skipped := run.get("skipped"):
         named = "; ".join(f"{text(each['source'])} ({text(each['reason'])})" for each in skipped[:_MOST_SKIPPED])
         rest = ". `run.json` lists them all" if len(skipped) > _MOST_SKIPPED else ""
-        limits.append(f"{_counted(len(skipped), 'source image')} could not be used: {named}{rest}.")
+        limits.append(f"{counted(len(skipped), 'source image')} could not be used: {named}{rest}.")
     if duplicates := run.get("duplicates"):
-        count = duplicates if isinstance(duplicates, int) else len(duplicates)
-        limits.append(f"The source has {_counted(count, 'photograph')} in more than one split, which inflates scores.")
+        limits.append(
+            f"The source has {counted(len(duplicates), 'photograph')} in more than one split, which inflates scores."
+        )
     limits += [f"Note: {text(note)}" for note in run.get("notes", ())]
     yield "## Limits"
     yield "\n".join(f"- {limit}" for limit in limits)
@@ -234,15 +238,12 @@ def _limits(run: Run, summary: Summary) -> Iterator[str]:
 def _reproduce(run: Run) -> Iterator[str]:
     versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
     yield "## Reproduce"
+    yield "Copy `recipe.yaml` to the folder that holds the source, and run there:"
     yield code(run["command"], "sh")
     yield (
         f"The same source, depth, seed ({text(run['seed'])}), back end ({text(run['backend'])}) and versions "
         f"({text(versions)}) give the same bytes. `advsynth verify` checks this folder's hashes and labels."
     )
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _listed(value: Any) -> list[Any]:

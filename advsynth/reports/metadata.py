@@ -26,7 +26,7 @@ def metadata_row(
         "width": coco_image["width"],
         "height": coco_image["height"],
         "condition": added["condition"],
-        "source": added["source"],
+        "source": _unicode(added["source"]),
         "seed": added["seed"],
         "effects": json.dumps(added["effects"], separators=(",", ":")),
         "transforms": " ".join(added.get("transforms", ())),
@@ -37,9 +37,14 @@ def metadata_row(
             "id": [annotation["id"] for annotation in coco_annotations],
             "bbox": [[float(value) for value in annotation["bbox"]] for annotation in coco_annotations],
             "category_id": [annotation["category_id"] for annotation in coco_annotations],
-            "category": [str(class_names[annotation["category_id"]]) for annotation in coco_annotations],
+            "category": [_unicode(class_names[annotation["category_id"]]) for annotation in coco_annotations],
             "iscrowd": [bool(annotation.get("iscrowd")) for annotation in coco_annotations],
             **{measure: [float(state[measure]) for state in states] for measure in _MEASURES},
             "visible": [bool(state["visible"]) for state in states],
         },
     }
+
+
+def _unicode(name: object) -> str:
+    """A file's name need not be valid UTF-8, and one such name makes the loader refuse the whole dataset."""
+    return str(name).encode(errors="replace").decode()

@@ -136,6 +136,8 @@ def _count_row(row: Row, folder: Folder, summary: Summary) -> None:
     condition.contrast.update(min(int(left * CONTRAST_BINS), CONTRAST_BINS - 1) for left in objects["contrast"])
     condition.transforms.update(row["transforms"].split())
     for effect in json.loads(row["effects"]):
+        if effect.get("depth_scale"):
+            effect.pop("visibility_m", None)  # On rescaled depth it is no distance in metres.
         for name, value in effect.items():
             level = sum(value) / len(value) if name == "airlight" and isinstance(value, list) else value
             if type(level) in (int, float):

@@ -12,9 +12,10 @@ from markdown_it import MarkdownIt
 from PIL import Image
 from typer.testing import CliRunner
 
-from advsynth import InputError
+from advsynth import InputError, Rain, full_look
 from advsynth.cli.app import app
 from advsynth.reports import markdown
+from advsynth.reports.captions import weather_caption
 from advsynth.reports.card import write_card
 from advsynth.reports.summary import summarise
 
@@ -157,3 +158,18 @@ def test_the_command_writes_the_card(make_output):
     out = make_output(SPLITS)
     assert CliRunner().invoke(app, ["card", str(out)]).exit_code == 0
     assert json.loads((out / "croissant.json").read_text())["name"] == "towers in synthetic weather"
+
+
+def test_the_command_keeps_an_edited_card(make_output):
+    out = make_output(SPLITS)
+    for _ in range(2):
+        CliRunner().invoke(app, ["card", str(out)])
+    assert not list(out.glob("README.edited-*"))
+    (out / "README.md").write_text("My own words")
+    CliRunner().invoke(app, ["card", str(out)])
+    assert [path.read_text() for path in out.glob("README.edited-*")] == ["My own words"]
+
+
+def test_a_caption_starts_with_the_weather_asked_for_and_names_other_steps():
+    assert weather_caption(each.to_record() for each in full_look(Rain(rate_mm_h=50))).startswith("rain 50 mm/h")
+    assert weather_caption([], ["RandomRain"]) == "RandomRain"

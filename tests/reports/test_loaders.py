@@ -1,12 +1,15 @@
 """The card and the Croissant file, as read by the libraries that they are written for."""
 
+import io
 import json
 
 import datasets
 import mlcroissant
+import pyarrow.json
 import pytest
 
 from advsynth.reports.card import write_card
+from advsynth.reports.metadata import metadata_row
 
 AWKWARD = {
     "train": {"empty.jpg": 0, "é/图 1.jpg": 3, "test 2.jpg": 1},
@@ -79,3 +82,13 @@ def test_mlcroissant_validates_and_reads_every_record(make_output):
         (split, name, boxes) for split, files in splits.items() for _, name, boxes in expected(files, "ab")
     )
     assert [row["images/image"].size for row in dataset.records("images")] == [(32, 24)] * 10
+
+
+def test_a_file_name_that_is_not_utf8_leaves_the_rows_readable():
+    row = metadata_row(
+        {"id": 1, "file_name": "train/haze/caf_.jpg", "width": 4, "height": 4}
+        | {"advsynth": {"condition": "haze", "source": "caf\udce9.jpg", "seed": 1, "effects": []}},
+        [],
+        {},
+    )
+    assert pyarrow.json.read_json(io.BytesIO(json.dumps(row).encode()))["source"].to_pylist() == ["caf?.jpg"]
