@@ -18,7 +18,7 @@ from advsynth.datasets.yolo import data_yaml
 from advsynth.files import atomic, write_whole
 from advsynth.progress import OnProgress
 from advsynth.recipes import recipe_to_yaml
-from advsynth.reports.card import write_card
+from advsynth.reports.card import edited_name, write_card
 from advsynth.reports.metadata import METADATA_FILE, metadata_row
 from advsynth.synthesis.folder import OutputFolder
 from advsynth.synthesis.job import Planned
@@ -112,7 +112,7 @@ def _put_aside(card: Path, written: str | None) -> Path | None:
     found = file_hash(card)
     if written is None or found is None or found == written or not card.stat().st_size:
         return None
-    return card.replace(card.with_name(f"README.edited-{found[:8]}.md"))
+    return card.replace(edited_name(card, found))
 
 
 def _hashes(out: Path, names: Iterable[str]) -> dict[str, str | None]:

@@ -32,6 +32,10 @@ class OtherRunError(OutputError):
     """The folder holds something that this run must not be mixed with."""
 
 
+class OtherVersionsError(OtherRunError):
+    """The folder holds this very run, unfinished, but other versions began it."""
+
+
 def default_folders(recipe_name: str, overwrite: bool) -> Iterator[Path]:
     """Where a run with no `out` may go: the folders of earlier runs of this recipe, then the first free name."""
     base = "advsynth-" + re.sub(r"[^\w.-]+", "-", recipe_name)[:64].strip("-.")
@@ -74,7 +78,13 @@ class OutputFolder:
         if self.path.exists() and not self.path.is_dir():
             raise OtherRunError(f"{self.path} is a file; --out takes a folder")
         if self.path.is_dir() and not self.state.is_dir() and {each.name for each in self.path.iterdir()} - _LITTER:
-            raise OtherRunError(f"{self.path} is not empty and advsynth did not write it; choose another --out")
+            copied = (self.path / "run.json").is_file() and (self.path / "recipe.yaml").is_file()
+            why = (
+                f"is a copy without the {STATE} folder that resuming needs"
+                if copied
+                else "is not empty and advsynth did not write it"
+            )
+            raise OtherRunError(f"{self.path} {why}; choose another --out")
 
     def identity(self) -> dict[str, Any]:
         """What the run in this folder is; empty if that is not known."""
@@ -95,9 +105,20 @@ class OutputFolder:
     def check_identity(self, identity: Mapping[str, Any]) -> None:
         """Refuse a folder with images from other settings."""
         held = self.identity()
-        if held != identity and self.has_images:
-            differing = [name for name in identity if held.get(name) != identity[name]]
+        if held == identity or not self.has_images:
+            return
+        differing = [name for name in identity if held.get(name) != identity[name]]
+        if differing != ["versions"] or not isinstance(held.get("versions"), dict):
             raise self.other_run(f"not the same {', '.join(differing)}" if held else "its record is lost")
+        then = ", ".join(
+            f"{name} {was}" for name, was in held["versions"].items() if identity["versions"].get(name) != was
+        )
+        if self.unfinished:
+            raise OtherVersionsError(
+                f"{self.path} was begun with other versions ({then}), which may draw other pixels; go back to those "
+                "to resume it, or start again with --overwrite or another --out"
+            )
+        raise self.other_run(f"made with other versions: {then}")
 
     @contextmanager
     def locked(self) -> Iterator[None]:

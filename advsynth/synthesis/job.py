@@ -12,7 +12,7 @@ import cv2
 
 import advsynth
 from advsynth.augment.stages import Stages
-from advsynth.datasets import Dataset, read_dataset
+from advsynth.datasets import Dataset, Problem, read_dataset
 from advsynth.datasets.privacy import strip_private
 from advsynth.datasets.yolo import YoloLayout, yolo_layout
 from advsynth.depth import DepthProvider, DepthSettings
@@ -24,8 +24,14 @@ from advsynth.stylize.step import Stylizers, prepare_stylizers, wanted_stylizers
 from advsynth.synthesis.options import Options, whole_number
 from advsynth.synthesis.plan import Task, choose_splits, digest, make_plan
 
-# The packages whose code shapes a dataset's bytes.
-_SHAPING = ("scene", "weather", "rendering", "datasets", "recipes", "depth", "stylize", "augment", "synthesis")
+# The code that shapes the bytes of an image or its record. What the readers and the plan decide is in each task's key,
+# so a fix to them, or to running, resuming or the card, does not keep a stopped run from resuming.
+_SHAPING = (
+    *(f"{name}/**/*.py" for name in ("scene", "weather", "rendering", "depth", "augment")),
+    *(f"datasets/{name}.py" for name in ("coco", "headers", "masks", "photos", "pixels", "yolo")),
+    *("recipes/sampling.py", "recipes/values.py", "synthesis/layers.py", "synthesis/making.py"),
+)
+_SHAPING_STYLES = ("stylize/**/*.py", "models/cyclegan*.py", "models/style_features.py")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +76,8 @@ class Job:
         names += ["albumentations"] if self.has_steps else []
         names += ["torch"] if self.device or self.stylizers or self.provider.needs_inference else []
         names += ["transformers"] if self.provider.needs_inference else []
-        ours = {"advsynth": advsynth.__version__, "advsynth source": _source_digest(), "opencv": cv2.__version__}
+        code = _source_digest(_SHAPING + _SHAPING_STYLES if self.stylizers else _SHAPING)
+        ours = {"advsynth": advsynth.__version__, "advsynth source": code, "opencv": cv2.__version__}
         # What follows a plus names the build, which may differ between a login node and a GPU node.
         return ours | {name: metadata.version(name).partition("+")[0] for name in names}
 
@@ -131,6 +138,11 @@ def plan_run(
     recipe = stylizers.without_paths(recipe)
     provider = DepthProvider(dataset, _needed_depth(depth, dataset, recipe, options))
     strip_private(dataset)
+    dataset.problems += [
+        Problem("label that an earlier run dropped as invisible", record.source, lost=True)
+        for record in dataset.images
+        for _ in record.extra.get("advsynth", {}).get("dropped", ())
+    ]
     layout = yolo_layout(dataset) if options.format == "yolo" else None
     job = Job(
         dataset.root, recipe, options, provider, dataset.categories, layout, device if on_torch else None, stylizers
@@ -160,8 +172,8 @@ def _torch_device(name: str, on_cluster: bool) -> str:
 
 
 @functools.cache
-def _source_digest() -> str:
+def _source_digest(patterns: tuple[str, ...]) -> str:
     """Tells apart checkouts that carry the same version number."""
     package = Path(advsynth.__file__).parent
-    files = sorted(path for name in _SHAPING for path in (package / name).rglob("*.py"))
+    files = sorted(path for pattern in patterns for path in package.glob(pattern))
     return hashlib.sha256("".join(path.read_text(encoding="utf-8") for path in files).encode()).hexdigest()[:12]

@@ -13,9 +13,11 @@ from advsynth.augment.sample import Partners, Sample, Weathered, weather_sample
 from advsynth.augment.stages import Stages
 from advsynth.datasets import ImageRecord, encode_image, read_photo
 from advsynth.datasets.coco import annotation_to_coco, image_to_coco
+from advsynth.datasets.splits import origin_of
 from advsynth.datasets.yolo import label_text
 from advsynth.errors import InputError
 from advsynth.recipes import Draw, draw, sample_seed
+from advsynth.rendering import VISIBLE_CONTRAST
 from advsynth.stylize.step import Painter
 from advsynth.synthesis.job import Job
 from advsynth.synthesis.journal import Row
@@ -158,11 +160,16 @@ def _label_file(stem: str) -> str:
 
 def _image(record: ImageRecord, name: str, output: Output, drawn: Draw, sample: Sample) -> dict[str, Any]:
     camera = sample.camera.to_record()
-    augmented = {"copy": output.copy, "transforms": sample.applied, "partners": sample.partners}
+    optional = {
+        "origin": origin_of(record),
+        "copy": output.copy,
+        "transforms": sample.applied,
+        "partners": sample.partners,
+    }
     additions = {
         "condition": output.condition,
         "variant": output.variant,
-        **{key: value for key, value in augmented.items() if value},
+        **{key: value for key, value in optional.items() if value},
         "effects": [effect.to_record() for effect in drawn.effects],
         "seed": drawn.seed,
         "camera": camera,
@@ -182,10 +189,21 @@ def _annotations(done: Weathered, policy: str) -> tuple[list[dict[str, Any]], li
     for annotation, state in zip(done.sample.annotations, done.states, strict=True):
         # In a mosaic, a label's `source_id` means nothing without the photograph that it came from.
         source = {"source": annotation.extra.get("advsynth", {}).get("source", done.sample.source)}
-        coco = annotation_to_coco(annotation, 0, 0, (source if done.sample.partners else {}) | state.to_record())
-        if not state.visible and policy == "ignore":
+        measures = _compounded(state.to_record(), annotation.extra.get("advsynth", {}))
+        coco = annotation_to_coco(annotation, 0, 0, (source if done.sample.partners else {}) | measures)
+        if not measures["visible"] and policy == "ignore":
             # pycocotools overwrites `ignore` with `iscrowd`, and other readers heed only `ignore`.
-            coco["advsynth"]["source_iscrowd"] = int(bool(coco["iscrowd"]))
+            coco["advsynth"].setdefault("source_iscrowd", int(bool(coco["iscrowd"])))
             coco |= {"iscrowd": 1, "ignore": 1}
-        (dropped if not state.visible and policy == "drop" else kept).append(coco)
+        (dropped if not measures["visible"] and policy == "drop" else kept).append(coco)
     return kept, dropped
+
+
+def _compounded(now: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
+    """Where the source is itself an output, an object keeps only a share of what the earlier weather left."""
+    if not earlier.keys() >= {"transmission", "contrast", "occlusion", "visible"}:
+        return now
+    both = now | {name: round(now[name] * earlier[name], 4) for name in ("transmission", "contrast")}
+    both["occlusion"] = round(1 - (1 - now["occlusion"]) * (1 - earlier["occlusion"]), 4)
+    both["visible"] = now["visible"] and earlier["visible"] and both["contrast"] >= VISIBLE_CONTRAST
+    return both | ({"source_iscrowd": earlier["source_iscrowd"]} if "source_iscrowd" in earlier else {})

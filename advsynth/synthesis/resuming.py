@@ -6,7 +6,7 @@ from pathlib import Path
 
 from advsynth.errors import OutputError
 from advsynth.progress import OnProgress
-from advsynth.synthesis.folder import OtherRunError, OutputFolder
+from advsynth.synthesis.folder import OtherRunError, OtherVersionsError, OutputFolder
 from advsynth.synthesis.job import Planned
 from advsynth.synthesis.journal import Head
 from advsynth.synthesis.making import input_files
@@ -25,6 +25,8 @@ def claim(
         with ExitStack() as stack:
             try:
                 claimed = _claim(OutputFolder(path), planned, overwrite, on_progress, stack)
+            except OtherVersionsError:
+                raise  # The user means to resume it, and must not find the work begun again in another folder.
             except OtherRunError as error:
                 refusal = error
                 continue
@@ -77,7 +79,7 @@ def _keep_intact(folder: OutputFolder, planned: Planned, stamps: Stamps, on_prog
             raise folder.other_run(f"the labels, the split or the share of {head.source} have changed")
         if not _same_inputs(head, task, planned, stamps):
             raise folder.other_run(f"{head.source} or its depth map has changed")
-        if not all(stamps.holds(folder.path / name, sha256) for name, sha256 in head.files.items()):
+        if not all(stamps.holds(f"{folder.path}/{name}", sha256) for name, sha256 in head.files.items()):
             folder.journal.discard(head.source)
         on_progress("checking earlier work", done, total)
 

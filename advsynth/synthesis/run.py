@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from advsynth.datasets import Problem
+from advsynth.datasets.splits import named_split
+from advsynth.datasets.yolo import validation_split
 from advsynth.depth import DepthSettings
 from advsynth.errors import InputError
 from advsynth.files import write_whole
@@ -162,8 +164,13 @@ def local_workers(job: Job, asked: int | None) -> int:
 
 
 def _notes(planned: Planned, edited_card: Path | None) -> Iterator[str]:
-    if planned.job.recipe.splits and any(record.split for record in planned.dataset.images):
+    recipe, splits = planned.job.recipe, {task.split for task in planned.tasks}
+    if recipe.splits and any(record.split for record in planned.dataset.images):
         yield "the source has splits of its own, which were kept in place of those asked for"
+    elif recipe.group_by and not recipe.splits and not planned.job.yolo:
+        yield "--group-by keeps groups together only in new splits, and no --splits were asked for"
+    if planned.job.yolo and named_split(stand_in := validation_split(splits)) != "val":
+        yield f"there is no val split, so data.yaml validates on {stand_in}"
     yield from planned.job.stylizers.notes()
     if edited_card:
         yield f"the card was written again, and your edited one is now {edited_card}"

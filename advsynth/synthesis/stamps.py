@@ -39,14 +39,14 @@ class Stamps:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             self._known.update(self._path.read_text().split())
 
-    def holds(self, path: Path, sha256: str) -> bool:
-        """Whether the file is there and has this hash."""
+    def holds(self, path: str | Path, sha256: str) -> bool:
+        """Whether the file is there and has this hash. Making a Path for each of many files costs more than this."""
         try:
-            seen = stamp(path.stat(), sha256)
+            seen = stamp(os.stat(path), sha256)  # noqa: PTH116
         except OSError:
             return False
         if seen not in self._known:
-            if file_hash(path) != sha256:
+            if file_hash(Path(path)) != sha256:
                 return False
             self._known.add(seen)
             self.add([seen])

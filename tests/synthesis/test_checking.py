@@ -1,12 +1,16 @@
 import hashlib
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from advsynth import InputError
+from advsynth.datasets import read_dataset
+from advsynth.reports.card import write_card
 from advsynth.synthesis import rerender, verify
+from advsynth.weather import effect_from_record
 
 
 def forge(out, change):
@@ -69,3 +73,17 @@ def test_a_folder_that_cannot_be_checked_says_why(run, source, text, said):
         verify(record.parent)
     with pytest.raises(InputError, match="not a dataset that advsynth wrote"):
         verify(source)
+
+
+def test_a_dataset_stored_by_the_first_release_opens_whole(run, tmp_path):
+    """The folder is never made again: it stands for what users have on their disks."""
+    stored = shutil.copytree(Path(__file__).with_name("stored-format-1"), tmp_path / "stored")
+    verdict = verify(stored)
+    assert (verdict.faults, verdict.images, verdict.annotations) == ([], 1, 2)
+    (record,) = read_dataset(stored).images
+    assert [each.extra["advsynth"]["visible"] for each in record.annotations] == [True, False]
+    assert [effect_from_record(each).to_record()["effect"] for each in record.extra["advsynth"]["effects"]] == [
+        *("Overcast", "WetGround", "LensDrops", "SnowCover", "Haze", "Rain", "Snow")
+    ]
+    write_card(stored)
+    assert run(stored / "recipe.yaml", src=stored, depth="geometry").objects == 2

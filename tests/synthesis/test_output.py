@@ -12,7 +12,7 @@ from pycocotools.cocoeval import COCOeval
 
 import advsynth
 from advsynth import InputError
-from advsynth.datasets import encode_image, read_photo
+from advsynth.datasets import count_problems, encode_image, read_photo
 from advsynth.depth import DepthProvider
 from advsynth.recipes import load_recipe, pin
 from advsynth.scene import linear_to_srgb, srgb_to_linear
@@ -228,3 +228,32 @@ def test_a_forecast_writes_nothing_and_comes_close(run, make_source, tmp_path, t
     assert sum(expected.images.values()) == result.images == 100 and expected.images["val", "haze"] == 16
     assert expected.disk_bytes == pytest.approx(sum(map(len, filter(None, tree(result.out).values()))), rel=0.15)
     assert expected.seconds > 0
+
+
+@pytest.mark.parametrize("policy", ["keep", "ignore"])
+def test_an_output_given_as_a_source_remembers_its_weather_and_its_photographs(run, coco, policy):
+    first = run(DENSE, "first", invisible=policy)
+    second = run(pin("rain", "Rain", {"rate_mm_h": 1}), "second", src=first.out, depth="geometry", invisible=policy)
+    third = run({"conditions": {"clear": {}}}, "third", src=second.out, depth="geometry")
+    assert first.invisible == second.invisible == third.invisible == 4
+    for before, after in zip(coco(first)["annotations"], coco(third)["annotations"], strict=True):
+        assert after["advsynth"]["transmission"] <= before["advsynth"]["transmission"]
+        assert after["advsynth"].get("source_iscrowd") == before["advsynth"].get("source_iscrowd")
+    assert [each["advsynth"]["origin"] for each in coco(third)["images"]] == [f"images/photo-{n}.jpg" for n in range(4)]
+
+
+def test_labels_that_an_earlier_run_dropped_are_counted(run):
+    second = run(src=run(DENSE, "first", invisible="drop").out, depth="geometry")
+    assert count_problems(second.problems) == {"label that an earlier run dropped as invisible": 4}
+
+
+def test_a_validation_split_that_is_only_a_stand_in_and_an_idle_grouping_are_said(run, make_source, tmp_path):
+    (note,) = run(src=make_source(tmp_path / "two", 1, ("train", "test")), format="yolo").notes
+    assert "validates on test" in note
+    (note,) = run(DENSE.to_record() | {"group_by": "field:flight"}, "grouped").notes
+    assert "--group-by" in note
+
+
+def test_the_card_states_no_visibility_in_metres_for_rescaled_depth(run):
+    card = (run("paper-dcpdn", limit=1).out / "README.md").read_text(encoding="utf-8")
+    assert "beta" in card and "visibility_m" not in card and "rescaled" in card

@@ -13,7 +13,7 @@ from advsynth.datasets import encode_image, read_photo
 from advsynth.depth import DepthSettings
 from advsynth.errors import OutputError
 from advsynth.recipes import pin
-from advsynth.synthesis import stamps, verify
+from advsynth.synthesis import job, stamps, verify
 from advsynth.synthesis.folder import OutputFolder
 
 
@@ -205,3 +205,26 @@ def test_nothing_outside_the_folder_is_ever_removed(tmp_path):
     (tmp_path / "dear").touch()
     OutputFolder(tmp_path / "out").remove(["../dear", str(tmp_path / "dear"), ""])
     assert (tmp_path / "dear").exists()
+
+
+def test_a_stopped_run_is_not_begun_again_elsewhere_after_an_upgrade(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    out, was = run(out=None).out, advsynth.__version__
+    monkeypatch.setattr(advsynth, "__version__", "9.9")
+    assert not verify(out).faults
+    OutputFolder(out).announce([])
+    with pytest.raises(OutputError, match=rf"other versions \(advsynth {was}\)"):
+        run(out=None)
+    assert run(out=None, overwrite=True).out == out
+
+
+def test_only_code_that_shapes_the_bytes_keeps_a_run_from_resuming(tmp_path, monkeypatch):
+    package = Path(advsynth.__file__).parent
+    assert all(any(package.glob(pattern)) for pattern in job._SHAPING + job._SHAPING_STYLES)
+    shutil.copytree(package, tmp_path / "copy", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(advsynth, "__file__", str(tmp_path / "copy/__init__.py"))
+    digests = [job._source_digest.__wrapped__(job._SHAPING)]
+    for name in ("synthesis/pool", "datasets/readers/voc", "stylize/step", "rendering/kernels"):
+        (tmp_path / f"copy/{name}.py").write_text("fixed = True")
+        digests.append(job._source_digest.__wrapped__(job._SHAPING))
+    assert [digest == digests[0] for digest in digests[1:]] == [True, True, True, False]
