@@ -1,6 +1,6 @@
 """Weather on a batch of tensors, on whatever device they are."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -10,8 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils._pytree import MappingKey, tree_flatten_with_path, tree_unflatten
 from torchvision import tv_tensors
+from torchvision.ops import box_convert
 from torchvision.transforms.v2.functional import convert_bounding_box_format
 
+from advsynth.augment.warp import PADDING_INVERSE
+from advsynth.augment.workers import rank, worker_info
 from advsynth.checks import number, unknown
 from advsynth.depth.geometry import geometry_depth
 from advsynth.errors import InputError
@@ -71,11 +74,12 @@ class BatchWeather(nn.Module):
         seeds: Sequence[int] | None = None,
         beta: Tensor | None = None,
     ) -> Any:
-        """Call it as ``weather(images, depth)``, or on any sample that torchvision's `transforms.v2` passes.
+        """Call it as ``weather(images, depth)``, on a batch of `WeatherDataset`, or on a `transforms.v2` sample.
 
         Args:
             inputs: Images of B x 3 x H x W or 3 x H x W, as uint8 or floats in 0..1, alone or with their depth. In
                 a larger sample, the first image is rendered, a ``"depth"`` key is its depth, and the rest is kept.
+                A batch's list of targets gives its depth, cameras and boxes, and comes back beside the images.
             depth: Inverse metres, B x H x W, where 0 is sky. Without it, a quick `geometry` depth is worked out on
                 the host for each image, which is slow for a GPU.
             cameras: One for each image.
@@ -83,8 +87,17 @@ class BatchWeather(nn.Module):
             seeds: One for each image, in place of the module's own; `advsynth.recipes.sample_seed` makes them.
             beta: One value or B, in place of the drawn extinction of each haze. Gradients reach it.
         """
+        if inputs and _is_list_of(inputs[0], Tensor) and len(inputs[0]) > 1:
+            raise InputError("BatchWeather needs one tensor, not a list of images: give WeatherDataset a size=")
+        if len(inputs) == 2 and _is_list_of(inputs[1], Mapping):
+            given_here = {"depth": depth, "cameras": cameras, "boxes": boxes}
+            known = _scenes(inputs[1]) | {name: value for name, value in given_here.items() if value is not None}
+            return self.forward(inputs[0], **known, seeds=seeds, beta=beta), inputs[1]
         if len(inputs) == 2 and _is_depth(inputs[1]):
             depth, inputs = inputs[-1], inputs[:1]
+        depth = None if depth is None else torch.as_tensor(depth)
+        # torch does not look into a subclass of dict, such as a WeatherDataset's target.
+        inputs = tuple(dict(each) if isinstance(each, dict) else each for each in inputs)
         paths, structure = tree_flatten_with_path(inputs[0] if len(inputs) == 1 else inputs)
         leaves = [leaf for _, leaf in paths]
         named = [k for k, (path, _) in enumerate(paths) if path and path[-1] == MappingKey("depth")]
@@ -143,19 +156,15 @@ class BatchWeather(nn.Module):
             boxes=boxes,
             blend=self.recipe.blend,
             beta=beta,
+            padding_inverse=PADDING_INVERSE,
             compile=self.fused,
         )
         return out.flip(1) if self.channels == "bgr" else out
 
     def _next_seeds(self, count: int) -> list[int]:
-        rank = (
-            torch.distributed.get_rank()
-            if torch.distributed.is_available() and torch.distributed.is_initialized()
-            else 0
-        )
         # Each worker holds its own copy of this module, and gets a fresh one every epoch, so the count is not enough.
-        worker = torch.utils.data.get_worker_info()
-        stream = f"{rank}/{worker.seed if worker else ''}"
+        worker = worker_info()
+        stream = f"{rank()}/{worker.seed if worker else ''}"
         if self.seed is None:
             return [sample_seed(drawn, stream, "", 0) for drawn in torch.randint(1 << 62, (count,)).tolist()]
         self._batches += 1
@@ -167,7 +176,23 @@ def _coin(seed: int) -> float:
 
 
 def _is_depth(value: object) -> bool:
+    value = torch.as_tensor(value) if isinstance(value, np.ndarray) else value
     return type(value) is Tensor and value.is_floating_point() and value.ndim >= 2 and value.shape[-1] != 4
+
+
+def _is_list_of(value: object, kind: type) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and all(isinstance(each, kind) for each in value)
+
+
+def _scenes(targets: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """What a batch's targets say of its scenes. Only those with a camera are known to hold their boxes as corners."""
+    scenes: dict[str, Any] = {}
+    if "depth" in targets[0]:
+        scenes["depth"] = torch.stack([target["depth"] for target in targets])
+    if "camera" in targets[0]:
+        scenes["cameras"] = [target["camera"] for target in targets]
+        scenes["boxes"] = [box_convert(target["boxes"], "xyxy", "xywh") for target in targets]
+    return scenes
 
 
 def _quick_depth(

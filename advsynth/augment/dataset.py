@@ -15,7 +15,7 @@ from torch import Tensor
 from advsynth.augment.photos import Photos, select_split
 from advsynth.augment.sample import Sample, Weathered, weather_sample
 from advsynth.augment.stages import Stages
-from advsynth.augment.targets import Target, collate, image_tensor, instance_arrays
+from advsynth.augment.targets import Target, Transform, collate, image_tensor, instance_arrays, transformed
 from advsynth.augment.workers import limit_threads_in_worker, worker_info
 from advsynth.checks import number
 from advsynth.datasets import Dataset, ImageRecord, problem_report, read_dataset
@@ -47,7 +47,7 @@ class WeatherDataset(torch.utils.data.Dataset[tuple[Tensor, Target]]):
         augment: Albumentations transforms, or a recipe's steps, to run before the weather.
         max_side: Shrink larger images to this many pixels before the weather.
         size: Height and width that every image is scaled to fit and padded to, on the right and below.
-        transform: Called last, as ``image, target = transform(image, target)``.
+        transform: Called last, as ``image, target = transform(image, target)``. It may be of `transforms.v2`.
         dtype: Of the images: floats are in 0..1, and uint8 is a quarter of the traffic.
         first_label: The first class's label. torchvision keeps 0 for the background.
         crowds: Keep crowd boxes, which a detector that ignores ``iscrowd`` would learn as single objects.
@@ -76,7 +76,7 @@ class WeatherDataset(torch.utils.data.Dataset[tuple[Tensor, Target]]):
         augment: Any = (),
         max_side: int | None = None,
         size: int | tuple[int, int] | None = None,
-        transform: Callable[[Tensor, dict[str, Any]], tuple[Any, dict[str, Any]]] | None = None,
+        transform: Transform | None = None,
         dtype: torch.dtype = torch.float32,
         first_label: int = 1,
         crowds: bool = False,
@@ -193,10 +193,7 @@ class WeatherDataset(torch.utils.data.Dataset[tuple[Tensor, Target]]):
         if not self._render:
             target["camera"] = sample.camera
         image = image_tensor(sample.pixels, self._dtype)
-        if self._transform:
-            image, changed = self._transform(image, dict(target))
-            return image, Target(changed)
-        return image, target
+        return transformed(image, target, self._transform) if self._transform else (image, target)
 
     def _check_stages(self) -> None:
         after = list(filter(None, self._stages.after.values()))

@@ -1,6 +1,6 @@
 """Samples as tensors, in the form that torchvision's detectors take."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cv2
@@ -8,11 +8,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 from advsynth.augment.labels import instance_mask
 from advsynth.augment.sample import Sample
+from advsynth.errors import InputError
 
 _INLINE_BYTES = 16_384
+_PLANES = ("masks", "depth", "transmission", "particles")
+_PER_OBJECT = ("area", "iscrowd", "visible", "contrast", "keypoints")
+
+Transform = Callable[[Tensor, dict[str, Any]], tuple[Any, dict[str, Any]]]
 
 
 class Target(dict[str, Any]):
@@ -21,6 +27,10 @@ class Target(dict[str, Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         small = {key: value.numpy() for key, value in self.items() if _is_small(value)}
         return _rebuilt, ({key: small.get(key, value) for key, value in self.items()}, list(small))
+
+
+# Images differ in their number of objects, so a DataLoader with no collate_fn must not try to stack targets.
+default_collate_fn_map[Target] = lambda targets, *, collate_fn_map: list(targets)
 
 
 def collate(batch: Sequence[tuple[Tensor, Target]]) -> tuple[Tensor | list[Tensor], list[Target]]:
@@ -62,6 +72,32 @@ def instance_arrays(
             points = np.reshape(each.extra.get("keypoints") or (), (-1, 3))
             rows[: len(points)] = points
     return arrays
+
+
+def transformed(image: Tensor, target: Target, transform: Transform) -> tuple[Any, Target]:
+    """An item after a user's transform. torchvision's moves only the tensors whose type says what they hold."""
+    from torchvision import tv_tensors
+
+    typed = {key: tv_tensors.Mask(value) if key in _PLANES else value for key, value in target.items()}
+    typed["boxes"] = tv_tensors.BoundingBoxes(target["boxes"], format="XYXY", canvas_size=image.shape[-2:])
+    if "clear" in target:
+        typed["clear"] = tv_tensors.Image(target["clear"])
+    image, changed = transform(tv_tensors.Image(image), typed)
+
+    def plain(value: Any) -> Any:
+        return value.as_subclass(Tensor) if isinstance(value, tv_tensors.TVTensor) else value
+
+    result = Target((key, plain(value)) for key, value in changed.items())
+    untouched = [key for key in _PER_OBJECT if key in target and changed.get(key) is target[key]]
+    boxes = changed.get("boxes")
+    if isinstance(boxes, tv_tensors.BoundingBoxes):
+        moved = boxes.format == tv_tensors.BoundingBoxFormat.XYXY and not torch.equal(boxes, target["boxes"])
+        if moved and "keypoints" in untouched:
+            raise InputError("the transform moved the boxes but not the keypoints: move pixels with augment= instead")
+        # Some objects were removed, and there is no telling which rows of these were theirs.
+        for key in untouched if len(boxes) != len(target["boxes"]) else ():
+            del result[key]
+    return plain(image), result
 
 
 def _is_small(value: object) -> bool:

@@ -4,6 +4,7 @@ import os
 import random
 import zlib
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any, Literal
 
 import cv2
@@ -17,6 +18,7 @@ from advsynth.augment.steps import A
 from advsynth.augment.workers import limit_threads_in_worker, rank, worker_info
 from advsynth.checks import number, unknown
 from advsynth.depth.geometry import geometry_depth
+from advsynth.depth.sizes import object_heights
 from advsynth.errors import InputError
 from advsynth.recipes import RecipeLike, draw, load_recipe, preset_names, recipe_to_yaml, refuse_stylizers
 from advsynth.rendering import render
@@ -27,7 +29,8 @@ class WeatherTransform(A.ImageOnlyTransform):
     """Draws weather from a preset and renders it. It composes, serialises, replays and pickles like any transform.
 
     Depth comes with the image, as ``depth`` in inverse metres or ``depth_m`` in metres, and must be registered as a
-    mask so that it is warped too. With neither, a quick `geometry` depth is estimated from the image and its boxes.
+    mask so that it is warped too. With neither, a quick `geometry` depth is estimated from the image and its boxes,
+    whose usual heights set the scale where their labels are class names.
 
     Args:
         preset: A preset's name, a recipe file or a recipe. Conditions are chosen by their shares.
@@ -58,7 +61,7 @@ class WeatherTransform(A.ImageOnlyTransform):
         # A file may be gone by the time that a saved pipeline is loaded, so its content is kept.
         self.preset = preset if isinstance(preset, str) and preset in preset_names() else self.recipe.to_record()
         self.channels, self._own_seed = channels, seed
-        self.camera = camera if isinstance(camera, Camera) else Camera(**(camera or {}))
+        self.camera = camera if isinstance(camera, Camera) else _camera(camera or {})
         self._stages = Stages(self.recipe)
         if self._stages.copies or any(each.moves_pixels or each.needs_partners for each in self._stages.pipelines):
             raise InputError(
@@ -132,7 +135,7 @@ class WeatherTransform(A.ImageOnlyTransform):
         drawn, image, boxes = draw(self.recipe, seed), self._swapped(img), self._boxes(img, data)
         (depth, padded), camera = given_depth(data, image), self.camera
         if depth is None:
-            depth, camera = geometry_depth(image, camera, boxes, quick=True)
+            depth, camera = geometry_depth(image, camera, boxes, self._heights_m(data), quick=True)
         before, after = self._stages.before[drawn.condition], self._stages.after[drawn.condition]
         if (before or after) and image.dtype != np.uint8:
             raise InputError(f"a recipe's Albumentations steps need a uint8 image, not {image.dtype}")
@@ -160,3 +163,23 @@ class WeatherTransform(A.ImageOnlyTransform):
             return None
         corners = np.asarray(data["bboxes"])[:, :4].astype(np.float64) * np.tile(image.shape[1::-1], 2)
         return np.column_stack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
+
+    def _heights_m(self, data: Mapping[str, Any]) -> NDArray | None:
+        """Inside a Compose, each label field is a last column of the boxes, in which a text has become a number."""
+        processor = self.get_processor("bboxes")
+        if processor is None or not len(data.get("bboxes", ())):
+            return None
+        label_fields = processor.params.label_fields or ()
+        for column, field in enumerate(label_fields, -len(label_fields)):
+            if encoder := processor.label_manager.get_encoder("bboxes", field):
+                heights_m = object_heights(encoder.inverse_transform(data["bboxes"][:, column].astype(int)).tolist())
+                if not np.isnan(heights_m).all():
+                    return heights_m
+        return None
+
+
+def _camera(values: Mapping[str, float]) -> Camera:
+    known = [field.name for field in fields(Camera)]
+    for name in values.keys() - set(known):
+        raise unknown("camera field", name, known)
+    return Camera(**values)

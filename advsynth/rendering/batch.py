@@ -1,5 +1,6 @@
 """The torch back end: a batch on any device, each sample under its own effects, differentiable in image and beta."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property, lru_cache
 from typing import Any
@@ -35,6 +36,7 @@ def render_batch(
     boxes: Sequence[ArrayLike | None] | None = None,
     blend: Blend = "linear",
     beta: Tensor | None = None,
+    padding_inverse: float = math.inf,
     compile: bool = False,
 ) -> Tensor:
     """Render each image as `advsynth.render` would. The work is float32 whatever the images' type or autocast.
@@ -44,6 +46,7 @@ def render_batch(
         effects, seeds, cameras, boxes: One for each image, as `advsynth.render` takes them.
         inverse_depth: B x H x W or B x 1 x H x W in 1/m, where 0 is sky; it may be smaller than the images.
         beta: One value or B, in place of the extinction of each sample's `Haze`. Gradients reach it.
+        padding_inverse: The inverse depth that marks padding, whose pixels come back as they were.
         compile: Fuse the pixel passes with `torch.compile`: a slow first call for each shape, then faster ones.
 
     Returns:
@@ -66,8 +69,10 @@ def render_batch(
         return images.clone()
     with torch.autocast(images.device.type, enabled=False):
         inverse = _fitted(inverse_depth, images)
-        _check_ranges(images, inverse)
+        padding = _checked_padding(images, inverse, padding_inverse)
         out = _Frames(images, inverse, plans, blend == "linear").render(beta, compile)
+    if padding is not None:
+        out = torch.where(padding[:, None], images, out)
     if all(active) or images.dtype == torch.uint8:
         return out
     return torch.where(torch.tensor(active, device=images.device)[:, None, None, None], out, images)
@@ -202,14 +207,23 @@ def _fitted(inverse_depth: Tensor, images: Tensor) -> Tensor:
     return functional.interpolate(inverse[:, None].float(), (height, width), mode="bilinear")[:, 0]
 
 
-def _check_ranges(images: Tensor, inverse: Tensor) -> None:
-    """Catch normalised images, and metres in place of their inverse: either would render without complaint."""
-    extremes = [*torch.aminmax(images.detach()), inverse.min(), inverse.mean(dtype=torch.float32)]
-    low, high, farthest, mean = torch.stack([value.float() for value in extremes]).tolist()
+def _checked_padding(images: Tensor, inverse: Tensor, padding_inverse: float) -> Tensor | None:
+    """Where there is padding, if anywhere.
+
+    It refuses normalised images, and metres in place of their inverse: either would render without complaint.
+    """
+    extremes = [*torch.aminmax(images.detach()), *torch.aminmax(inverse), inverse.mean(dtype=torch.float32)]
+    low, high, farthest, nearest, mean = torch.stack([value.float() for value in extremes]).tolist()
+    padding = None
+    if math.isclose(nearest, padding_inverse, rel_tol=1e-3):
+        padding = inverse >= padding_inverse / 2
+        if scenery := int((~padding).sum()):
+            mean = float(inverse.masked_fill(padding, 0).sum(dtype=torch.float32)) / scenery
     if images.is_floating_point() and not (low >= -0.01 and high <= 1.01):
         raise InputError(f"float images must lie in 0..1 (normalise them afterwards), but these span {low:g}..{high:g}")
     if not (farthest >= 0 and mean < 2):
         raise InputError(f"depth must be inverse metres (1 / z, and 0 for sky), but this has a mean of {mean:g}")
+    return padding
 
 
 @cache

@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 import torch
 from torchvision import tv_tensors
+from torchvision.ops import box_convert
 from torchvision.transforms import v2
 
 import advsynth
 from advsynth.augment.batch import BatchWeather
+from advsynth.augment.dataset import WeatherDataset
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
@@ -136,3 +138,27 @@ def test_what_it_cannot_do_is_refused():
         BatchWeather({"conditions": {"blurred": {"after": [{"transform": "Blur"}]}}})
     with pytest.raises(advsynth.InputError, match="needs an image tensor"):
         BatchWeather()(np.zeros((8, 8, 3)))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+def test_a_padded_batch_is_rendered_from_its_targets_and_its_padding_stays_black(source, dtype):
+    dataset = WeatherDataset(source, "rain", size=64, render=False, dtype=dtype)
+    images, targets = dataset.collate([dataset[0], dataset[1]])
+    out, same = BatchWeather("rain", seed=0)(images, targets)
+    assert same is targets
+    assert not out[:, :, 48:].any()
+    assert (out != images)[:, :, :48].float().mean() > 0.5
+
+    depth, cameras = torch.stack([each["depth"] for each in targets]), [each["camera"] for each in targets]
+    boxes = [box_convert(each["boxes"], "xyxy", "xywh") for each in targets]
+    assert torch.equal(BatchWeather("rain", seed=0)(images, depth.numpy(), cameras=cameras, boxes=boxes), out)
+    assert not BatchWeather("haze")(*dataset[0])[0][:, 48:].any()
+    with pytest.raises(advsynth.InputError, match="not a list of images"):
+        BatchWeather("rain")(list(images), targets)
+
+
+@pytest.mark.parametrize("nearest_m", [5, 60, 100])
+def test_metres_that_end_at_the_value_of_padding_are_still_refused(nearest_m):
+    images, _ = copies(1)
+    with pytest.raises(advsynth.InputError, match="inverse metres"):
+        BatchWeather("haze")(images, torch.linspace(100, nearest_m, 48)[None, :, None].expand(1, 48, 64))

@@ -199,3 +199,29 @@ assert not {"albumentations", "torchvision"} & set(sys.modules)
 assert cv2.getNumThreads() == threads
 """
     subprocess.run([sys.executable, "-c", script, source, json.dumps(FOG)], check=True)
+
+
+def test_a_loader_needs_no_collate_function(source):
+    dataset = WeatherDataset(source, "haze", split="val")
+    images, targets = next(iter(torch.utils.data.DataLoader(dataset, batch_size=2)))
+    assert (len(images), [len(target["boxes"]) for target in targets]) == (2, [2, 0])
+
+
+def test_a_torchvision_transform_moves_the_labels_and_layers_with_the_image(source):
+    from torchvision.transforms import v2
+
+    options = {"masks": True, "clear": True, "layers": True}
+    image, target = WeatherDataset(source, "haze", **options)[0]
+    flipped, moved = WeatherDataset(source, "haze", transform=v2.RandomHorizontalFlip(1), **options)[0]
+    assert torch.equal(flipped, image.flip(-1))
+    assert moved["boxes"][0].tolist() == [110, 20, 150, 50]
+    for key in ("masks", "clear", "depth", "transmission"):
+        assert type(moved[key]) is torch.Tensor
+        assert torch.equal(moved[key], target[key].flip(-1))
+
+    cut = v2.Compose([v2.CenterCrop((120, 40)), v2.SanitizeBoundingBoxes()])
+    _, left = WeatherDataset(source, "haze", transform=cut, **options)[0]
+    assert [len(left[key]) for key in ("boxes", "labels", "masks", "depth")] == [1, 1, 1, 120]
+    assert "visible" not in left
+    with pytest.raises(InputError, match="not the keypoints"):
+        WeatherDataset(source, "haze", transform=v2.RandomHorizontalFlip(1), keypoints=True)[0]

@@ -177,3 +177,22 @@ sys.exit(2)
 """
     environment = {name: value for name, value in os.environ.items() if name != "NO_ALBUMENTATIONS_UPDATE"}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+
+
+def test_class_names_set_the_scale_of_the_estimated_depth(scene):
+    haze = {"conditions": {"haze": {"effects": [{"effect": "Haze", "visibility_m": 100, "airlight": 1.0}]}}}
+    boxes = A.BboxParams("coco", label_fields=["track", "name"])
+
+    def veil_on(name):
+        augment = A.Compose([WeatherTransform(haze, p=1, seed=0)], bbox_params=boxes)
+        out = augment(image=scene().pixels, bboxes=[(64, 60, 32, 30)], track=[4], name=[name])
+        assert out["name"] == [name]
+        return out["image"][65:85, 70:90, 0].mean()
+
+    # A bus that looks as small as a cone is farther away.
+    assert veil_on("bus") > veil_on("traffic cone") + 20
+
+
+def test_a_misspelt_camera_field_is_named():
+    with pytest.raises(InputError, match="height_m"):
+        WeatherTransform(camera={"height": 2})

@@ -96,11 +96,14 @@ class DeviceWeatherExamples(WeatherExamples):
     def unpack(self, batch: dict[str, Any]) -> tuple[torch.Tensor, list[Target]]:
         """Render, leaving the padding as it is."""
         images, targets = super().unpack(batch)
-        padding = batch["depth"] >= PADDING_INVERSE / 2
-        # At a metre, padding is still in front of the weather, and is not taken for a map that is not inverted.
-        depth = batch["depth"].masked_fill(padding, 1.0)
-        rendered = render_batch(images, inverse_depth=depth, blend=self.weather.recipe.blend, **batch["weather"])
-        return torch.where(padding[:, None], images, rendered).contiguous(memory_format=torch.channels_last), targets
+        rendered = render_batch(
+            images,
+            inverse_depth=batch["depth"],
+            blend=self.weather.recipe.blend,
+            padding_inverse=PADDING_INVERSE,
+            **batch["weather"],
+        )
+        return rendered.contiguous(memory_format=torch.channels_last), targets
 
     def _surviving(self, clear: Sample, drawn: Draw) -> list[Annotation]:
         """Weather looks alike at any size, so a thumbnail tells what it erases without a wait for the device."""
