@@ -29,7 +29,7 @@ COMMANDS = (
     "enhance",
 )
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
 def _print_version(asked: bool) -> None:
@@ -54,7 +54,11 @@ for _name in COMMANDS:
 def main() -> None:
     """Run the command line. An error that the user can act on ends it with one line and status 2."""
     try:
-        app(prog_name="advsynth")
+        # Typer would draw a box of several lines round a bad option, so its errors are caught here too.
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="advsynth", standalone_mode=False) or 0)
+    except typer.TyperException as error:
+        fail(error.format_message())
+        sys.exit(2)
     except (AdvsynthError, OSError) as error:
         if os.environ.get("ADVSYNTH_DEBUG"):
             raise

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from advsynth.datasets.records import Annotation, ImageRecord
+from advsynth.datasets.splits import origin_of
 from advsynth.errors import InputError
 
 # The condition of an image that advsynth did not write.
@@ -104,7 +105,7 @@ def condition_of(record: ImageRecord) -> str:
 
 def photograph_of(record: ImageRecord) -> str:
     """The source that advsynth made the image from, or the image's own name."""
-    return str(_additions(record.extra).get("source", record.source))
+    return origin_of(record) or record.source
 
 
 def has_weather(record: ImageRecord) -> bool:

@@ -20,6 +20,7 @@ VISIBLE_CONTRAST = VISIBILITY_CONTRAST
 _SIDE = 12
 _PLACES = np.concatenate([[-0.15], (np.arange(_SIDE) + 0.5) / _SIDE, [1.15]]).astype(np.float32)
 _INSIDE = np.s_[:, 1:-1, 1:-1]
+_MIDDLE = np.pad(np.ones((_SIDE - 4, _SIDE - 4), dtype=bool), 2)
 _LINEAR = srgb_to_linear(np.arange(256) / 255).astype(np.float32)
 _BOXES_AT_ONCE = 256
 
@@ -71,10 +72,13 @@ def _measure(
 
     inverse = frame.inverse.reshape(-1)[points[_INSIDE]].astype(np.float32)
     own, masked = _own_points(inverse, u, v, boxes, masks, every_box)
-    # A box also holds background, so its object is among its nearer points; a mask holds the object alone.
-    ranked = np.argsort(np.where(own, -inverse, np.inf).reshape(count, -1), axis=1, kind="stable")
+    # A mask holds the object alone. A box also holds background, most of it if the object is thin and slanted, so
+    # the object is taken from among the nearest points in its middle.
+    middle = own & (_MIDDLE | masked[:, None, None])
+    likely = np.where(middle.any(axis=(1, 2), keepdims=True), middle, own)
+    ranked = np.argsort(np.where(likely, -inverse, np.inf).reshape(count, -1), axis=1, kind="stable")
     each = np.arange(count)
-    typical = ranked[each, (own.sum(axis=(1, 2)) * np.where(masked, 0.5, 0.25)).astype(np.intp)]
+    typical = ranked[each, (likely.sum(axis=(1, 2)) * np.where(masked, 0.5, 0.15)).astype(np.intp)]
     at_u, at_v = u[each, typical % _SIDE], v[each, typical // _SIDE]
     at_inverse = inverse.reshape(count, -1)[each, typical]
     x, y = s.left + s.across * at_u, s.top + s.below * at_v

@@ -50,6 +50,12 @@ def test_a_thin_object_against_the_sky_is_at_its_own_distance():
     assert states(image, z, Haze())[0].distance_m == 12
 
 
+def test_a_thin_slanted_object_is_not_given_the_distance_of_the_ground_behind_it():
+    image, z = scene(80, 80)
+    z[np.abs(np.arange(64)[:, None] - np.arange(64)) <= 2] = 10
+    assert states(image, z, Haze())[0].distance_m == 10
+
+
 def test_a_mask_picks_the_object_out_of_what_is_in_front():
     image, z = scene(40, 90)
     z[:, :32] = 5
