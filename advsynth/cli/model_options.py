@@ -41,6 +41,9 @@ SplitOption = Annotated[
 ]
 ClassOption = Annotated[list[str] | None, _scoring("--class", "NAME", "Score only this class. Repeatable.")]
 LimitOption = Annotated[int | None, _scoring("--limit", "N", "At most this many photographs, from all over the split.")]
+OrientationOption = Annotated[
+    str, _scoring("--orientation", "POLICY", "Which way up the labels were drawn: auto, exif, stored or ignore.")
+]
 ConfidenceOption = Annotated[
     float, _scoring("--confidence", "SCORE", "The least confidence that counts in precision, recall and pictures.")
 ]

@@ -8,6 +8,8 @@ import typer
 
 from advsynth.cli import console
 from advsynth.cli.depth_options import DeviceOption
+from advsynth.cli.model_options import SKIPPED_STATUS
+from advsynth.cli.tables import print_table
 from advsynth.errors import InputError
 
 if TYPE_CHECKING:
@@ -115,12 +117,12 @@ def command(
     if not results.runs:  # one of a launcher's other processes
         return
     if as_json:
-        typer.echo(json.dumps(results.to_record(), indent=1))
+        typer.echo(json.dumps(results.to_record(), indent=2))
     else:
         _print_table(results)
     if skipped := {reason for run in results.runs for reason in run.skipped}:
-        console.fail(f"training finished, but {len(skipped)} image(s) could not be used; results.json names them")
-        raise typer.Exit(1)
+        console.warn(f"training finished, but {len(skipped)} image(s) could not be used; results.json names them")
+        raise typer.Exit(SKIPPED_STATUS)
 
 
 def _setting(text: str) -> tuple[str, Any]:
@@ -136,16 +138,11 @@ def _setting(text: str) -> tuple[str, Any]:
 
 
 def _print_table(results: "Results") -> None:
-    rows = []
-    for arm, groups in results.summary().items():
-        for group, figures in groups.items():
-            rows.append([arm, group, *map(_cell, figures.values())])
-    rows.insert(0, ["arm" if rows[0][0] else "", "condition", *figures])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        console.out.print(
-            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width).rstrip()
-        )
+    rows = {
+        arm: [[group, *map(_cell, figures.values())] for group, figures in groups.items()]
+        for arm, groups in results.summary().items()
+    }
+    print_table(["", *next(iter(results.runs[-1].figures.values()))], rows)
     seeds = len({run.seed for run in results.runs})
     spread = f", as the mean and deviation of {seeds} seeds" if seeds > 1 else ""
     console.out.print(

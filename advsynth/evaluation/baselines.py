@@ -43,9 +43,9 @@ def read_baseline(given: PathLike) -> Baseline:
 
 def found_by(results: Results, selection: Selection, class_map: Mapping[Any, str] | None = None) -> dict[str, Found]:
     """A baseline's detections by source. Of `class_map`, the pairs that name an id apply, unless the file is ours."""
-    ids = {key: name for key, name in (class_map or {}).items() if str(key).isdecimal() and not results.by_source}
+    ids = {key: name for key, name in (class_map or {}).items() if str(key).isdecimal() and results.key != "source"}
     matcher = ClassMatcher(selection.dataset.class_names, selection.images, class_map=ids)
-    return {source: matcher.convert(prediction) for source, prediction in results.assign(selection).items()}
+    return {source: matcher.convert(prediction) for source, prediction in results.assign(selection, ids).items()}
 
 
 def compare(

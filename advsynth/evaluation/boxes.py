@@ -1,7 +1,6 @@
 """The two things that are compared on an image: its labels, and what a detector found."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,6 +13,8 @@ from advsynth.errors import InputError
 
 # The condition of an image that advsynth did not write.
 ORIGINAL = "original"
+
+_WEATHER_STEPS = frozenset({"RandomFog", "RandomRain", "RandomSnow"})
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -87,20 +88,20 @@ class Labels:
             category_ids=np.array([label.category_id for label in labels], np.int64),
             areas=np.array([_area(label) for label in labels], np.float64),
             crowd=np.array([_is_crowd(label) for label in labels], bool),
-            visible=np.array([_additions(label.extra).get("visible", True) for label in labels], bool),
+            visible=np.array([additions(label).get("visible", True) for label in labels], bool),
             distances_m=np.array([_distance_m(label) for label in labels], np.float64),
         )
 
 
 def every_label(record: ImageRecord) -> list[Annotation]:
     """The image's labels, with those that advsynth set aside because the weather had erased them."""
-    aside = _additions(record.extra).get("dropped") or ()
+    aside = additions(record).get("dropped") or ()
     return [*record.annotations, *(Annotation(a["id"], a["category_id"], tuple(a["bbox"]), a) for a in aside)]
 
 
 def condition_of(record: ImageRecord) -> str:
     """The condition that advsynth wrote the image in, or ``original``."""
-    return str(_additions(record.extra).get("condition", ORIGINAL))
+    return str(additions(record).get("condition", ORIGINAL))
 
 
 def photograph_of(record: ImageRecord) -> str:
@@ -109,8 +110,9 @@ def photograph_of(record: ImageRecord) -> str:
 
 
 def has_weather(record: ImageRecord) -> bool:
-    """Whether advsynth rendered any effect on the image."""
-    return bool(_additions(record.extra).get("effects"))
+    """Whether advsynth gave the image weather: by an effect, a styliser or an Albumentations step."""
+    added = additions(record)
+    return bool(added.get("effects") or added.get("stylizer") or _WEATHER_STEPS & {*added.get("transforms", ())})
 
 
 def overlaps(found: NDArray[np.float64], labelled: NDArray[np.float64], crowd: NDArray[np.bool_]) -> NDArray[Any]:
@@ -123,9 +125,10 @@ def overlaps(found: NDArray[np.float64], labelled: NDArray[np.float64], crowd: N
     return np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0)
 
 
-def _additions(extra: Mapping[str, Any]) -> Mapping[str, Any]:
-    additions = extra.get("advsynth")
-    return additions if isinstance(additions, Mapping) else {}
+def additions(item: ImageRecord | Annotation) -> dict[str, Any]:
+    """What advsynth recorded about an image or a label that it wrote; empty for any other."""
+    added = item.extra.get("advsynth")
+    return added if isinstance(added, dict) else {}
 
 
 def _area(label: Annotation) -> float:
@@ -135,9 +138,9 @@ def _area(label: Annotation) -> float:
 
 def _is_crowd(label: Annotation) -> bool:
     # A dataset written for training may mark an erased object as a crowd. It is still an object that can be missed.
-    return _additions(label.extra).get("source_iscrowd", label.extra.get("iscrowd")) in (1, "1")
+    return additions(label).get("source_iscrowd", label.extra.get("iscrowd")) in (1, "1")
 
 
 def _distance_m(label: Annotation) -> float:
-    distance = _additions(label.extra).get("distance_m", math.nan)
+    distance = additions(label).get("distance_m", math.nan)
     return math.inf if distance is None else distance

@@ -3,17 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePosixPath
-from typing import Any
 
 from advsynth.datasets import ImageRecord
-from advsynth.evaluation.boxes import condition_of, every_label, photograph_of
+from advsynth.evaluation.boxes import additions, condition_of, every_label, photograph_of
 from advsynth.recipes.schema import CLEAR
-
-
-def additions(record: ImageRecord) -> dict[str, Any]:
-    """What advsynth recorded about an image that it wrote; empty for any other."""
-    added = record.extra.get("advsynth")
-    return added if isinstance(added, dict) else {}
 
 
 def is_clear_copy(record: ImageRecord) -> bool:

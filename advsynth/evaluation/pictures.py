@@ -40,14 +40,12 @@ def write_pictures(
     shown: Mapping[str, Sequence[Mark]],
     looked_into: Predictor | None,
     on_progress: OnProgress,
-) -> list[Path]:
-    """Draw each image with its marks and, if a network is given, again under its response. Returns the files."""
-    names, written = output_names(selection.dataset), []
+) -> None:
+    """Draw each image with its marks and, if a network is given, again under its response."""
+    names = output_names(selection.dataset)
     for done, (record, photo) in enumerate(readable(selection.images, read_photo, [], depth=2), 1):
         responses = {".boxes": None} | ({".heatmap": looked_into.response(photo.pixels)} if looked_into else {})
         for suffix, response in responses.items():
             picture = draw_detections(photo.pixels, shown[record.source], _LONGER_SIDE, response=response, legend=True)
-            written.append(folder / f"{names[record.source]}{suffix}.jpg")
-            write_whole(written[-1], encoded(picture, ".jpg"))
+            write_whole(folder / f"{names[record.source]}{suffix}.jpg", encoded(picture, ".jpg"))
         on_progress("Drawing", done, len(selection.images))
-    return written

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib
+import importlib.util
 import inspect
 import os
 import re
@@ -215,16 +216,34 @@ def imported_by_name(given: Any) -> tuple[str, Any] | None:
 def _imported(module: str, name: str) -> Any:
     """What ``module:name`` or ``path/file.py:name`` names. Modules are looked for in the current folder first."""
     file = Path(module).expanduser()
-    folder, importable = (file.resolve().parent, file.stem) if module.endswith(".py") else (Path.cwd(), module)
+    folder = file.resolve().parent if module.endswith(".py") else Path.cwd()
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
     try:
-        found: Any = importlib.import_module(importable)
+        found: Any = _module_in(file.resolve()) if module.endswith(".py") else importlib.import_module(module)
         for part in name.split("."):
             found = getattr(found, part)
     except Exception as error:
         raise InputError(f"cannot load the model {module}:{name}: {type(error).__name__}: {error}") from error
     return found
+
+
+def _module_in(file: Path) -> Any:
+    """The module in this very file, though one of the same name may be loaded from another folder."""
+    name = file.stem
+    if name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(file):
+        name += f"_{hashlib.sha256(bytes(file)).hexdigest()[:8]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec is not None
+        assert spec.loader is not None
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except Exception:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
 
 
 def _plain(values: Any) -> list[Any]:

@@ -3,16 +3,17 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from advsynth.datasets.records import Dataset, ImageRecord
 from advsynth.errors import InputError
 from advsynth.evaluation.boxes import Found
+from advsynth.evaluation.numbering import in_dataset_ids
 from advsynth.evaluation.predictors import Prediction
 from advsynth.evaluation.selection import EVERY_SPLIT, Selection, choose_split
 
@@ -21,10 +22,14 @@ LARGEST_FILE_BYTES = 2 << 30
 
 @dataclass(frozen=True, slots=True)
 class Results:
-    """A results file's detections by image: by ``source`` if every entry has one, as ours do, else by ``image_id``."""
+    """A results file's detections by image.
+
+    Attributes:
+        key: What names an image in every entry: ``source`` in our files, ``file_name`` in Ultralytics', else its id.
+    """
 
     name: str
-    by_source: bool
+    key: Literal["source", "file_name", "image_id"]
     images: dict[str, Prediction]
 
     def choose_split(self, dataset: Dataset) -> Selection:
@@ -43,22 +48,34 @@ class Results:
         if fitting:
             images = [record for record in dataset.images if record.split == fitting[0]]
         else:
-            found = self.assign(choose_split(dataset, EVERY_SPLIT))
+            found = self._by_source(choose_split(dataset, EVERY_SPLIT))
             fitting = list(dict.fromkeys(record.split for record in dataset.images if record.source in found))
             images = [record for record in dataset.images if record.split in fitting]
         return Selection(dataset, "+".join(filter(None, fitting)) or EVERY_SPLIT, images)
 
-    def assign(self, selection: Selection) -> dict[str, Prediction]:
-        """The detections by the `source` of their image. Those on other splits are left out."""
+    def assign(self, selection: Selection, class_map: Mapping[Any, str] | None = None) -> dict[str, Prediction]:
+        """The detections by the `source` of their image. Those on other splits are left out.
+
+        Their classes are the dataset's ids, unless `class_map` names ids: then they stay as they were written.
+        """
+        made = self._by_source(selection)
+        if self.key == "source" or any(str(key).isdecimal() for key in class_map or {}):
+            return made
+        return in_dataset_ids(made, selection, self.name, from_one=self.key == "file_name")
+
+    def _by_source(self, selection: Selection) -> dict[str, Prediction]:
         index = self._index(selection.dataset, selection.images)
         anywhere = self._index(selection.dataset, selection.dataset.images)
         for key in self.images:
             if key not in anywhere:
-                by_stem = "" if selection.dataset.format == "coco" else " (its images go by file stem)"
+                by_id = self.key == "image_id" and selection.dataset.format != "coco"
+                by_stem = " (its images go by file stem)" if by_id else ""
                 raise InputError(f"{self.name} has detections on image {key}, which is not in the dataset{by_stem}")
             if len(index.get(key, ())) > 1:
                 both = " and ".join(index[key][:2])
-                raise InputError(f"image {key} of {self.name} could be {both}; score one split at a time with --split")
+                several = len({record.split for record in selection.images if record.source in index[key]}) > 1
+                way_out = "score one split at a time with --split" if several else "score the model with --model"
+                raise InputError(f"image {key} of {self.name} could be {both}; {way_out}")
         assigned = {index[key][0]: prediction for key, prediction in self.images.items() if key in index}
         if self.images and not assigned:
             raise InputError(f"{self.name} has no detections on any image of the split {selection.split}")
@@ -74,8 +91,10 @@ class Results:
         """Sources by each key that may name them. Only COCO has ids; other tools put the file's stem in their place."""
         index = defaultdict(list)
         for record in records:
-            if self.by_source:
-                index[record.source].append(record.source)
+            if self.key != "image_id":
+                index[record.source if self.key == "source" else PurePosixPath(record.source).name].append(
+                    record.source
+                )
                 continue
             stem = _key(PurePosixPath(record.source).stem)
             keys = {stem} if dataset.format != "coco" else {_key(record.id), *([] if stem.isdecimal() else [stem])}
@@ -101,10 +120,11 @@ def parse_results(entries: Any, name: str) -> Results:
     if not isinstance(entries, list):
         raise InputError(f"{name} is not a COCO results file, which is a list of detections")
     by_source = all(isinstance(entry, dict) and isinstance(entry.get("source"), str) for entry in entries)
+    key: Any = "source" if by_source else "file_name" if all(map(_is_ultralytics, entries)) else "image_id"
     rows: dict[str, list[tuple[float, ...]]] = defaultdict(list)
     for position, entry in enumerate(entries, 1):
         try:
-            rows[entry["source"] if by_source else _key(entry["image_id"])].append(_row(entry))
+            rows[_key(entry[key]) if key == "image_id" else entry[key]].append(_row(entry))
         except KeyError as error:
             raise InputError(f"detection {position} of {name} has no {error}") from error
         except (TypeError, ValueError, OverflowError) as error:
@@ -112,9 +132,9 @@ def parse_results(entries: Any, name: str) -> Results:
                 f"detection {position} of {name} needs a whole category_id, a finite score and a bbox of x, y, width "
                 f"and height, not {json.dumps(entry, default=str)[:200]}"
             ) from error
-    tables = {key: np.array(some) for key, some in rows.items()}
-    images = {key: Prediction(t[:, :4], t[:, 4], t[:, 5].astype(np.int64).tolist()) for key, t in tables.items()}
-    return Results(name, by_source, images)
+    tables = {image: np.array(some) for image, some in rows.items()}
+    images = {image: Prediction(t[:, :4], t[:, 4], t[:, 5].astype(np.int64).tolist()) for image, t in tables.items()}
+    return Results(name, key, images)
 
 
 def to_results(images: Sequence[ImageRecord], found: Sequence[Found]) -> list[dict[str, Any]]:
@@ -126,6 +146,12 @@ def to_results(images: Sequence[ImageRecord], found: Sequence[Found]) -> list[di
             some.boxes.tolist(), some.scores.tolist(), some.category_ids.tolist(), strict=True
         )
     ]
+
+
+def _is_ultralytics(entry: Any) -> bool:
+    """Ultralytics writes the file's name, and its stem in place of an id."""
+    name = entry.get("file_name") if isinstance(entry, dict) else None
+    return isinstance(name, str) and "/" not in name and _key(name.rpartition(".")[0]) == _key(entry.get("image_id"))
 
 
 def _row(entry: dict[str, Any]) -> tuple[float, ...]:

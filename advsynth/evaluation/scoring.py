@@ -10,7 +10,7 @@ import numpy as np
 
 from advsynth import __version__
 from advsynth.checks import number
-from advsynth.datasets import Dataset, read_dataset
+from advsynth.datasets import Dataset
 from advsynth.errors import InputError
 from advsynth.evaluation import baselines, folders
 from advsynth.evaluation.boxes import Found, Labels
@@ -20,7 +20,7 @@ from advsynth.evaluation.pictures import marks, write_pictures
 from advsynth.evaluation.predictors import Predictor, RunSettings, load_predictor
 from advsynth.evaluation.results import Results, parse_results, read_json, to_results
 from advsynth.evaluation.running import run_detector
-from advsynth.evaluation.selection import PathLike, Selection, choose_split, narrow
+from advsynth.evaluation.selection import PathLike, Selection, choose_split, narrow, read_labelled
 from advsynth.files import write_whole
 from advsynth.progress import OnProgress, quiet
 
@@ -67,6 +67,7 @@ def evaluate(
     conditions: Iterable[str] | None = None,
     classes: Iterable[str] | None = None,
     limit: int | None = None,
+    orientation: str = "auto",
     class_map: Mapping[Any, str] | None = None,
     confidence: float = DEFAULT_CONFIDENCE,
     max_detections: int | None = None,
@@ -89,6 +90,7 @@ def evaluate(
         predictions: In place of a model: a COCO results file, or its list.
         split: By default the one that `predictions` are for, else ``test``, else ``val``, else ``all``.
         conditions, classes, limit: Score only these conditions and classes, on at most this many photographs.
+        orientation: See `read_dataset`.
         class_map: The dataset's name for a model's class, or for a category id of `predictions`.
         confidence: With IoU 0.5, the operating point of precision, recall and pictures.
         baseline: An earlier result, its output folder, its printed report, or a COCO results file.
@@ -107,7 +109,7 @@ def evaluate(
     folder = _checked_out(out, pictures, heatmaps)
     earlier = _baseline(baseline)
     if not isinstance(dataset, Dataset):
-        dataset = read_dataset(dataset, need_images=predictions is None or pictures > 0)
+        dataset = read_labelled(dataset, orientation, need_images=predictions is None or pictures > 0)
 
     results = None if predictions is None else _results(predictions)
     whole = results.choose_split(dataset) if results and split is None else choose_split(dataset, split)
@@ -128,7 +130,7 @@ def evaluate(
         selection = replace(selection, images=[record for record in selection.images if record.source in made])
         details |= {"model": predictor.describe(), "speed": run.speed, "skipped": selection.skipped() + run.skipped}
     elif results:
-        made = results.assign(whole)
+        made = results.assign(whole, class_map)
         details["model"] = {"name": results.name, "kind": "predictions"}
     found = [
         matcher.convert(made[record.source]) if record.source in made else Found.of() for record in selection.images

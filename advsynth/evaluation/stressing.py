@@ -11,7 +11,7 @@ import numpy as np
 
 from advsynth import __version__
 from advsynth.checks import number, unknown
-from advsynth.datasets import Dataset, read_dataset
+from advsynth.datasets import Dataset
 from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.errors import InputError
 from advsynth.evaluation import folders, verdicts
@@ -24,7 +24,7 @@ from advsynth.evaluation.matching import match
 from advsynth.evaluation.metrics import DEFAULT_CONFIDENCE, Scores
 from advsynth.evaluation.predictors import RunSettings, load_predictor
 from advsynth.evaluation.scenes import Stage
-from advsynth.evaluation.selection import PathLike, Selection, choose_split, narrow
+from advsynth.evaluation.selection import PathLike, Selection, choose_split, narrow, read_labelled
 from advsynth.evaluation.sweeps import Level, Sweeps, plan_levels
 from advsynth.evaluation.trials import Journal, Trials, run_trials
 from advsynth.files import write_whole
@@ -78,6 +78,7 @@ def stress(
     split: str | None = None,
     classes: Iterable[str] | None = None,
     limit: int | None = None,
+    orientation: str = "auto",
     class_map: Mapping[Any, str] | None = None,
     confidence: float = DEFAULT_CONFIDENCE,
     max_detections: int | None = None,
@@ -110,7 +111,7 @@ def stress(
     if folder:
         folders.check_free(folder, "stress")
     if not isinstance(dataset, Dataset):
-        dataset = read_dataset(dataset)
+        dataset = read_labelled(dataset, orientation)
     selection = narrow(_clear_images(choose_split(dataset, split)), limit=limit)
     depth = depth if isinstance(depth, DepthSettings) else DepthSettings(source=str(depth), device=device)
     stage = Stage(DepthProvider(dataset, depth), seed, plain)

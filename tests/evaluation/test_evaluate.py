@@ -214,3 +214,26 @@ def test_an_output_inside_the_dataset_is_not_read_as_input(squares, finder, tmp_
     root = squares(tmp_path)
     first = evaluate(root, finder(), out=root / "scores", pictures=2).to_record()["dataset"]
     assert evaluate(root, finder()).to_record()["dataset"] == first
+
+
+def test_only_lost_images_of_the_scored_split_set_the_status(squares, cli, tmp_path):
+    root = squares(tmp_path / "data", {"train": 3, "val": 2})
+    (root / "train/images/train0.png").unlink()
+    (root / "train/images/train1.png").write_text("no image")
+    run = cli("evaluate", root, "--model", "red:find")
+    assert run.status == 0
+    assert "1 x missing image" in run.err
+    for split in ("train", "all"):
+        run = cli("evaluate", root, "--model", "red:find", "--split", split, "--json")
+        assert (run.status, len(json.loads(run.out)["skipped"])) == (1, 2)
+
+
+def test_files_of_one_name_are_different_models(dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.path", [*sys.path])
+    for folder, score in (("old", 0.5), ("new", 0.75)):
+        (tmp_path / folder).mkdir()
+        code = f"def find(image):\n    return [[0, 0, 9, 9]], [{score}], ['square']\n"
+        (tmp_path / folder / "twin_model.py").write_text(code)
+        assert evaluate(dataset, f"{tmp_path / folder}/twin_model.py:find").found[0].scores.tolist() == [score]
+    with pytest.raises(InputError, match="No such file"):
+        evaluate(dataset, f"{tmp_path}/twin_model.py:find")

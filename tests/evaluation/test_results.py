@@ -120,3 +120,34 @@ def test_any_json_is_read_whole_or_refused(entries):
     except InputError:
         return
     assert sum(len(some.scores) for some in results.images.values()) == len(entries)
+
+
+def two_classes(root, ids):
+    """Images 2.png and 1.png, whose COCO ids are the other way round. Only the first class is on them."""
+    images, labels = [], []
+    for image_id, stem in ((1, 2), (2, 1)):
+        Image.new("RGB", (100, 100)).save(root / f"{stem}.png")
+        images.append({"id": image_id, "file_name": f"{stem}.png", "width": 100, "height": 100})
+        labels.append({"id": image_id, "image_id": image_id, "category_id": ids[0], "bbox": [30 * stem, 9, 20, 20]})
+    categories = [{"id": key, "name": name} for key, name in zip(ids, ("car", "bus"), strict=True)]
+    (root / "annotations.json").write_text(
+        json.dumps({"images": images, "annotations": labels, "categories": categories})
+    )
+    return root
+
+
+@pytest.mark.parametrize("ids", [(0, 1), (1, 2), (3, 8)])
+def test_ultralytics_results_go_by_file_name_and_count_classes_from_one(tmp_path, ids):
+    found = [
+        {"image_id": stem, "file_name": f"{stem}.png", "category_id": 1, "bbox": [30 * stem, 9, 20, 20], "score": 0.9}
+        for stem in (1, 2)
+    ]
+    assert evaluate(two_classes(tmp_path, ids), predictions=found).map50_95 == 1
+
+
+def test_classes_counted_from_one_are_never_scored_as_ids_from_zero(tmp_path):
+    root = two_classes(tmp_path, (0, 1))
+    with pytest.raises(InputError, match=r"from 1.*--class-map 1=car,2=bus"):
+        evaluate(root, predictions=perfect(root, category_id=1))
+    assert evaluate(root, predictions=perfect(root)).map50 == 1
+    assert evaluate(root, predictions=perfect(root, category_id=1), class_map={1: "bus"}).map50 == 0

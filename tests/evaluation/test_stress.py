@@ -192,3 +192,13 @@ def test_a_missed_threshold_has_its_own_exit_status(dataset, cli, tmp_path, argu
 def test_json_is_all_that_goes_to_standard_output(dataset, cli):
     report = json.loads(cli("stress", dataset, "--model", "red:find", "--limit", 1, "--resamples", 5, "--json").out)
     assert (report["format_version"], list(report["sweeps"])) == (1, ["haze", "rain", "snow"])
+
+
+def test_stylised_and_analytical_rain_is_not_taken_for_clear_weather(squares, finder, tmp_path):
+    file = squares(tmp_path, {"": 3}) / "annotations.json"
+    coco = json.loads(file.read_text())
+    made = [{"stylizer": {"method": "cyclegan"}}, {"transforms": ["RandomRain"]}, {"transforms": ["HorizontalFlip"]}]
+    for image, added in zip(coco["images"], made, strict=True):
+        image["advsynth"] = {"effects": [], **added}
+    file.write_text(json.dumps(coco))
+    assert stress(tmp_path, finder(), sweeps={"haze": [100]}, resamples=5).report["dataset"]["images"] == 1

@@ -74,6 +74,31 @@ def test_fcos_gradients_are_sound_on_narrow_images_in_bfloat16():
     assert all(parameter.grad.abs().max() < 1e4 for parameter in model.parameters())
 
 
+@pytest.mark.parametrize(
+    "spec",
+    [
+        FCOS,
+        {**FCOS, "name": "fcos-pcw-udm"},
+        {"name": "faster-rcnn", "class_names": ["a"], "backbone": "test_resnet", "width": 64, "proposals": 16},
+        {**RTDETR, "config": SLIM | {"num_queries": 10}},
+        {"name": "yolov8n", "class_names": ["a"]},
+        {"name": "idp-yolov9t", "class_names": ["a"]},
+    ],
+    ids=lambda spec: spec["name"],
+)
+def test_no_strided_convolution_meets_a_map_one_cell_wide(spec):
+    """On the CPU, in bfloat16, torch gives garbage for the gradient of its weights."""
+    if "yolo" in spec["name"]:
+        pytest.importorskip("ultralytics")
+    model, sides = build_model(spec), []
+    for module in model.modules():
+        if isinstance(module, torch.nn.Conv2d) and max(module.stride) > 1:
+            module.register_forward_pre_hook(lambda _, given: sides.extend(given[0].shape[2:]))
+    with torch.no_grad():
+        model.loss(torch.rand(2, 3, 9, 8), [target([1, 1, 7, 8, 0])] * 2)
+    assert min(sides) > 1
+
+
 def test_rtdetr_reports_divergence_as_a_loss():
     losses = build_model(RTDETR).loss(torch.full((1, 3, 64, 64), torch.nan), [target([1, 1, 30, 30, 0])])
     assert sum(losses.values()).isnan()

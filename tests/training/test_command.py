@@ -24,9 +24,12 @@ def test_trains_from_flags_into_the_default_folder(shapes, tmp_path, monkeypatch
     assert f"{figure['mean']:.3f} +/- {figure['deviation']:.3f}" in table.stdout
 
 
-def test_the_status_says_that_an_image_was_skipped(make_shapes, tmp_path):
+@pytest.mark.parametrize("missing", [False, True])
+def test_the_status_says_that_an_image_was_skipped(make_shapes, tmp_path, missing):
     source = make_shapes()
     (source / "images/2.png").write_bytes((source / "images/2.png").read_bytes()[:2000])
+    if missing:
+        (source / "images/2.png").unlink()
     assert advsynth_train(f"{TINY} --set data.val_share=0 --out", tmp_path / "run", "--data", source).exit_code == 1
     assert (tmp_path / "run/model.safetensors").is_file()
 

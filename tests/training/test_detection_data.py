@@ -1,4 +1,5 @@
 import shutil
+from hashlib import sha256
 
 import numpy as np
 import pytest
@@ -8,12 +9,14 @@ from hypothesis import strategies as st
 
 from advsynth.augment.labels import move_annotations
 from advsynth.datasets import Annotation
+from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.errors import InputError
 from advsynth.evaluation.boxes import condition_of, photograph_of
+from advsynth.evaluation.selection import read_labelled
 from advsynth.training.detection.config import DataConfig
 from advsynth.training.detection.examples import NO_KEYPOINTS
 from advsynth.training.detection.framing import draw_frame
-from advsynth.training.detection.splits import read_parts
+from advsynth.training.detection.splits import read_parts, write_listing
 
 STILL = {"data.zoom": [1, 1], "data.flip": 0, "data.val_share": 0}
 
@@ -167,3 +170,37 @@ def test_an_albumentations_recipe_needs_no_depth(tiny, make_shapes, make_task):
     torch.testing.assert_close(inverted, 1 - batch_of(make_task(tiny(plain)), [0])[0])
     with pytest.raises(InputError, match="use --render workers"):
         make_task(tiny(plain | {"weather": {"recipe": recipe, "render": "device"}}))
+
+
+def test_weather_made_from_a_validation_photograph_is_not_learned_nor_the_reverse(make_shapes):
+    clear = make_shapes("clear", count=3)
+
+    def made_from_clear(coco):
+        coco["images"][0]["advsynth"] = {"source_sha256": sha256((clear / "images/2.png").read_bytes()).hexdigest()}
+
+    hazy = make_shapes("hazy", count=3, seed=1, edit=made_from_clear)
+    for source, val, learned in ((hazy, clear, ["2.png", "3.png"]), (clear, hazy, ["1.png", "3.png"])):
+        parts = read_parts(DataConfig(source=source, val=val), print)
+        assert [record.path.name for record in parts.train.images] == learned
+
+
+def test_no_mosaic_joins_the_two_sides(make_shapes):
+    def as_mosaics(coco):
+        for index, image in enumerate(coco["images"]):
+            partners = [f"photo-{(index // 2 + 1) % 10}"] * (index % 2)
+            image["advsynth"] = {"source": f"photo-{index // 2}", "partners": partners}
+
+    parts = read_parts(DataConfig(source=make_shapes(count=20, edit=as_mosaics)), print)
+    train, val = (
+        {name for record in side.images for name in (photograph_of(record), *record.extra["advsynth"]["partners"])}
+        for side in (parts.train, parts.val)
+    )
+    assert (len(train), len(val), train & val) == (8, 2, set())
+
+
+def test_the_list_of_validation_images_keeps_their_names_and_depth_maps(shapes, tmp_path):
+    val = read_parts(DataConfig(source=shapes), print).val
+    write_listing(val, tmp_path / "val.json")
+    listed = read_labelled(tmp_path / "val.json", "auto")
+    assert (listed.root, listed.images[0].source) == (val.root, val.images[0].source)
+    assert DepthProvider(listed, DepthSettings()).describe()["source"] == "files"

@@ -14,8 +14,8 @@ from advsynth.datasets.coco import annotation_to_coco, coco_writer, image_to_coc
 from advsynth.datasets.splits import duplicates_across_splits, hold_out
 from advsynth.datasets.yolo import class_index
 from advsynth.errors import InputError
-from advsynth.evaluation.boxes import photograph_of
-from advsynth.evaluation.selection import Selection, choose_split, narrow
+from advsynth.evaluation.boxes import additions, photograph_of
+from advsynth.evaluation.selection import ROOT_FIELD, Selection, choose_split, narrow
 from advsynth.training.detection.config import DataConfig
 
 
@@ -26,12 +26,14 @@ class Parts:
     Attributes:
         held_out: False only if `val` is the training images themselves.
         labels: The detector's label index by the training set's category id.
+        skipped: Why each image that these splits list could not be read.
     """
 
     train: Dataset
     val: Dataset
     held_out: bool
     labels: dict[int, int]
+    skipped: list[str]
 
     @property
     def class_names(self) -> list[str]:
@@ -56,9 +58,11 @@ def read_parts(config: DataConfig, on_message: Callable[[str], None], *, labelle
         raise InputError(f"{source.root} has no split {config.split}; choose from {', '.join(names)} with data.split")
     train = [record for record in source.images if (record.split or "train") == config.split]
     val = [record for record in source.images if record.split == "val" != config.split]
+    scored = Selection(source, "val", val)
     if other:
         has_val = any(record.split == "val" and record.annotations for record in other.images)
-        val = list(choose_split(other, "val" if has_val else None).images)
+        scored = choose_split(other, "val" if has_val else None)
+        val = list(scored.images)
     elif not val and config.val_share:
         train, val = _hold_out(replace(source, images=train), config, labelled)
     if held_out := bool(val):
@@ -66,9 +70,14 @@ def read_parts(config: DataConfig, on_message: Callable[[str], None], *, labelle
     else:
         val = train
         on_message("warning: nothing is held out, so the scores are those of the training images")
-    train = list(narrow(Selection(source, config.split, train), config.conditions).images)
+    learned = narrow(Selection(source, config.split, train), config.conditions)
+    train = list(learned.images)
     parts = Parts(
-        replace(source, images=train), replace(other or source, images=val), held_out, _labels(source, config)
+        replace(source, images=train),
+        replace(other or source, images=val),
+        held_out,
+        _labels(source, config),
+        sorted({": ".join(lost.values()) for lost in learned.skipped() + scored.skipped()}),
     )
     objects = (label for record in train for label in record.annotations)
     if labelled and not any(is_target(label) and label.category_id in parts.labels for label in objects):
@@ -79,7 +88,7 @@ def read_parts(config: DataConfig, on_message: Callable[[str], None], *, labelle
 def is_target(label: Annotation) -> bool:
     """Whether a detector should learn to find it: it is no crowd, is not ignored, and the weather left it visible."""
     flagged = any(label.extra.get(flag) in (1, "1") for flag in ("iscrowd", "ignore"))
-    return not flagged and label.extra.get("advsynth", {}).get("visible", True)
+    return not flagged and additions(label).get("visible", True)
 
 
 def digest(dataset: Dataset, *more: object) -> str:
@@ -93,10 +102,12 @@ def digest(dataset: Dataset, *more: object) -> str:
 
 def write_listing(dataset: Dataset, path: Path) -> None:
     """A COCO file that points at the images where they are, so that other commands can be given just these."""
-    ids = itertools.count(1)
-    with coco_writer(path, dataset.categories) as add:
+    ids, here = itertools.count(1), path.parent.resolve()
+    with coco_writer(
+        path, dataset.categories, {ROOT_FIELD: Path(os.path.relpath(dataset.root, here)).as_posix()}
+    ) as add:
         for number, record in enumerate(dataset.images, 1):
-            name = Path(os.path.relpath(record.path, path.parent.resolve())).as_posix()
+            name = Path(os.path.relpath(record.path, here)).as_posix()
             labels = [
                 annotation_to_coco(one, next(ids), number, one.extra.get("advsynth")) for one in record.annotations
             ]
@@ -107,6 +118,8 @@ def _hold_out(dataset: Dataset, config: DataConfig, labelled: bool) -> tuple[lis
     everything = dict.fromkeys((record.source for record in dataset.images), "train")
     splits = hold_out(dataset, everything, config.val_share, seed=config.split_seed, group_by=config.group_by)
     train, val = ([record for record in dataset.images if splits[record.source] == name] for name in ("train", "val"))
+    held = set(map(photograph_of, val))
+    val = [record for record in val if _shown(record) <= held]
     if not train or not any(record.annotations or not labelled for record in val):
         raise InputError(
             f"{dataset.root} has too few {'labelled ' * labelled}photographs to hold out {config.val_share:.0%}; "
@@ -118,21 +131,42 @@ def _hold_out(dataset: Dataset, config: DataConfig, labelled: bool) -> tuple[lis
 def _without_leaks(
     train: Dataset, val: Sequence[ImageRecord], same_source: bool, on_message: Callable[[str], None]
 ) -> list[ImageRecord]:
-    """The training images but for copies of a validation image, and for all other variants of those photographs."""
+    """The training images but for those that show a validation photograph: its copies, variants and mosaics."""
     both = [replace(record, source=f"\0{record.source}", split="val") for record in val]
     both += [replace(record, split="train") for record in train.images]
     copies = {source for group in duplicates_across_splits(replace(train, images=both)) for source in group}
+    copies |= _related(train.images, val)
     scored = {photograph_of(record) for record in train.images if record.source in copies}
     if same_source:  # Names say nothing across datasets, where each may have its own 0001.jpg.
         scored |= set(map(photograph_of, val))
-    kept = [record for record in train.images if photograph_of(record) not in scored]
+    kept = [record for record in train.images if not _shown(record) & scored]
     if not kept:
-        raise InputError("every training image is also a validation image; leave out --val to hold some out")
+        raise InputError(
+            "every training image is also a validation image, or comes from the same photograph; "
+            "leave out --val to hold some out"
+        )
     if len(kept) < len(train.images):
         on_message(
             f"note: {len(train.images) - len(kept)} training image(s) left out, since they are also validated on"
         )
     return kept
+
+
+def _shown(record: ImageRecord) -> set[str]:
+    """The photographs in an image: its own, and those that a mosaic took in."""
+    return {photograph_of(record), *additions(record).get("partners", ())}
+
+
+def _related(train: Sequence[ImageRecord], val: Sequence[ImageRecord]) -> set[str]:
+    """The training images whose photograph is a validation image's, where advsynth wrote either from it."""
+    if not any("source_sha256" in additions(record) for record in (*train, *val)):
+        return set()
+    scored = set(map(_photograph_hash, val))
+    return {record.source for record in train if _photograph_hash(record) in scored}
+
+
+def _photograph_hash(record: ImageRecord) -> str:
+    return str(additions(record).get("source_sha256") or hashlib.sha256(record.path.read_bytes()).hexdigest())
 
 
 def _labels(dataset: Dataset, config: DataConfig) -> dict[int, int]:

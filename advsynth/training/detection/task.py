@@ -40,6 +40,7 @@ class DetectionTask(Task):
         self.examples = self.make_examples(parts, recipe)
         self.validation = _validation(parts, val_recipe, config, context)
         self.skipped = self.validation.skipped
+        self.skipped += parts.skipped
         self.about = {
             "started_from": weights,
             "train_images": len(parts.train.images),

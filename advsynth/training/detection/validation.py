@@ -53,7 +53,7 @@ class Validation:
                 records.append(record)
                 found.append(self._matcher.convert(Prediction.from_corners(seen.boxes, seen.scores, names)))
         if not records:
-            raise InputError(f"no validation image can be used; the first: {self.skipped[0]}")
+            raise InputError(f"no validation image can be used; the last: {self.skipped[-1]}")
         scores = score(records, found, self._matcher.scored)
         conditions = scores.by_condition if len(scores.by_condition) > 1 else {}
         return {name: _figures(row) for name, row in {OVERALL: scores.overall, **conditions}.items()}

@@ -14,8 +14,8 @@ from advsynth.augment.sample import Sample
 from advsynth.augment.stages import Stages
 from advsynth.datasets import Dataset, ImageRecord, read_photo
 from advsynth.errors import InputError
-from advsynth.evaluation.boxes import condition_of
-from advsynth.evaluation.pairs import additions, clear_pairs
+from advsynth.evaluation.boxes import additions, condition_of
+from advsynth.evaluation.pairs import clear_pairs
 from advsynth.recipes import Recipe, sample_seed
 from advsynth.synthesis.folder import is_inside
 from advsynth.training.detection.config import DataConfig

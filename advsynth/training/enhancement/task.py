@@ -48,6 +48,7 @@ class EnhancementTask(Task):
         )
         # Every condition is read, since the clear copies are the pairs of the others.
         parts = read_parts(data.model_copy(update={"conditions": ()}), context.on_message, labelled=False)
+        self.skipped += parts.skipped
         self._originals = read_dataset(data.clear, orientation=data.orientation).images if data.clear else []
         self.examples = self._pairs(parts.train, recipe, learning=True, layers=physical)
         self._val_dataset = parts.val
@@ -97,7 +98,7 @@ class EnhancementTask(Task):
                 self.skipped.append(pair)
                 self.context.on_message(f"warning: not validated on {pair}")
         if not compared:
-            raise InputError(f"no validation image can be used; the first: {self.skipped[0]}")
+            raise InputError(f"no validation image can be used; the last: {self.skipped[-1]}")
         return mean_by_condition(compared)
 
     def _whole(self, view: tuple[int, str]) -> Pair | str:
