@@ -80,8 +80,13 @@ def warn_of_faults(skipped: list[dict[str, str]], problems: Mapping[str, int]) -
 
 
 def warn_of_gaps(report: Mapping[str, Any]) -> None:
-    """Name the faults of the dataset, and the classes without a partner."""
+    """Name the faults of the dataset, images that the model has learned, and the classes without a partner."""
     warn_of_faults(report["skipped"], report["dataset"]["problems"])
+    if report["trained_on"]:
+        warn(
+            f"the model was trained on {report['trained_on']:,} of these images, which flatters it; "
+            "give the val.json in its run folder as the dataset to score only those held out"
+        )
     classes = report["classes"]
     if classes["dataset_only"]:
         names = ", ".join(classes["dataset_only"])

@@ -15,12 +15,13 @@ from advsynth.errors import InputError
 from advsynth.evaluation import baselines, folders
 from advsynth.evaluation.boxes import Found, Labels
 from advsynth.evaluation.classes import ClassMatcher
+from advsynth.evaluation.listings import read_labelled, trained_on
 from advsynth.evaluation.metrics import DEFAULT_CONFIDENCE, Scores, score
 from advsynth.evaluation.pictures import marks, write_pictures
 from advsynth.evaluation.predictors import Predictor, RunSettings, load_predictor
 from advsynth.evaluation.results import Results, parse_results, read_json, to_results
 from advsynth.evaluation.running import run_detector
-from advsynth.evaluation.selection import PathLike, Selection, choose_split, narrow, read_labelled
+from advsynth.evaluation.selection import PathLike, Selection, choose_split, narrow
 from advsynth.files import write_whole
 from advsynth.progress import OnProgress, quiet
 
@@ -139,6 +140,7 @@ def evaluate(
     scores = score(selection.images, found, matcher.scored, confidence=confidence, max_detections=max_detections)
     details |= {
         "images_without_detections": sum(not len(some.scores) for some in found),
+        "trained_on": trained_on(model, selection),
         "classes": matcher.to_record(),
         "baseline": baselines.compare(scores, selection, matcher.scored, earlier, theirs) if earlier else None,
     }

@@ -5,11 +5,11 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
 from advsynth.checks import number, unknown
-from advsynth.datasets import Dataset, ImageRecord, Problem, count_problems, read_dataset
+from advsynth.datasets import Dataset, ImageRecord, Problem, count_problems
 from advsynth.datasets.splits import named_split, path_split
 from advsynth.errors import InputError
 from advsynth.evaluation.boxes import condition_of, every_label, photograph_of
@@ -17,8 +17,6 @@ from advsynth.evaluation.boxes import condition_of, every_label, photograph_of
 PathLike = str | os.PathLike[str]
 
 EVERY_SPLIT = "all"
-# In a COCO file that lists part of a dataset from elsewhere: the way from the file's folder to that dataset's.
-ROOT_FIELD = "advsynth_root"
 # In order of preference. Training validates on val, so test is the less seen of the two.
 _HELD_OUT = ("test", "val")
 _SPELLINGS = {"valid": "val", "validation": "val"}
@@ -56,18 +54,6 @@ class Selection:
             for problem in self.dataset.skipped
             if self.split == EVERY_SPLIT or _split_of(problem) in splits or problem.where.rpartition("/")[0] in folders
         ]
-
-
-def read_labelled(src: PathLike, orientation: str, *, need_images: bool = True) -> Dataset:
-    """`read_dataset`. A training run's list of images gets the root, and so the depth maps, of their dataset."""
-    dataset = read_dataset(src, orientation=orientation, need_images=need_images)
-    if isinstance(way := dataset.extra.get(ROOT_FIELD), str) and Path(src).is_file():
-        root = Path(os.path.normpath(Path(src).resolve().parent / way))
-        if all(record.path.is_relative_to(root) for record in dataset.images):
-            dataset.root = root
-            for record in dataset.images:
-                record.source = record.path.relative_to(root).as_posix()
-    return dataset
 
 
 def choose_split(dataset: Dataset, split: str | None = None) -> Selection:

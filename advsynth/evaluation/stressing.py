@@ -20,11 +20,12 @@ from advsynth.evaluation.boxes import Labels, has_weather
 from advsynth.evaluation.classes import ClassMatcher
 from advsynth.evaluation.curves import Analysis, summarise
 from advsynth.evaluation.failures import failure_pictures, worst_failures
+from advsynth.evaluation.listings import read_labelled, trained_on
 from advsynth.evaluation.matching import match
 from advsynth.evaluation.metrics import DEFAULT_CONFIDENCE, Scores
 from advsynth.evaluation.predictors import RunSettings, load_predictor
 from advsynth.evaluation.scenes import Stage
-from advsynth.evaluation.selection import PathLike, Selection, choose_split, narrow, read_labelled
+from advsynth.evaluation.selection import PathLike, Selection, choose_split, narrow
 from advsynth.evaluation.sweeps import Level, Sweeps, plan_levels
 from advsynth.evaluation.trials import Journal, Trials, run_trials
 from advsynth.files import write_whole
@@ -159,6 +160,7 @@ def stress(
             "failures": worst,
             "model": predictor.describe(),
             "dataset": replace(selection, images=trials.images).to_record(),
+            "trained_on": trained_on(model, selection),
             "classes": matcher.to_record(),
             "skipped": selection.skipped() + trials.skipped,
             **{name: identity[name] for name in ("depth", "seed", "look")},

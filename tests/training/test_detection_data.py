@@ -12,7 +12,7 @@ from advsynth.datasets import Annotation
 from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.errors import InputError
 from advsynth.evaluation.boxes import condition_of, photograph_of
-from advsynth.evaluation.selection import read_labelled
+from advsynth.evaluation.listings import read_labelled
 from advsynth.training.detection.config import DataConfig
 from advsynth.training.detection.examples import NO_KEYPOINTS
 from advsynth.training.detection.framing import draw_frame

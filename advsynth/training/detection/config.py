@@ -3,7 +3,15 @@
 from dataclasses import fields
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from advsynth.checks import unknown
 from advsynth.errors import InputError
@@ -79,6 +87,19 @@ class DataConfig(Settings):
     crop_on_objects: Share = 0.5
     zoom: tuple[Zoom, Zoom] = (0.8, 1.25)
     flip: Share = 0.5
+
+    @field_validator("conditions", "classes", mode="before")
+    @classmethod
+    def _one_name_is_a_list(cls, names: Any) -> Any:
+        return [names] if isinstance(names, str | int) else names
+
+    @field_validator("size", mode="wrap")
+    @classmethod
+    def _pixels_or_native(cls, size: Any, check: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return check(size)
+        except ValidationError:
+            raise InputError(f"give the long side in pixels, from 32 to 8192, or native, not {size!r}") from None
 
     @field_validator("zoom")
     @classmethod

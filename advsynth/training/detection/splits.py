@@ -15,7 +15,8 @@ from advsynth.datasets.splits import duplicates_across_splits, hold_out
 from advsynth.datasets.yolo import class_index
 from advsynth.errors import InputError
 from advsynth.evaluation.boxes import additions, photograph_of
-from advsynth.evaluation.selection import ROOT_FIELD, Selection, choose_split, narrow
+from advsynth.evaluation.listings import LEARNED_FIELD, ROOT_FIELD
+from advsynth.evaluation.selection import Selection, choose_split, narrow
 from advsynth.training.detection.config import DataConfig
 
 
@@ -100,12 +101,15 @@ def digest(dataset: Dataset, *more: object) -> str:
     return total.hexdigest()[:32]
 
 
-def write_listing(dataset: Dataset, path: Path) -> None:
-    """A COCO file that points at the images where they are, so that other commands can be given just these."""
+def write_listing(dataset: Dataset, path: Path, learned_split: str | None = None) -> None:
+    """A COCO file that points at the images where they are, so that other commands can be given just these.
+
+    Args:
+        learned_split: The split of the same dataset whose other images were learned from.
+    """
     ids, here = itertools.count(1), path.parent.resolve()
-    with coco_writer(
-        path, dataset.categories, {ROOT_FIELD: Path(os.path.relpath(dataset.root, here)).as_posix()}
-    ) as add:
+    about = {ROOT_FIELD: Path(os.path.relpath(dataset.root, here)).as_posix(), LEARNED_FIELD: learned_split}
+    with coco_writer(path, dataset.categories, about) as add:
         for number, record in enumerate(dataset.images, 1):
             name = Path(os.path.relpath(record.path, here)).as_posix()
             labels = [

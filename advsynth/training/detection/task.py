@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from advsynth.evaluation.listings import VAL_FILE
 from advsynth.models.detector import Detector
 from advsynth.models.pretrained import start_detector
 from advsynth.recipes import Recipe, load_recipe
@@ -14,8 +15,6 @@ from advsynth.training.detection.examples import FramedExamples
 from advsynth.training.detection.splits import Parts, digest, read_parts, write_listing
 from advsynth.training.detection.validation import Validation
 from advsynth.training.task import Context, Figures, Task
-
-VAL_FILE = "val.json"
 
 
 class DetectionTask(Task):
@@ -74,7 +73,8 @@ class DetectionTask(Task):
 
     def validate(self) -> Figures:
         """Precision, recall and mAP in each condition. The images are listed beside the weights."""
-        write_listing(self.validation.dataset, self.context.folder / VAL_FILE)
+        data = self.config.data
+        write_listing(self.validation.dataset, self.context.folder / VAL_FILE, None if data.val else data.split)
         # Photographs are held at their full size until they are batched, so batches stay small.
         batch_size = (
             1 if self.context.device.type == "cpu" else min(8, self.config.batch_size // self.config.accumulate)

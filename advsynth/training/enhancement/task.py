@@ -13,6 +13,7 @@ from advsynth.datasets import Dataset, read_dataset
 from advsynth.errors import InputError
 from advsynth.evaluation.boxes import has_weather
 from advsynth.evaluation.enhancers import load_enhancer
+from advsynth.evaluation.listings import VAL_FILE
 from advsynth.evaluation.pairs import is_clear_copy
 from advsynth.evaluation.quality import compare, mean_by_condition
 from advsynth.evaluation.running import ahead
@@ -23,7 +24,6 @@ from advsynth.models.factory import class_named, resolve
 from advsynth.recipes import Recipe, load_recipe
 from advsynth.recipes.schema import Augment
 from advsynth.training.detection.splits import digest, read_parts, write_listing
-from advsynth.training.detection.task import VAL_FILE
 from advsynth.training.detection.weather import depth_for
 from advsynth.training.enhancement.config import EnhancementConfig, EnhancerConfig
 from advsynth.training.enhancement.objectives import DcpdnObjective, PixelObjective, Turns
