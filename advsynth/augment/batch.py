@@ -91,7 +91,8 @@ class BatchWeather(nn.Module):
             raise InputError("BatchWeather needs one tensor, not a list of images: give WeatherDataset a size=")
         if len(inputs) == 2 and _is_list_of(inputs[1], Mapping):
             given_here = {"depth": depth, "cameras": cameras, "boxes": boxes}
-            known = _scenes(inputs[1]) | {name: value for name, value in given_here.items() if value is not None}
+            known = _scenes(inputs[1])
+            known.update((name, value) for name, value in given_here.items() if value is not None)
             return self.forward(inputs[0], **known, seeds=seeds, beta=beta), inputs[1]
         if len(inputs) == 2 and _is_depth(inputs[1]):
             depth, inputs = inputs[-1], inputs[:1]

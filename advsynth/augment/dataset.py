@@ -16,7 +16,7 @@ from advsynth.augment.photos import Photos, select_split
 from advsynth.augment.sample import Sample, Weathered, weather_sample
 from advsynth.augment.stages import Stages
 from advsynth.augment.targets import Target, Transform, collate, image_tensor, instance_arrays, transformed
-from advsynth.augment.workers import limit_threads_in_worker, worker_info
+from advsynth.augment.workers import limit_threads_in_worker, rank, worker_info
 from advsynth.checks import number
 from advsynth.datasets import Dataset, ImageRecord, problem_report, read_dataset
 from advsynth.datasets.yolo import class_index
@@ -36,7 +36,7 @@ class WeatherDataset(torch.utils.data.Dataset[tuple[Tensor, Target]]):
 
     An item is an RGB image of 3 x H x W and a target as torchvision's detectors take it. It depends on the seed, the
     photograph and the epoch, and never on the workers, the rank or the order. Until `set_epoch` is called, each
-    pass of a DataLoader is the next epoch.
+    pass of a DataLoader is the next epoch, and each rank has epochs of its own.
 
     Args:
         src: A dataset's folder or annotation file, a folder of images, or a dataset already read.
@@ -107,6 +107,7 @@ class WeatherDataset(torch.utils.data.Dataset[tuple[Tensor, Target]]):
         needs_depth = layers or not render or any(each.effects for each in self.recipe.conditions.values())
         self._photos = Photos(dataset.images, _prepared(dataset, depth) if needs_depth else None)
         warm_up()
+        self._rank = rank()  # A spawned worker has no process group to ask.
         # In shared memory, so that workers which are already running see a change.
         self._epoch = torch.tensor(-1).share_memory_()
         self._passes = torch.zeros(_WORKER_COUNTS, len(self), dtype=torch.int16).share_memory_()
@@ -124,11 +125,13 @@ class WeatherDataset(torch.utils.data.Dataset[tuple[Tensor, Target]]):
         # Loaders with different numbers of workers count apart, so that each gives the same series.
         worker = worker_info()
         passes = self._passes.numpy()[min(worker.num_workers, _WORKER_COUNTS - 1) if worker else 0].view(np.uint16)
+        # A rank counts only the passes in which an image fell to it, so two would otherwise draw the same weather.
+        first_epoch = (rank() or self._rank) * 2**16
         items = []
         for index in indices:
             epoch = int(passes[index])
             passes[index] = (epoch + 1) % 2**16
-            items.append(self._item(index, epoch))
+            items.append(self._item(index, first_epoch + epoch))
         return items
 
     def __setstate__(self, state: dict[str, Any]) -> None:

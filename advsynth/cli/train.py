@@ -71,6 +71,7 @@ def command(
     """Train a detector, an enhancer or a CycleGAN, on a dataset as it is or with live weather, and score it."""
     from advsynth import training
     from advsynth.recipes.documents import write_yaml
+    from advsynth.training.loading import arms_of
 
     if listing:
         for name in training.config_names():
@@ -100,6 +101,8 @@ def command(
     }
     changes = {key: value for key, value in flags.items() if value is not None} | dict(map(_setting, settings or ()))
     loaded = training.load_config(config, changes)
+    if (render or depth) and not any(map(_has_live_weather, arms_of(loaded).values())):
+        console.warn("--render and --depth are for live weather, and there is none: name a recipe with --weather")
     if show:
         console.out.print(write_yaml(loaded.to_record()), end="")
         return
@@ -123,6 +126,10 @@ def command(
     if skipped := {reason for run in results.runs for reason in run.skipped}:
         console.warn(f"training finished, but {len(skipped)} image(s) could not be used; results.json names them")
         raise typer.Exit(SKIPPED_STATUS)
+
+
+def _has_live_weather(config: Any) -> bool:
+    return bool(config.weather.recipe or config.weather.val_recipe)
 
 
 def _setting(text: str) -> tuple[str, Any]:

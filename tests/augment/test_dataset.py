@@ -225,3 +225,15 @@ def test_a_torchvision_transform_moves_the_labels_and_layers_with_the_image(sour
     assert "visible" not in left
     with pytest.raises(InputError, match="not the keypoints"):
         WeatherDataset(source, "haze", transform=v2.RandomHorizontalFlip(1), keypoints=True)[0]
+
+
+def test_an_image_that_moves_to_another_rank_gets_new_weather_without_set_epoch(source, monkeypatch):
+    seeds = []
+    for rank in range(2):
+        monkeypatch.setenv("RANK", str(rank))
+        dataset = WeatherDataset(source, "haze", max_side=32)
+        sampler = DistributedSampler(dataset, num_replicas=2, rank=rank)
+        for epoch in range(4):
+            sampler.set_epoch(epoch)
+            seeds += [int(target["seed"]) for _, (target,) in DataLoader(dataset, sampler=sampler)]
+    assert len(set(seeds)) == len(seeds) == 16

@@ -49,6 +49,7 @@ def test_flags_reach_the_config():
     assert [shown["data"][key] for key in ("size", "crop", "conditions")] == ["native", 64, ["rain"]]
     assert (shown["weather"]["recipe"], shown["weather"]["depth"]) == ("mixed", {"source": "geometry"})
     assert (shown["schedule"]["epochs"], shown["optimizer"]["lr"]) == (3, 1e-5)
+    assert "name a recipe with --weather" in advsynth_train("small --render device --show").stderr
     assert "paper-rtdetr-rain" in advsynth_train("--list").stdout
 
 
