@@ -23,7 +23,7 @@ conditions:
             p: 1
           - {<<: *rain, rain_type: heavy}
           - {<<: *rain, rain_type: torrential}
-  # Give these their files with --generator and --styles, or leave them out with --condition.
+  # Give these their files with --generator and --styles, or leave them out: paper-rtdetr-rain:none,analytical
   cyclegan: {stylize: {method: cyclegan}}
   style-transfer: {stylize: {method: style-transfer}}
 augment:

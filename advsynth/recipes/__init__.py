@@ -1,7 +1,15 @@
 """Recipes: their schema, the shipped presets, and drawing frozen effects from them. Values only."""
 
-from advsynth.recipes.choosing import refuse_stylizers, select_conditions, set_stylizers
-from advsynth.recipes.loading import RecipeLike, load_recipe, pin, preset_names, preset_path, recipe_to_yaml
+from advsynth.recipes.choosing import refuse_stylizers, set_stylizers
+from advsynth.recipes.loading import (
+    RecipeLike,
+    load_recipe,
+    pin,
+    preset_names,
+    preset_path,
+    recipe_to_yaml,
+    select_conditions,
+)
 from advsynth.recipes.sampling import Draw, draw, sample_seed
 from advsynth.recipes.schema import Augment, Condition, Copy, Recipe, Step
 from advsynth.recipes.stylizers import Stylize

@@ -1,24 +1,12 @@
-"""Fitting a recipe to what the user has: some of its conditions, and the files of its stylisers."""
+"""A recipe's stylisers: giving them their files, and refusing them where they cannot run."""
 
 import os
-from collections.abc import Collection
 from typing import Any
 
-from advsynth.checks import unknown
 from advsynth.errors import InputError
 from advsynth.recipes.documents import validated
-from advsynth.recipes.loading import RecipeLike, load_recipe
+from advsynth.recipes.loading import RecipeLike, load_recipe, preset_names
 from advsynth.recipes.schema import Recipe
-
-
-def select_conditions(recipe: RecipeLike, names: Collection[str]) -> Recipe:
-    """The recipe with only these conditions. Outside a mix, their images are those that the whole recipe makes."""
-    record = load_recipe(recipe).to_record()
-    for name in names:
-        if name not in record["conditions"]:
-            raise unknown("condition", name, record["conditions"])
-    kept = {name: condition for name, condition in record["conditions"].items() if name in names}
-    return validated(Recipe, record | {"conditions": kept}, "recipe")
 
 
 def set_stylizers(recipe: RecipeLike, condition: str | None = None, **settings: Any) -> Recipe:
@@ -45,10 +33,13 @@ def set_stylizers(recipe: RecipeLike, condition: str | None = None, **settings: 
 
 def refuse_stylizers(recipe: Recipe) -> Recipe:
     """The recipe, if it can run in a dataloader."""
-    if learned := [name for name, condition in recipe.conditions.items() if condition.stylize]:
-        raise InputError(
-            f"the recipe {recipe.name} has a learned styliser in {', '.join(learned)}, which is too slow for a "
-            "dataloader and cannot use a GPU in its workers. Write those images first with `advsynth generate`, "
-            "or keep the other conditions with advsynth.recipes.select_conditions"
-        )
-    return recipe
+    learned = [name for name, condition in recipe.conditions.items() if condition.stylize]
+    if not learned:
+        return recipe
+    others = ",".join(name for name in recipe.conditions if name not in learned)
+    whole = recipe.name if recipe.name in preset_names() else "FILE"
+    raise InputError(
+        f"the recipe {recipe.name} has a learned styliser in {', '.join(learned)}, which is too slow for a dataloader. "
+        "Write those images first with `advsynth generate`"
+        + (f", or use only the other conditions by naming the recipe {whole}:{others}" if others else "")
+    )

@@ -1,7 +1,7 @@
 """Recipes from presets, YAML files and mappings, and back."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,13 @@ def preset_path(name: str) -> Path:
 
 
 def load_recipe(recipe: RecipeLike) -> Recipe:
-    """A checked recipe from a preset's name, a YAML file, or a mapping of the same shape."""
+    """A checked recipe from a preset's name, a YAML file, or a mapping of the same shape.
+
+    A name or a file may end in a colon and the conditions to keep:
+
+    >>> list(load_recipe("paper-rtdetr-rain:none,analytical").conditions)
+    ['none', 'analytical']
+    """
     if isinstance(recipe, Recipe):
         return recipe
     if isinstance(recipe, Mapping):
@@ -35,6 +41,9 @@ def load_recipe(recipe: RecipeLike) -> Recipe:
     if not isinstance(recipe, str | os.PathLike):
         raise InputError(f"a recipe is a preset's name, a YAML file or a mapping, not {recipe!r}")
     path = Path(recipe)
+    whole, _, names = os.fspath(recipe).rpartition(":")
+    if not path.is_file() and (whole in preset_names() or Path(whole).is_file()):
+        return select_conditions(whole, [name.strip() for name in names.split(",")])
     if isinstance(recipe, str) and (
         recipe in preset_names() or not (path.is_file() or path.suffix or path.parent.name)
     ):
@@ -45,6 +54,16 @@ def load_recipe(recipe: RecipeLike) -> Recipe:
     if not isinstance(written, dict):
         raise InputError(f"{path}: a recipe is YAML with a 'conditions' key; `advsynth presets haze` prints one")
     return validated(Recipe, {"name": path.stem} | written, str(path))
+
+
+def select_conditions(recipe: RecipeLike, names: Collection[str]) -> Recipe:
+    """The recipe with only these conditions. Outside a mix, their images are those that the whole recipe makes."""
+    record = load_recipe(recipe).to_record()
+    for name in names:
+        if name not in record["conditions"]:
+            raise unknown("condition", name, record["conditions"])
+    kept = {name: condition for name, condition in record["conditions"].items() if name in names}
+    return validated(Recipe, record | {"conditions": kept}, "recipe")
 
 
 def recipe_to_yaml(recipe: Recipe) -> str:

@@ -29,6 +29,17 @@ def test_a_preset_survives_yaml_and_pickle_and_draws_every_condition(name, load)
         assert all(draw(copy, 7, each) == draw(recipe, 7, each) for each in recipe.output_conditions)
 
 
+def test_a_colon_keeps_some_conditions_of_a_preset_or_a_file(tmp_path):
+    whole = load_recipe("paper-rtdetr-rain")
+    (tmp_path / "a:b.yaml").write_text(recipe_to_yaml(whole))
+    assert load_recipe(tmp_path / "a:b.yaml") == whole
+    for name in ("paper-rtdetr-rain", tmp_path / "a:b.yaml"):
+        part = load_recipe(f"{name}:none, analytical")
+        assert (list(part.conditions), part.augment) == (["none", "analytical"], whole.augment)
+    with pytest.raises(InputError, match="did you mean 'analytical'"):
+        load_recipe("paper-rtdetr-rain:analytic")
+
+
 def test_the_promised_presets_are_shipped():
     papers = {f"paper-{name}" for name in ("pcw-udm", "idp-yolov9", "dcpdn", "rtdetr-rain")}
     assert {"haze", "rain", "snow", "mixed", "robustness", "night", "dust", *papers} <= set(preset_names())

@@ -166,7 +166,7 @@ def test_a_preview_shows_the_styliser(source, eraser, tmp_path):
 
 @pytest.mark.parametrize("adapter", [WeatherTransform, BatchWeather, lambda recipe: WeatherDataset("nowhere", recipe)])
 def test_dataloaders_refuse_a_styliser_at_once(adapter):
-    with pytest.raises(InputError, match=r"learned styliser.*advsynth generate"):
+    with pytest.raises(InputError, match=r"learned styliser.*advsynth generate.* paper-rtdetr-rain:none,analytical$"):
         adapter("paper-rtdetr-rain")
 
 
