@@ -104,7 +104,8 @@ def enhance(
     ]
 
     with folder.locked():
-        _begin(folder, identity, items, {each.where for each in dataset.skipped}, overwrite)
+        # What an earlier run restored and is now out of date is redone, even outside this run's choice.
+        wanted |= _begin(folder, identity, items, {each.where for each in dataset.skipped}, overwrite)
         left = [item for item in items if item.record.source in wanted and item.record.source not in folder.journal]
         try:
             skipped = _restore_all(left, enhancer, folder, image_format, on_progress)
@@ -129,8 +130,8 @@ def _check_folder(folder: OutputFolder, inputs: Sequence[ImageRecord]) -> None:
 
 def _begin(
     folder: OutputFolder, identity: Mapping[str, Any], items: Sequence[_Item], unreadable: set[str], overwrite: bool
-) -> None:
-    """Leave in the journal only what is still right, and no labels until the run ends."""
+) -> set[str]:
+    """Leave in the journal only what is still right, and no labels until the run ends. Returns the sources to redo."""
     _check_folder(folder, ())
     stamps, by_source = Stamps(folder.path), {item.record.source: item for item in items}
     if not overwrite:
@@ -155,6 +156,7 @@ def _begin(
         if not item or head.key != _key(item) or not _unchanged(item, head, folder, stamps):
             folder.announce(head.files)
             folder.journal.discard(head.source)
+    return {head.source for head in heads if head.source in by_source and head.source not in folder.journal}
 
 
 def _key(item: _Item) -> str:

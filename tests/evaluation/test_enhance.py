@@ -110,6 +110,14 @@ def test_a_stopped_run_resumes_to_the_same_bytes_and_redoes_only_what_changed(da
 def test_a_smaller_run_takes_nothing_from_a_larger_one(dataset, tmp_path):
     counts = [enhance(dataset, Counting(), tmp_path / "out", limit=limit).report["images"] for limit in (2, None, 1)]
     assert counts == [2, 6, 6]
+    paired = enhance(dataset, Counting(), tmp_path / "out", limit=1, clear=dataset)
+    assert (paired.report["images"], paired.report["paired_images"], paired.reused) == (6, 6, 0)
+
+
+def test_an_output_inside_its_source_is_not_read_as_part_of_it(dataset, tmp_path):
+    source = shutil.copytree(dataset / "images", tmp_path / "photos")
+    runs = [enhance(source, Counting(), source / "restored") for _ in range(2)]
+    assert [(run.report["images"], run.reused) for run in runs] == [(6, 0), (6, 6)]
 
 
 def test_the_results_of_one_source_do_not_make_way_for_anothers(dataset, tmp_path):
