@@ -5,7 +5,7 @@ conditions:
   haze:
     effects:
       - effect: Haze
-        visibility_m: {log_uniform: [75, 600]}
+        visibility_m: {log_uniform: [90, 600]}
         patchiness: {uniform: [0.1, 0.4]}
   rain:
     effects:
