@@ -48,5 +48,6 @@ def __getattr__(name: str) -> Any:
     if name == "render":
         from advsynth.rendering import render
 
+        globals()[name] = render
         return render
     raise AttributeError(f"module 'advsynth' has no attribute {name!r}")

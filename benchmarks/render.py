@@ -16,8 +16,12 @@ from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.offline import silence
 
 SAMPLES = Path(__file__).parents[1] / "samples"
-BARE = {"haze": advsynth.Haze(beta=0.045), "rain": advsynth.Rain(rate_mm_h=25), "snow": advsynth.Snow(rate_mm_h=2)}
-FULL = {**BARE, "haze": advsynth.Haze(beta=0.045, patchiness=0.25)}
+BARE = {
+    "haze": advsynth.Haze(beta=0.045, airlight=0.8),
+    "rain": advsynth.Rain(rate_mm_h=25),
+    "snow": advsynth.Snow(rate_mm_h=2),
+}
+FULL = {**BARE, "haze": advsynth.Haze(beta=0.045, airlight=0.8, patchiness=0.25)}
 
 
 def speed(width: int, height: int) -> list[bool]:

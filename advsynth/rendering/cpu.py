@@ -30,7 +30,10 @@ class CpuFrame:
     @cached_property
     def survey(self) -> Survey:
         """The estimates and the fields."""
-        return survey(self, _singles(self.plan.settings), self.plan.stages)
+        settings, stages = self.plan.settings, self.plan.stages
+        if not settings.air_estimated and sum(stages) == stages.veil:
+            return Survey(_singles(settings))  # Even haze of a given colour needs no look at the image.
+        return survey(self, _singles(settings), stages)
 
     @cached_property
     def marks(self) -> Plane:
@@ -54,12 +57,11 @@ class CpuFrame:
 
     def render(self, stop: int, dtype: np.dtype) -> NDArray:
         """The image as far as one of the kernel's stops."""
-        out = np.empty(self.image.shape, dtype=dtype)
+        out = np.empty(self.inverse.shape if stop == kernels.TRANSMISSION else self.image.shape, dtype=dtype)
         stages = self.plan.stages
         noise = (sensor.normals(), sensor.normal_starts(self.plan.seed, self.height)) if stages.night else _NO_NOISE
         tables = (self.marks, self.plan.drops, self.sprites, *noise)
-        encode = self.linear and stop != kernels.TRANSMISSION
-        _shade(self.image, self.inverse, out, self.survey, stages, tables, self.linear, encode, stop)
+        _shade(self.image, self.inverse, out, self.survey, stages, tables, self.linear, stop)
         return out
 
     def grid(self, cells: int) -> Grid:
@@ -75,7 +77,7 @@ class CpuFrame:
         out = np.empty_like(image)
         tables = (_NO_PLANE, self.plan.drops, _NO_SPRITES, *_NO_NOISE)
         stages = stages._replace(marks=False)
-        _shade(image, grid.inverse, out, survey, stages, tables, False, False, kernels.BEFORE_LENS)
+        _shade(image, grid.inverse, out, survey, stages, tables, False, kernels.BEFORE_LENS)
         red, green, blue = cv2.split(out)
         return red, green, blue
 
@@ -120,8 +122,7 @@ def _shade(
     found: Survey,
     stages: Stages,
     tables: tuple[NDArray, ...],
-    decode: bool,
-    encode: bool,
+    linear: bool,
     stop: int,
 ) -> None:
     width = inverse.shape[1]
@@ -134,7 +135,8 @@ def _shade(
         first += len(plane)
     target = out.reshape(len(out), -1).view(np.uint8)
     rows = _rows(image), _rows(inverse), target
-    kernels.shade(*rows, width, _singles(found.settings), stages, fields, index, *tables, decode, encode, stop)
+    numbers, switches = np.array(found.settings, dtype=np.float32), np.array(stages, dtype=bool)
+    kernels.shade(*rows, width, numbers, switches, fields, index, *tables, linear, stop)
 
 
 def _touched(spans: Plane, cells: int) -> Plane:

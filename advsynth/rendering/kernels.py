@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from numba import njit
+from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from advsynth.rendering import shading
 from advsynth.rendering.arithmetic import JIT, Colour, Value, blended, inlined, mix, single_precision, unit
@@ -19,17 +20,17 @@ from advsynth.rendering.survey import Field
 
 Array = Any
 
-# Where the pass stops. TRANSMISSION writes that alone, to all three channels.
+# Where the pass stops. TRANSMISSION writes that alone, as one float32 a pixel.
 RELIT, TRANSMISSION, BEFORE_LENS, FINISHED = range(4)
 
 _RUN = 320
-_FIELDS = len(Field)
+_FIELDS, _SETTINGS, _STAGES = len(Field), len(Settings._fields), len(Stages._fields)
 _LIGHT, _SKY_GAIN, _SLABS = (_RUN * int(f) for f in (Field.LIGHT_SLOPE, Field.SKY_GAIN, Field.SLAB_NEAR))
 _AROUND, _GROUND, _IN_BOX = (_RUN * int(f) for f in (Field.AROUND_R, Field.FACING_UP, Field.IN_BOX))
 _MIRROR, _GLOW, _GLOSS = (_RUN * int(f) for f in (Field.MIRROR_R, Field.GLOW_R, Field.GLOSS))
 _NEARBY, _DRIFT, _SURROUNDINGS = (_RUN * int(f) for f in (Field.GROUND_NEARBY, Field.DRIFT, Field.SURROUNDINGS))
 _COLOUR, _NORMAL = _RUN * _FIELDS, _RUN * (_FIELDS + 3)
-_INVERSE, _X, _T, _BARE, _MARKS, _END = (_RUN * (_FIELDS + 6 + k) for k in range(6))
+_INVERSE, _X, _X_IN_RUN, _T, _BARE, _MARKS, _END = (_RUN * (_FIELDS + 6 + k) for k in range(7))
 
 
 def kernel(function: Any) -> Any:
@@ -43,18 +44,22 @@ def kernel(function: Any) -> Any:
 
 @inlined
 def _decode(v: Value) -> Value:
-    """sRGB to linear light, with a polynomial for the power."""
-    u = (v + 0.055) * (1.0 / 1.055)
-    q = np.sqrt(max(u, 0.0))
-    root = 0.037265674 + q * (1.3224621 + q * (-0.75370846 + q * (0.6785891 + q * (-0.37261439 + q * (0.088009887)))))
-    return v * (1.0 / 12.92) if v <= 0.04045 else u * u * root
+    """sRGB to linear light. A polynomial stands for the power, to 0.002 of a grey level."""
+    # In pairs of terms, which do not wait for each other as Horner's would.
+    v2 = v * v
+    low = (0.0008527597 + 0.035329088 * v) + v2 * (0.48591136 + 0.85109359 * v)
+    curve = low + v2 * v2 * ((-0.79422293 + 0.73796293 * v) + v2 * (-0.42084065 + 0.1039238 * v))
+    return v * (1.0 / 12.92) if v <= 0.04045 else curve
 
 
 @inlined
 def _encode(light: Value) -> Value:
-    """Linear light to sRGB, with a polynomial in the fourth root for the power."""
-    q = np.sqrt(np.sqrt(light))
-    curve = -0.061629706 + q * (0.164974 + q * (1.244214 + q * (-0.55755565 + q * (0.27275224 + q * (-0.062758992)))))
+    """Linear light to sRGB. A polynomial in the square root stands for the power, to 0.005 of a grey level."""
+    q = np.sqrt(light) - 0.5
+    q2 = q * q
+    low = (0.53708201 + 0.98696553 * q) + q2 * (-0.16101315 + 0.11790789 * q)
+    high = (-0.2498902 + 0.39923177 * q) + q2 * (0.93190368 - 1.6712396 * q)
+    curve = low + q2 * q2 * (high + q2 * q2 * (-4.791786 + 7.8456856 * q))
     return light * 12.92 if light <= 0.0031308 else min(curve, 1.0)
 
 
@@ -153,9 +158,9 @@ def _relight(work: Array, lanes: int, y: Value, s: Settings, stages: Stages) -> 
             c = shading.darkened(c, work[_INVERSE + i], work[_X + i], y, work[_SURROUNDINGS + i], s)
             _put(work, _COLOUR + i, c)
     if stages.overcast or stages.wet or stages.cover:
-        for at in range(_COLOUR, _COLOUR + 3 * _RUN, _RUN):
-            for i in range(lanes):
-                work[np.uint64(at + i)] = unit(work[np.uint64(at + i)])
+        for i in range(lanes):
+            c = _get(work, _COLOUR + i)
+            _put(work, _COLOUR + i, (unit(c[0]), unit(c[1]), unit(c[2])))
 
 
 @inlined
@@ -199,8 +204,8 @@ def shade(
     depth: Array,
     out: Array,
     width: int,
-    s: Settings,
-    stages: Stages,
+    numbers: Array,
+    switches: Array,
     fields: Array,
     index: Array,
     marks: Array,
@@ -208,11 +213,12 @@ def shade(
     sprites: Array,
     normals: Array,
     normal_starts: Array,
-    decode: bool,
-    encode: bool,
+    linear: bool,
     stop: int,
 ) -> None:
     """Render `image` into `out`. A row of `index` is a field's number, its first row in `fields` and its row count."""
+    # Named tuples would take longer to pass in than a small image takes to render.
+    s, stages = Settings(*to_fixed_tuple(numbers, _SETTINGS)), Stages(*to_fixed_tuple(switches, _STAGES))
     height = len(image)
     scratch = np.zeros(_END + 16, dtype=np.float32)
     work = scratch[(-scratch.ctypes.data // np.uint64(4)) % np.uint64(16) :]
@@ -220,6 +226,8 @@ def shade(
     work[_T : _T + _RUN] = 1.0
     particle = shading.particle_colour(s)
     step = s.across / np.float32(width)
+    for i in range(_RUN):
+        work[_X_IN_RUN + i] = s.left + step * (np.float32(i) + 0.5)
 
     for row in range(height):
         v = (np.float32(row) + 0.5) / np.float32(height)
@@ -240,19 +248,21 @@ def shade(
                 for i in range(count):
                     work[_INVERSE + i] = singles[i]
             for i in range(lanes):
-                work[_X + i] = s.left + step * (np.float32(np.int32(start + i)) + 0.5)
-            if decode:
-                for at in range(_COLOUR, _COLOUR + 3 * _RUN, _RUN):
-                    for i in range(lanes):
-                        work[np.uint64(at + i)] = _decode(work[np.uint64(at + i)])
+                work[_X + i] = work[_X_IN_RUN + i] + step * np.float32(start)
+            if linear:
+                for i in range(lanes):
+                    c = _get(work, _COLOUR + i)
+                    _put(work, _COLOUR + i, (_decode(c[0]), _decode(c[1]), _decode(c[2])))
             _spread(work, fields, index, v, start, count)
 
             _relight(work, lanes, y, s, stages)
             if stop > RELIT and stages.veil:
                 _veil(work, lanes, y, s, stages)
             if stop == TRANSMISSION:
-                for i in range(lanes):
-                    _put(work, _COLOUR + i, (work[_T + i], work[_T + i], work[_T + i]))
+                shares = out[row].view(np.float32)[start:]
+                for i in range(count):
+                    shares[i] = work[_T + i]
+                continue
             if stop >= BEFORE_LENS and stages.marks:
                 covered = marks[row, start:]
                 for i in range(count):
@@ -270,14 +280,14 @@ def shade(
                     c = shading.exposed(_get(work, _COLOUR + i), _get(work, _GLOW + i), _get(work, _NORMAL + i), s)
                     _put(work, _COLOUR + i, c)
 
-            if encode:
-                for at in range(_COLOUR, _COLOUR + 3 * _RUN, _RUN):
-                    for i in range(lanes):
-                        work[np.uint64(at + i)] = _encode(unit(work[np.uint64(at + i)]))
+            if linear:
+                for i in range(lanes):
+                    c = _get(work, _COLOUR + i)
+                    _put(work, _COLOUR + i, (_encode(unit(c[0])), _encode(unit(c[1])), _encode(unit(c[2]))))
             else:
-                for at in range(_COLOUR, _COLOUR + 3 * _RUN, _RUN):
-                    for i in range(lanes):
-                        work[np.uint64(at + i)] = unit(work[np.uint64(at + i)])
+                for i in range(lanes):
+                    c = _get(work, _COLOUR + i)
+                    _put(work, _COLOUR + i, (unit(c[0]), unit(c[1]), unit(c[2])))
             if out.shape[1] == 3 * width:
                 _pack_bytes(work, out[row, 3 * start :], count)
             else:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -162,7 +162,7 @@ def make_plan(
         marks=marks.size > 0,
         lens=drops.size > 0,
     )
-    return Plan(s, stages, marks, drops, corners(boxes, width, height), seed)
+    return Plan(s, stages, marks, drops, corners(boxes if stages.wet or stages.cover else None, width, height), seed)
 
 
 def corners(boxes: ArrayLike | None, width: int, height: int) -> NDArray[np.float32]:
@@ -198,21 +198,17 @@ def _view(camera: Camera, width: int, height: int, seed: int) -> dict[str, float
 def _veil(chain: tuple[Effect, ...], blend: Blend) -> dict[str, float]:
     """Extinctions add, and each veil's airlight counts by its extinction."""
     kinds = {type(effect) for effect in chain}
-    lowest, highest = _airlight_range(Snow if kinds & {Snow, SnowCover} else Rain if Rain in kinds else Haze, blend)
+    kind = Snow if kinds & {Snow, SnowCover} else Rain if Rain in kinds else Haze
+    lowest, highest = _in_blend(_AIRLIGHT_RANGE[kind], blend)
     values = {"air_lowest": lowest, "air_highest": highest}
     veils = [(effect, effect.beta) for effect in chain if isinstance(effect, Haze | Rain | Snow) and effect.beta]
     if not veils:
         return values
     total = sum(beta for _, beta in veils)
-    given, estimated = np.zeros(3), 0.0
-    for effect, beta in veils:
-        if effect.airlight is None:
-            estimated += beta / total
-        else:
-            given += (
-                beta / total * (srgb_to_linear(effect.airlight) if blend == "linear" else np.array(effect.airlight))
-            )
-    values |= {"air_r": given[0], "air_g": given[1], "air_b": given[2], "air_estimated": estimated, "beta": total}
+    given = [(_in_blend(effect.airlight, blend), beta / total) for effect, beta in veils if effect.airlight is not None]
+    for k, name in enumerate(("air_r", "air_g", "air_b")):
+        values[name] = sum(colour[k] * share for colour, share in given)
+    values |= {"air_estimated": sum(beta / total for effect, beta in veils if effect.airlight is None), "beta": total}
 
     hazes = [(effect, beta) for effect, beta in veils if isinstance(effect, Haze)]
     if hazes:
@@ -225,7 +221,7 @@ def _veil(chain: tuple[Effect, ...], blend: Blend) -> dict[str, float]:
             "thinning_per_m": 1 / (haze.layer_height_m or math.inf),
             "depth_scale": haze.depth_scale or 0.0,
         }
-    return {name: float(value) for name, value in values.items()}
+    return values
 
 
 def _night(effect: Night) -> dict[str, float]:
@@ -240,6 +236,8 @@ def _night(effect: Night) -> dict[str, float]:
     }
 
 
-@cache
-def _airlight_range(kind: type[Haze | Rain | Snow], blend: Blend) -> tuple[float, ...]:
-    return tuple(srgb_to_linear(_AIRLIGHT_RANGE[kind]).tolist()) if blend == "linear" else _AIRLIGHT_RANGE[kind]
+@lru_cache(maxsize=256)
+def _in_blend(coded: float | tuple[float, ...], blend: Blend) -> tuple[float, ...]:
+    """sRGB values in the blending space. A single grey gives three."""
+    values = coded if isinstance(coded, tuple) else (coded,) * 3
+    return tuple(srgb_to_linear(values).tolist()) if blend == "linear" else values

@@ -38,7 +38,7 @@ class Rendered:
     @cached_property
     def transmission(self) -> NDArray[np.float32]:
         """H x W: the share of each pixel's light that crosses the veil."""
-        return self._frame.render(kernels.TRANSMISSION, np.dtype(np.float32))[:, :, 0].copy()
+        return self._frame.render(kernels.TRANSMISSION, np.dtype(np.float32))
 
     @cached_property
     def particles(self) -> NDArray[np.float32]:
@@ -62,7 +62,7 @@ class Rendered:
         """The veil's mean colour in sRGB, as given or estimated. None with no veil."""
         return self._coded(shading.airlight(1.0, self._frame.survey.settings)) if self._frame.plan.stages.veil else None
 
-    @cached_property
+    @property
     def airlight_map(self) -> NDArray[np.float32]:
         """H x W x 3, sRGB in 0..1: the veil's colour, which `Overcast` makes uneven."""
         gain = self._frame.survey.fields.get(Field.SKY_GAIN, np.ones((1, 1), dtype=np.float32))

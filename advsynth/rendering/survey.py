@@ -158,7 +158,8 @@ def _rays(grid: Grid, s: Settings) -> tuple[Value, Value]:
 def _with_airlight(back: Primitives, grid: Grid, s: Settings) -> Settings:
     """The estimate is a grey as bright as the image's brighter parts: a clear day's brightest colour is sky blue."""
     light = luma(grid.colour)
-    grey = 1.1 * (back.mean(light**6) + 1e-18) ** (1 / 6)
+    cubed = light * light * light
+    grey = 1.1 * (back.mean(cubed * cubed) + 1e-18) ** (1 / 6)
     grey = at_most(at_least(grey, s.air_lowest), s.air_highest) * s.air_estimated
     red, green, blue = scaled((s.air_r + grey, s.air_g + grey, s.air_b + grey), 1.0 / s.daylight)
     white = s.particle_white + s.particle_scene * back.mean(light)

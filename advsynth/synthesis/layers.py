@@ -37,11 +37,12 @@ def layer_record(stem: str, rendered: Rendered, blend: str) -> dict[str, Any]:
 def layer_files(stem: str, rendered: Rendered, depth: Depth, blend: str) -> Iterator[tuple[str, bytes]]:
     """Each layer's path and bytes."""
     paths = layer_paths(stem)
-    yield paths["transmission"], _png(rendered.transmission, np.uint16)
-    yield paths["particles"], _png(rendered.particles, np.uint16)
-    yield paths["relit"], encode_image(rendered.relit, "png")
-    yield paths["airlight_map"], _png(rendered.airlight_map, np.uint8)
+    # The largest first, before `rendered` holds on to the others.
+    yield paths["airlight_map"], encode_image(cv2.convertScaleAbs(rendered.airlight_map, alpha=255), "png")
     yield paths["depth"], _metres(depth, *rendered.image.shape[:2])
+    yield paths["relit"], encode_image(rendered.relit, "png")
+    yield paths["transmission"], _png16(rendered.transmission)
+    yield paths["particles"], _png16(rendered.particles)
     description = {
         "format_version": 1,
         **_colours(rendered),
@@ -57,10 +58,8 @@ def _colours(rendered: Rendered) -> dict[str, Any]:
     return {"airlight": rendered.airlight, "particle_colour": rendered.particle_colour}
 
 
-def _png(shares: NDArray[np.float32], dtype: type[np.uint8] | type[np.uint16]) -> bytes:
-    codes = np.clip(shares, 0, 1)
-    codes *= np.iinfo(dtype).max
-    return encode_image(np.rint(codes, out=codes).astype(dtype), "png")
+def _png16(shares: NDArray[np.float32]) -> bytes:
+    return encode_image(cv2.addWeighted(shares, 65535, shares, 0, 0, dtype=cv2.CV_16U), "png")
 
 
 def _metres(depth: Depth, height: int, width: int) -> bytes:

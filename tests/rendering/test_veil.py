@@ -165,4 +165,4 @@ def test_views_and_smaller_depth_maps_are_accepted(street):
 )
 def test_bad_arguments_are_named(image, depth, options, message):
     with pytest.raises(InputError, match=message):
-        render(image, Haze(), depth, **options)
+        render(image, full_look(Snow()), depth, **options)
