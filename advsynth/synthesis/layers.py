@@ -38,7 +38,7 @@ def layer_files(stem: str, rendered: Rendered, depth: Depth, blend: str) -> Iter
     """Each layer's path and bytes."""
     paths = layer_paths(stem)
     # The largest first, before `rendered` holds on to the others.
-    yield paths["airlight_map"], encode_image(cv2.convertScaleAbs(rendered.airlight_map, alpha=255), "png")
+    yield paths["airlight_map"], encode_image(np.asarray(cv2.convertScaleAbs(rendered.airlight_map, alpha=255)), "png")
     yield paths["depth"], _metres(depth, *rendered.image.shape[:2])
     yield paths["relit"], encode_image(rendered.relit, "png")
     yield paths["transmission"], _png16(rendered.transmission)
@@ -59,7 +59,7 @@ def _colours(rendered: Rendered) -> dict[str, Any]:
 
 
 def _png16(shares: NDArray[np.float32]) -> bytes:
-    return encode_image(cv2.addWeighted(shares, 65535, shares, 0, 0, dtype=cv2.CV_16U), "png")
+    return encode_image(np.asarray(cv2.addWeighted(shares, 65535, shares, 0, 0, dtype=cv2.CV_16U)), "png")
 
 
 def _metres(depth: Depth, height: int, width: int) -> bytes:
