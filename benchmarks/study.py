@@ -1,4 +1,4 @@
-"""Does training on advsynth's weather help on real weather? One resumable command; see docs/study.md.
+"""Does training on advsynth's weather help on real weather? One resumable command; see docs/realism.md.
 
 The same detector is trained on `clear-road` for the same steps under each arm, with several seeds. Its car AP50 is
 scored on held-out clear photographs, on both tools' synthetic weather, and on one half of `adverse-real`.
@@ -35,7 +35,7 @@ ALBUMENTATIONS = {
 }
 ARMS = {"none": None, "albumentations": ALBUMENTATIONS, "advsynth": "mixed"}
 SIZES = {
-    "cpu": {"model.width": 64, "model.frozen_stages": 2, "data.crop": 256, "batch_size": 8, "schedule.steps": 1500},
+    "cpu": {"model.width": 64, "model.frozen_stages": 2, "data.crop": 224, "batch_size": 8, "schedule.steps": 700},
     "gpu": {"model.width": 128, "model.frozen_stages": 1, "data.crop": 384, "batch_size": 16, "schedule.steps": 1500},
 }
 # AP50 as measured, then in each resample of the photographs: one row a seed.
@@ -62,21 +62,22 @@ def run(arm: str, recipe: Any, seed: int, options: argparse.Namespace) -> Path:
 
 
 def test_sets(listing: Path, options: argparse.Namespace) -> dict[str, Path]:
-    """The clear test set, the same under each tool's three weathers, and the real photographs."""
+    """The clear test set, the same under each tool's mix of weathers, and the real photographs."""
     sets = {"clear": listing}
     for arm in ("albumentations", "advsynth"):
         sets[f"{arm} weather"] = options.out / "sets" / arm
-        recipe = load_recipe(ARMS[arm]).model_copy(update={"mix": False})
+        recipe = load_recipe(ARMS[arm]).model_copy(update={"mix": True})
         generate(listing, recipe, out=sets[f"{arm} weather"], depth=DepthSettings(source=options.depth), seed=1)
     return sets | {f"real {name}": real_data() / "adverse-real" / name for name in WEATHERS}
 
 
 def detect(folder: Path, sets: dict[str, Path], options: argparse.Namespace) -> None:
     """Keep a run's detections on each set. Scoring comes later, so the reporting half can stay unseen."""
+    where = {"device": options.device, "precision": options.precision}
     for name, source in sets.items():
         out = options.out / "found" / folder.name / name
         if not (out / "predictions.json").exists():
-            evaluate(source, folder, split="all", classes=["car"], out=out, device=options.device, count_flops=False)
+            evaluate(source, folder, split="all", classes=["car"], out=out, count_flops=False, **where)
 
 
 def scored(name: str, dataset: Dataset, runs: list[Path], half: str) -> Resampled:
@@ -147,6 +148,7 @@ def main() -> bool:
     parser.add_argument("--jobs", type=int, default=1, help="runs at once")
     parser.add_argument("--workers", type=int, help="loader processes of each run")
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--precision", default="fp32", help="of scoring; bf16 is quicker on recent processors")
     parser.add_argument("--depth", default="geometry")
     parser.add_argument(
         "--backbone", default="auto", help="a local folder of timm/resnet18.a1_in1k, if there is no hub"
@@ -157,7 +159,7 @@ def main() -> bool:
     clear = read_dataset(real_data() / "clear-road")
     fill_cache(DepthProvider(clear, DepthSettings(source=options.depth)), clear.images, workers=os.cpu_count())
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        jobs = [pool.submit(run, arm, arms[arm], seed, options) for arm in arms for seed in range(options.seeds)]
+        jobs = [pool.submit(run, arm, arms[arm], seed, options) for seed in range(options.seeds) for arm in arms]
         sets = test_sets(jobs[0].result() / "val.json", options)
         for job in [pool.submit(detect, job.result(), sets, options) for job in jobs]:
             job.result()
