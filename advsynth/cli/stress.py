@@ -158,7 +158,7 @@ def _print_report(report: Record) -> None:
         interval = sweep["breaking_point"]["interval_text"]
         spread = f" (95% interval of the breaking point: {interval})" if interval else ""
         say(f"{weather.capitalize()}: it {sweep['sentence']}{spread}.")
-    say(report["metres"]["sentence"])
+    say("\n".join([report["metres"]["sentence"], *report["caveats"]]))
     for threshold in report["thresholds"]:
         share = "" if threshold["share"] is None else f", and keeps {threshold['share']:.1%}"
         verdict, style = ("Passed", "green") if threshold["passed"] else ("Failed", "red")

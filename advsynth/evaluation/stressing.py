@@ -157,6 +157,7 @@ def stress(
                 "scale_sources": dict(trials.scale_sources),
                 "sentence": verdicts.metres_sentence(trials.scale_sources),
             },
+            "caveats": verdicts.caveats(len(trials.images), summary["sweeps"]),
             "failures": worst,
             "model": predictor.describe(),
             "dataset": replace(selection, images=trials.images).to_record(),

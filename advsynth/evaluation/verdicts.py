@@ -1,6 +1,6 @@
 """A sweep's results in sentences, and whether they meet the user's thresholds."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from advsynth.evaluation.curves import ALREADY_BROKEN, NOT_REACHED, REACHED, ROUNDING
@@ -9,6 +9,9 @@ from advsynth.evaluation.sweeps import AXES
 Record = Mapping[str, Any]
 
 NO_CLEAR_AP = "finds nothing even in clear weather, so it has no breaking point"
+
+# Resampling fewer photographs than this gives intervals that are much too narrow.
+FEW_PHOTOGRAPHS = 20
 
 _SCALE_WORDS = {
     "measured": "measured",
@@ -74,6 +77,16 @@ def metres_sentence(scale_sources: Mapping[str, int]) -> str:
         return "Distances were measured."
     caveat = "If they are off by some factor, so is every visibility."
     return f"Distances were {'' if 'measured' in scale_sources else 'not measured but '}{', or '.join(how)}. {caveat}"
+
+
+def caveats(photographs: int, weathers: Collection[str]) -> list[str]:
+    """What else keeps the figures from being taken at their word."""
+    found = []
+    if photographs < FEW_PHOTOGRAPHS:
+        found.append(f"With fewer than {FEW_PHOTOGRAPHS} photographs, the intervals are too narrow to rely on.")
+    if {"rain", "snow"} & set(weathers):
+        found.append("Streaks and flakes are drawn stronger than physics, so use their rates to compare detectors.")
+    return found
 
 
 def check_thresholds(

@@ -8,7 +8,7 @@ from PIL import Image
 
 from advsynth.depth import DepthSettings
 from advsynth.errors import InputError, OutputError
-from advsynth.evaluation import folders, scenes, stress
+from advsynth.evaluation import folders, scenes, stress, verdicts
 from advsynth.evaluation.curves import crossing
 
 HAZE = {"haze": [5000, 2000, 300, 60, 2]}
@@ -33,6 +33,14 @@ def swept(dataset, finder):
 )
 def test_the_first_crossing_is_interpolated(shares, expected):
     assert crossing(np.arange(3.0), np.array(shares)[:, None], 0.8)[0] == pytest.approx(expected, nan_ok=True)
+
+
+def test_intervals_from_a_handful_of_photographs_carry_a_caveat(swept):
+    (caveat,) = swept.report["caveats"]
+    assert "too narrow" in caveat
+    assert caveat in swept.page
+    assert verdicts.caveats(60, ["haze"]) == []
+    assert "stronger than physics" in verdicts.caveats(60, ["haze", "rain"])[0]
 
 
 def test_the_breaking_point_lies_between_the_levels_around_it(swept):
