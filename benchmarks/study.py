@@ -80,17 +80,17 @@ def detect(folder: Path, sets: dict[str, Path], options: argparse.Namespace) -> 
             evaluate(source, folder, split="all", classes=["car"], out=out, count_flops=False, **where)
 
 
-def scored(name: str, dataset: Dataset, runs: list[Path], half: str) -> Resampled:
-    kept = dataset
+def scored(name: str, source: Path, runs: list[Path], half: str) -> Resampled:
+    """Each run's car AP50 in points on one set, of which only `half` counts if it is real."""
+    labelled: Dataset | Path = source
+    found = [json.loads((run / name / "predictions.json").read_bytes()) for run in runs]
     if name.startswith("real "):
         names = {path.name for path in real_half(name.removeprefix("real "), half)}
-        kept = replace(dataset, images=[record for record in dataset.images if record.path.name in names])
-    ids = {record.id for record in kept.images}
-    rows = []
-    for found in runs:
-        boxes = [box for box in json.loads((found / name / "predictions.json").read_bytes()) if box["image_id"] in ids]
-        rows.append(resample(evaluate(kept, predictions=boxes, split="all", classes=["car"]).scores.matches, "map50"))
-    return 100 * np.array(rows)
+        whole = read_dataset(source)
+        labelled = replace(whole, images=[record for record in whole.images if record.path.name in names])
+        found = [[box for box in boxes if Path(box["source"]).name in names] for boxes in found]
+    results = (evaluate(labelled, predictions=boxes, split="all", classes=["car"]) for boxes in found)
+    return 100 * np.array([resample(result.scores.matches, "map50") for result in results])
 
 
 def difference(ours: Resampled, theirs: Resampled) -> tuple[float, float]:
@@ -106,9 +106,8 @@ def report(sets: dict[str, Path], arms: list[str], options: argparse.Namespace) 
     gains, clear = {}, 0.0
     print(f"\ncar AP50, mean (deviation) of {options.seeds} seeds; real photographs from the {options.half} half")
     for name, source in sets.items():
-        dataset = read_dataset(source)
         runs = {arm: [options.out / "found" / f"{arm}-{seed}" for seed in range(options.seeds)] for arm in arms}
-        ap = {arm: scored(name, dataset, found, options.half) for arm, found in runs.items()}
+        ap = {arm: scored(name, source, found, options.half) for arm, found in runs.items()}
         print(
             f"\n{name}: "
             + ", ".join(f"{arm} {a[:, 0].mean():.1f} ({a[:, 0].std(ddof=1):.1f})" for arm, a in ap.items())
