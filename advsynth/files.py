@@ -1,5 +1,7 @@
-"""Where shipped files live, and writing a file whole or not at all."""
+"""Where shipped files live, their digest, and writing a file whole or not at all."""
 
+import functools
+import hashlib
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +12,13 @@ _PACKAGE = Path(__file__).parent
 PRESETS_DIR = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "presets"
 
 PARTIAL_SUFFIX = ".partial"
+
+
+@functools.cache
+def source_digest(*patterns: str) -> str:
+    """A hash of the package's files that match, which tells apart checkouts that carry the same version number."""
+    files = sorted(path for pattern in patterns for path in _PACKAGE.glob(pattern))
+    return hashlib.sha256("".join(path.read_text(encoding="utf-8") for path in files).encode()).hexdigest()
 
 
 @contextmanager

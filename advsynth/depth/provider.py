@@ -1,7 +1,5 @@
 """Depth for each photograph of a dataset, from whichever source was chosen, through the cache."""
 
-import functools
-import hashlib
 from collections.abc import Iterable
 from dataclasses import fields, replace
 from pathlib import Path
@@ -19,6 +17,7 @@ from advsynth.depth.settings import DepthSettings
 from advsynth.depth.sizes import object_heights
 from advsynth.depth.view import View, capped_shape, resized
 from advsynth.errors import InputError
+from advsynth.files import source_digest
 from advsynth.models.hub import is_hub_id
 from advsynth.progress import OnProgress, quiet
 from advsynth.scene import Camera, Depth
@@ -41,7 +40,7 @@ class DepthProvider:
         _check_sized_classes(settings, list(self._class_names.values()))
         self._folders, self._model = _open_source(dataset, settings, self.cache)
         self._key = make_key(
-            _code_version(),
+            source_digest("depth/**/*.py"),  # so that an improved algorithm never serves the maps of an older one
             self._model and (self._model.name, self._model.revision),
             dict(settings.object_sizes),
             settings.near_m,
@@ -179,12 +178,3 @@ def _open_source(
 def _holds_model(folder: Path) -> bool:
     weights = (".safetensors", ".bin", ".pth", ".pt")
     return any(path.suffix in weights for path in folder.iterdir())
-
-
-@functools.cache
-def _code_version() -> str:
-    """A hash of this package's source, so that an improved algorithm never serves the maps of an older one."""
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(path.read_text(encoding="utf-8").encode())
-    return digest.hexdigest()

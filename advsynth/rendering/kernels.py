@@ -5,14 +5,13 @@ compiler prove that they do not overlap, and so vectorise each stage. Images and
 one compiled kernel serves uint8 and float32 pixels, and float16 and float32 depth.
 """
 
-import zlib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numba import njit
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
+from advsynth.files import source_digest
 from advsynth.rendering import shading
 from advsynth.rendering.arithmetic import JIT, Colour, Value, blended, inlined, mix, single_precision, unit
 from advsynth.rendering.plan import Settings, Stages
@@ -36,9 +35,8 @@ _INVERSE, _X, _X_IN_RUN, _T, _BARE, _MARKS, _END = (_RUN * (_FIELDS + 6 + k) for
 def kernel(function: Any) -> Any:
     """Compile on first use and keep the result on disk. Never parallel, since dataloaders fork."""
     # Numba notices an edit to this file alone, but files its cache by name: so the name covers the formulas too.
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     single = single_precision(function)
-    single.__qualname__ += f"_{zlib.crc32(sources):08x}"
+    single.__qualname__ += "_" + source_digest("rendering/*.py")[:8]
     return njit(cache=True, nogil=True, **JIT)(single)
 
 

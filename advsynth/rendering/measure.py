@@ -81,7 +81,7 @@ def _measure(
     typical = ranked[each, (likely.sum(axis=(1, 2)) * np.where(masked, 0.5, 0.15)).astype(np.intp)]
     at_u, at_v = u[each, typical % _SIDE], v[each, typical // _SIDE]
     at_inverse = inverse.reshape(count, -1)[each, typical]
-    x, y = s.left + s.across * at_u, s.top + s.below * at_v
+    x, y = shading.ray(at_u, at_v, s)
 
     if stages.shaped:
         slabs = (frame.sample(frame.survey.fields[Field.SLAB_NEAR + k], at_u[None], at_v[None])[0] for k in range(3))

@@ -23,6 +23,11 @@ from advsynth.rendering.arithmetic import (
 from advsynth.rendering.plan import Settings
 
 
+def ray(u: Value, v: Value, s: Settings) -> tuple[Value, Value]:
+    """The `x` and `y` of the ray through a point at shares `u` and `v` of the image's width and height."""
+    return s.left + s.across * u, s.top + s.below * v
+
+
 @formula
 def descent(x: Value, y: Value, s: Settings) -> Value:
     """Metres that the ray drops for each metre of depth: 0 at the horizon."""

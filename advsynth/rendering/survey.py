@@ -152,7 +152,7 @@ def _blur(back: Primitives, plane: Value, across: float, down: float | None = No
 
 
 def _rays(grid: Grid, s: Settings) -> tuple[Value, Value]:
-    return s.left + s.across * grid.u, s.top + s.below * grid.v
+    return shading.ray(grid.u, grid.v, s)
 
 
 def _with_airlight(back: Primitives, grid: Grid, s: Settings) -> Settings:
@@ -240,7 +240,7 @@ def _ground(back: Primitives, coarse: Grid, fine: Grid, lit: Colour, found: Surv
 
 def _ground_plan(u: Value, v: Value, s: Settings) -> tuple[Value, Value, Value]:
     """Where rays meet the ground, across and ahead, in camera heights; and 0 where that is too far to show texture."""
-    x, y = s.left + s.across * u, s.top + s.below * v
+    x, y = shading.ray(u, v, s)
     descent = shading.descent(x, y, s)
     heights = 1.0 / at_least(descent, 0.02)
     return x * heights, (s.down_y - s.down_z * y) * heights, ramp(descent, 0.0, 0.1)

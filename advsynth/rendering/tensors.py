@@ -38,7 +38,7 @@ def through_veil(c: Colour, inverse: Tensor, s: Settings, stages: Stages, fields
     """Light, ground and veil, on planes of B x H x W."""
     height, width = inverse.shape[1:]
     u, v = centres(height, width, inverse.device)
-    x, y = s.left + s.across * u, s.top + s.below * v
+    x, y = shading.ray(u, v, s)
 
     def one(field: int) -> Tensor:
         return _enlarged(fields[int(field)], height, width)

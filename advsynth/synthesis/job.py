@@ -1,7 +1,5 @@
 """From a source and the user's choices to a run that is ready to start. Writes nothing."""
 
-import functools
-import hashlib
 import os
 from dataclasses import asdict, dataclass, replace
 from importlib import metadata
@@ -18,6 +16,7 @@ from advsynth.datasets.yolo import YoloLayout, yolo_layout
 from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.depth.maps import open_folders
 from advsynth.errors import InputError
+from advsynth.files import source_digest
 from advsynth.models.devices import resolve_device
 from advsynth.recipes import Recipe
 from advsynth.stylize.step import Stylizers, prepare_stylizers, wanted_stylizers
@@ -76,7 +75,7 @@ class Job:
         names += ["albumentations"] if self.has_steps else []
         names += ["torch"] if self.device or self.stylizers or self.provider.needs_inference else []
         names += ["transformers"] if self.provider.needs_inference else []
-        code = _source_digest(_SHAPING + _SHAPING_STYLES if self.stylizers else _SHAPING)
+        code = source_digest(*(_SHAPING + _SHAPING_STYLES if self.stylizers else _SHAPING))[:12]
         ours = {"advsynth": advsynth.__version__, "advsynth source": code, "opencv": cv2.__version__}
         # What follows a plus names the build, which may differ between a login node and a GPU node.
         return ours | {name: metadata.version(name).partition("+")[0] for name in names}
@@ -169,11 +168,3 @@ def _torch_device(name: str, on_cluster: bool) -> str:
     if name == "auto":
         raise InputError("on a cluster, --backend torch and stylisers need --device cuda or cpu, so that workers agree")
     return name
-
-
-@functools.cache
-def _source_digest(patterns: tuple[str, ...]) -> str:
-    """Tells apart checkouts that carry the same version number."""
-    package = Path(advsynth.__file__).parent
-    files = sorted(path for pattern in patterns for path in package.glob(pattern))
-    return hashlib.sha256("".join(path.read_text(encoding="utf-8") for path in files).encode()).hexdigest()[:12]

@@ -222,9 +222,9 @@ def test_only_code_that_shapes_the_bytes_keeps_a_run_from_resuming(tmp_path, mon
     package = Path(advsynth.__file__).parent
     assert all(any(package.glob(pattern)) for pattern in job._SHAPING + job._SHAPING_STYLES)
     shutil.copytree(package, tmp_path / "copy", ignore=shutil.ignore_patterns("__pycache__"))
-    monkeypatch.setattr(advsynth, "__file__", str(tmp_path / "copy/__init__.py"))
-    digests = [job._source_digest.__wrapped__(job._SHAPING)]
+    monkeypatch.setattr("advsynth.files._PACKAGE", tmp_path / "copy")
+    digests = [job.source_digest.__wrapped__(*job._SHAPING)]
     for name in ("synthesis/pool", "datasets/readers/voc", "stylize/step", "rendering/kernels"):
         (tmp_path / f"copy/{name}.py").write_text("fixed = True")
-        digests.append(job._source_digest.__wrapped__(job._SHAPING))
+        digests.append(job.source_digest.__wrapped__(*job._SHAPING))
     assert [digest == digests[0] for digest in digests[1:]] == [True, True, True, False]
