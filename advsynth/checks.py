@@ -3,7 +3,7 @@
 import difflib
 import math
 from collections.abc import Iterable
-from numbers import Real
+from numbers import Integral, Real
 
 from advsynth.errors import InputError
 
@@ -17,6 +17,13 @@ def number(name: str, value: object, low: float = -math.inf, high: float = math.
         bounds = f"between {low:g} and {high:g}" if math.isfinite(high) else f"finite and at least {low:g}"
         raise InputError(f"{name} must be {bounds}, not {result:g}")
     return result
+
+
+def whole_number(name: str, value: object, low: int, high: int) -> int:
+    """Return `value` as an int within `low..high`, both included."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise InputError(f"{name} must be a whole number between {low} and {high}, not {value!r}")
+    return int(value)
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:

@@ -1,4 +1,4 @@
-"""Where shipped files live, their digest, and writing a file whole or not at all."""
+"""Where shipped files live, hashes of files, and writing a file whole or not at all."""
 
 import functools
 import hashlib
@@ -12,6 +12,8 @@ _PACKAGE = Path(__file__).parent
 PRESETS_DIR = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "presets"
 
 PARTIAL_SUFFIX = ".partial"
+# What a folder may hold and still count as empty.
+LITTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini", "lost+found", ".gitkeep"})
 
 
 @functools.cache
@@ -19,6 +21,15 @@ def source_digest(*patterns: str) -> str:
     """A hash of the package's files that match, which tells apart checkouts that carry the same version number."""
     files = sorted(path for pattern in patterns for path in _PACKAGE.glob(pattern))
     return hashlib.sha256("".join(path.read_text(encoding="utf-8") for path in files).encode()).hexdigest()
+
+
+def file_hash(path: Path) -> str | None:
+    """The file's SHA-256, or None if it cannot be read."""
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
 
 
 @contextmanager

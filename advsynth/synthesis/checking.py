@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from advsynth.errors import InputError
+from advsynth.files import file_hash
 from advsynth.progress import OnProgress, quiet
 from advsynth.synthesis.folder import OutputFolder, is_inside
 from advsynth.synthesis.journal import Row
 from advsynth.synthesis.provenance import FORMAT_VERSION
-from advsynth.synthesis.stamps import Stamps, file_hash
+from advsynth.synthesis.stamps import Stamps
 
 _CARD = ("README.md", "croissant.json")
 _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")

@@ -15,7 +15,7 @@ from typing import IO, Any
 
 from advsynth.datasets.coco import AddImage, coco_writer
 from advsynth.datasets.yolo import data_yaml
-from advsynth.files import atomic, write_whole
+from advsynth.files import atomic, file_hash, write_whole
 from advsynth.progress import OnProgress
 from advsynth.recipes import recipe_to_yaml
 from advsynth.reports.card import edited_name, write_card
@@ -25,7 +25,7 @@ from advsynth.synthesis.job import Planned
 from advsynth.synthesis.journal import Row
 from advsynth.synthesis.plan import digest
 from advsynth.synthesis.provenance import run_record
-from advsynth.synthesis.stamps import Stamps, file_hash
+from advsynth.synthesis.stamps import Stamps
 
 _FINISHED = "finished.json"
 

@@ -16,7 +16,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from advsynth.errors import OutputError
-from advsynth.files import PARTIAL_SUFFIX, write_whole
+from advsynth.files import LITTER, PARTIAL_SUFFIX, write_whole
 from advsynth.synthesis.journal import Journal
 
 FORMAT_VERSION = 1
@@ -24,8 +24,6 @@ STATE = ".advsynth"
 
 _FOLDERS = ("images", "annotations", "labels", "layers", "card")
 _FILES = ("run.json", "README.md", "croissant.json", "data.yaml")
-# What an empty folder may hold.
-_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found", ".gitkeep"}
 
 
 class OtherRunError(OutputError):
@@ -77,7 +75,7 @@ class OutputFolder:
         """Refuse a file, or a folder with things in it that advsynth did not write."""
         if self.path.exists() and not self.path.is_dir():
             raise OtherRunError(f"{self.path} is a file; --out takes a folder")
-        if self.path.is_dir() and not self.state.is_dir() and {each.name for each in self.path.iterdir()} - _LITTER:
+        if self.path.is_dir() and not self.state.is_dir() and {each.name for each in self.path.iterdir()} - LITTER:
             copied = (self.path / "run.json").is_file() and (self.path / "recipe.yaml").is_file()
             why = (
                 f"is a copy without the {STATE} folder that resuming needs"

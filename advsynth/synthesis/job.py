@@ -10,6 +10,7 @@ import cv2
 
 import advsynth
 from advsynth.augment.stages import Stages
+from advsynth.checks import whole_number
 from advsynth.datasets import Dataset, Problem, read_dataset
 from advsynth.datasets.privacy import strip_private
 from advsynth.datasets.yolo import YoloLayout, yolo_layout
@@ -20,7 +21,7 @@ from advsynth.files import source_digest
 from advsynth.models.devices import resolve_device
 from advsynth.recipes import Recipe
 from advsynth.stylize.step import Stylizers, prepare_stylizers, wanted_stylizers
-from advsynth.synthesis.options import Options, whole_number
+from advsynth.synthesis.options import Options
 from advsynth.synthesis.plan import Task, choose_splits, digest, make_plan
 
 # The code that shapes the bytes of an image or its record. What the readers and the plan decide is in each task's key,

@@ -16,6 +16,7 @@ from advsynth.datasets.coco import annotation_to_coco, image_to_coco
 from advsynth.datasets.splits import origin_of
 from advsynth.datasets.yolo import label_text
 from advsynth.errors import InputError
+from advsynth.files import file_hash
 from advsynth.recipes import Draw, draw, sample_seed
 from advsynth.rendering import VISIBLE_CONTRAST
 from advsynth.stylize.step import Painter
@@ -23,7 +24,7 @@ from advsynth.synthesis.job import Job
 from advsynth.synthesis.journal import Row
 from advsynth.synthesis.layers import layer_files, layer_paths, layer_record
 from advsynth.synthesis.plan import Output, Task
-from advsynth.synthesis.stamps import file_hash, stamp
+from advsynth.synthesis.stamps import stamp
 
 # Peak memory for each pixel of a photograph, with room to spare.
 _RENDERING_BYTES = 30

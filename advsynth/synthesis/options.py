@@ -1,10 +1,8 @@
 """What the user chose about the output, apart from its weather and its depth."""
 
 from dataclasses import dataclass
-from numbers import Integral
 
-from advsynth.checks import unknown
-from advsynth.errors import InputError
+from advsynth.checks import unknown, whole_number
 
 _CHOICES = {
     "image_format": ("jpg", "png", "webp"),
@@ -43,10 +41,3 @@ class Options:
             if spelt not in choices:
                 raise unknown(f"--{name.replace('_', '-')}", getattr(self, name), choices)
             object.__setattr__(self, name, spelt)
-
-
-def whole_number(name: str, value: object, low: int, high: int) -> int:
-    """Return `value` as an int within `low..high`, both included."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-        raise InputError(f"{name} must be a whole number between {low} and {high}, not {value!r}")
-    return int(value)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from advsynth.depth import DepthSettings
 from advsynth.errors import InputError
+from advsynth.files import file_hash
 from advsynth.progress import OnProgress, quiet
 from advsynth.recipes import Draw, RecipeLike, load_recipe
 from advsynth.synthesis.checking import condition_files, read_rows, read_run
@@ -15,7 +16,6 @@ from advsynth.synthesis.job import Job, plan_run
 from advsynth.synthesis.making import Inputs, Maker
 from advsynth.synthesis.options import Options
 from advsynth.synthesis.plan import Output, Task
-from advsynth.synthesis.stamps import file_hash
 from advsynth.weather import effect_from_record
 
 

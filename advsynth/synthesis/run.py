@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from advsynth.checks import whole_number
 from advsynth.datasets import Problem
 from advsynth.datasets.splits import named_split
 from advsynth.datasets.yolo import validation_split
@@ -23,7 +24,7 @@ from advsynth.synthesis.finishing import finish
 from advsynth.synthesis.folder import OutputFolder, default_folders
 from advsynth.synthesis.job import Job, Planned, plan_run
 from advsynth.synthesis.making import needs_bytes, output_files
-from advsynth.synthesis.options import Options, whole_number
+from advsynth.synthesis.options import Options
 from advsynth.synthesis.plan import Task
 from advsynth.synthesis.pool import InlinePool, Pool, ProcessPool, WorkerDiedError, default_workers, usable_memory_bytes
 from advsynth.synthesis.resuming import claim

@@ -11,15 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from advsynth.depth.cache import cache_folder
-
-
-def file_hash(path: Path) -> str | None:
-    """The file's SHA-256, or None if it cannot be read."""
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return None
+from advsynth.files import file_hash
 
 
 def stamp(status: os.stat_result, sha256: str) -> str:

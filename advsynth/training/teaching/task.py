@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from advsynth.errors import InputError
+from advsynth.files import file_hash
 from advsynth.models.checkpoint import load_model, model_file
 from advsynth.models.fcos import Fcos
 from advsynth.models.pcw import frequency_loss, spatial_loss
 from advsynth.models.pcw.detector import PcwFcos
 from advsynth.recipes import Recipe
-from advsynth.synthesis.stamps import file_hash
 from advsynth.training.detection.examples import FramedExamples
 from advsynth.training.detection.splits import Parts
 from advsynth.training.detection.task import DetectionTask
