@@ -9,7 +9,7 @@ import numpy as np
 from advsynth.checks import number, unknown
 from advsynth.errors import InputError
 from advsynth.evaluation.matching import IOU_THRESHOLDS, Matches
-from advsynth.evaluation.precision import Floats, average_precision
+from advsynth.evaluation.metrics import Floats, average_precision
 
 Metric = Literal["map50", "map50_95"]
 # How many IoU thresholds each metric averages over.

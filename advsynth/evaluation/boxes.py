@@ -8,13 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from advsynth.datasets.records import Annotation, ImageRecord
-from advsynth.datasets.splits import origin_of
 from advsynth.errors import InputError
-
-# The condition of an image that advsynth did not write.
-ORIGINAL = "original"
-
-_WEATHER_STEPS = frozenset({"RandomFog", "RandomRain", "RandomSnow"})
+from advsynth.evaluation.origins import additions, condition_of, every_label, photograph_of
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -93,28 +88,6 @@ class Labels:
         )
 
 
-def every_label(record: ImageRecord) -> list[Annotation]:
-    """The image's labels, with those that advsynth set aside because the weather had erased them."""
-    aside = additions(record).get("dropped") or ()
-    return [*record.annotations, *(Annotation(a["id"], a["category_id"], tuple(a["bbox"]), a) for a in aside)]
-
-
-def condition_of(record: ImageRecord) -> str:
-    """The condition that advsynth wrote the image in, or ``original``."""
-    return str(additions(record).get("condition", ORIGINAL))
-
-
-def photograph_of(record: ImageRecord) -> str:
-    """The source that advsynth made the image from, or the image's own name."""
-    return origin_of(record) or record.source
-
-
-def has_weather(record: ImageRecord) -> bool:
-    """Whether advsynth gave the image weather: by an effect, a styliser or an Albumentations step."""
-    added = additions(record)
-    return bool(added.get("effects") or added.get("stylizer") or _WEATHER_STEPS & {*added.get("transforms", ())})
-
-
 def overlaps(found: NDArray[np.float64], labelled: NDArray[np.float64], crowd: NDArray[np.bool_]) -> NDArray[Any]:
     """IoU of each found box (rows) with each labelled one. With a crowd it is the share of the box inside."""
     a, b = found[:, None], labelled[None]
@@ -123,12 +96,6 @@ def overlaps(found: NDArray[np.float64], labelled: NDArray[np.float64], crowd: N
     own = a[..., 2] * a[..., 3]
     union = np.where(crowd, own, own + b[..., 2] * b[..., 3] - shared)
     return np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0)
-
-
-def additions(item: ImageRecord | Annotation) -> dict[str, Any]:
-    """What advsynth recorded about an image or a label that it wrote; empty for any other."""
-    added = item.extra.get("advsynth")
-    return added if isinstance(added, dict) else {}
 
 
 def _area(label: Annotation) -> float:

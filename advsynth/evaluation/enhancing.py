@@ -13,11 +13,10 @@ from advsynth.datasets import Dataset, ImageRecord, Photo, count_problems, encod
 from advsynth.datasets.names import output_names
 from advsynth.datasets.privacy import strip_private
 from advsynth.errors import InputError, OutputError
-from advsynth.evaluation.boxes import condition_of
 from advsynth.evaluation.enhanced_labels import write_labels
 from advsynth.evaluation.enhancers import ImageEnhancer, load_enhancer
 from advsynth.evaluation.folders import FORMAT_VERSION
-from advsynth.evaluation.pairs import clear_pairs
+from advsynth.evaluation.origins import clear_pairs, condition_of
 from advsynth.evaluation.quality import compare, mean_by_condition
 from advsynth.evaluation.running import ahead
 from advsynth.evaluation.selection import EVERY_SPLIT, PathLike, choose_split, narrow

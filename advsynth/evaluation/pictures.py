@@ -48,4 +48,4 @@ def write_pictures(
         for suffix, response in responses.items():
             picture = draw_detections(photo.pixels, shown[record.source], _LONGER_SIDE, response=response, legend=True)
             write_whole(folder / f"{names[record.source]}{suffix}.jpg", encoded(picture, ".jpg"))
-        on_progress("Drawing", done, len(selection.images))
+        on_progress("drawing", done, len(selection.images))

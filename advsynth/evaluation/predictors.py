@@ -196,7 +196,7 @@ def load_predictor(model: Any, settings: RunSettings | None = None, enhancer: An
     if isinstance(model, Predictor):
         return model
     if isinstance(model, str | os.PathLike) or all(hasattr(model, part) for part in ("predict", "loss", "parameters")):
-        from advsynth.evaluation.adapters import load_network
+        from advsynth.evaluation.networks import load_network
 
         return load_network(model, settings)
     if not callable(model):

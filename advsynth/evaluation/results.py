@@ -4,20 +4,24 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 import numpy as np
 
 from advsynth.datasets.records import Dataset, ImageRecord
+from advsynth.datasets.yolo import class_index
 from advsynth.errors import InputError
-from advsynth.evaluation.boxes import Found
-from advsynth.evaluation.numbering import in_dataset_ids
+from advsynth.evaluation.boxes import Found, Labels, overlaps
 from advsynth.evaluation.predictors import Prediction
 from advsynth.evaluation.selection import EVERY_SPLIT, Selection, choose_split
 
 LARGEST_FILE_BYTES = 2 << 30
+
+_IMAGES_PROBED = 200
+# Another numbering is suspected where it would put right the class of this share of the objects found.
+_TELLING_SHARE = 0.7
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +65,7 @@ class Results:
         made = self._by_source(selection)
         if self.key == "source" or any(str(key).isdecimal() for key in class_map or {}):
             return made
-        return in_dataset_ids(made, selection, self.name, from_one=self.key == "file_name")
+        return _in_dataset_ids(made, selection, self.name, from_one=self.key == "file_name")
 
     def _by_source(self, selection: Selection) -> dict[str, Prediction]:
         index = self._index(selection.dataset, selection.images)
@@ -166,3 +170,47 @@ def _key(image_id: object) -> str:
     """One spelling for 7, 7.0, "7" and "0007"."""
     text = str(int(image_id) if isinstance(image_id, float) and image_id.is_integer() else image_id)
     return text.lstrip("0") or "0" if text.isdecimal() else text
+
+
+def _in_dataset_ids(
+    made: Mapping[str, Prediction], selection: Selection, name: str, *, from_one: bool
+) -> dict[str, Prediction]:
+    """The detections with the dataset's category ids.
+
+    Args:
+        from_one: The file's writer is known to count the classes from 1, where its ids allow that.
+
+    Raises:
+        InputError: The boxes show that the ids are places, counted from 0 or from 1.
+    """
+    ids = list(class_index(selection.dataset))
+    used = {label for prediction in made.values() for label in prediction.labels}
+    counted_from: dict[int, dict[str | int, int]] = {first: dict(enumerate(ids, first)) for first in (0, 1)}
+    possible = {first: id_of for first, id_of in counted_from.items() if used <= id_of.keys()}
+    if from_one and 1 in possible:
+        return {key: replace(some, labels=[possible[1][label] for label in some.labels]) for key, some in made.items()}
+
+    rivals = {first: id_of for first, id_of in possible.items() if any(id_of[label] != label for label in used)}
+    pairs = _pairs(made, selection) if rivals else []
+    for first, id_of in rivals.items():
+        put_right = sum(label != truth == id_of[label] for label, truth in pairs)
+        if pairs and put_right >= _TELLING_SHARE * len(pairs):
+            names = selection.dataset.class_names
+            example = ",".join(f"{place}={names[key]}" for place, key in list(id_of.items())[:4])
+            raise InputError(
+                f"{name} seems to count the classes from {first}, which is not how the dataset numbers them; "
+                f"name each id to score, as in --class-map {example}"
+            )
+    return dict(made)
+
+
+def _pairs(made: Mapping[str, Prediction], selection: Selection) -> list[tuple[str | int, int]]:
+    """For each labelled object that has a detection on it: the id of the surest one, and the object's own."""
+    pairs = []
+    probed = [record for record in selection.images if record.source in made]
+    for record in probed[:: len(probed) // _IMAGES_PROBED + 1]:
+        labels, found = Labels.of(record), made[record.source]
+        close = (overlaps(found.boxes, labels.boxes, labels.crowd) >= 0.5) & ~labels.crowd
+        surest = np.where(close, found.scores[:, None], -np.inf).argmax(axis=0)
+        pairs += [(found.labels[surest[k]], int(labels.category_ids[k])) for k in np.flatnonzero(close.any(axis=0))]
+    return pairs

@@ -77,7 +77,7 @@ def run_detector(
     skipped: list[dict[str, str]] = []
     cost = UNKNOWN_COST
     timings = []
-    on_progress("Detecting", 0, len(images))
+    on_progress("detecting", 0, len(images))
     photos = readable(images, read_photo, skipped, max(predictor.batch_size, 2))
     for batch in batched(photos, predictor.batch_size):
         start = time.perf_counter()
@@ -86,7 +86,7 @@ def run_detector(
         predictions.update(zip((record.source for record, _ in batch), found, strict=True))
         if count_flops and len(timings) == 1:
             cost = predictor.cost(batch[0][1].pixels)
-        on_progress("Detecting", len(predictions) + len(skipped), len(images))
-    on_progress("Detecting", len(images), len(images))
+        on_progress("detecting", len(predictions) + len(skipped), len(images))
+    on_progress("detecting", len(images), len(images))
     frames, seconds = map(sum, zip(*(timings[1:] or timings), strict=True))
     return Run(predictions, skipped, {"fps": frames / max(seconds, 1e-9), "batch_size": predictor.batch_size, **cost})

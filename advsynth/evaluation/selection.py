@@ -12,7 +12,7 @@ from advsynth.checks import number, unknown
 from advsynth.datasets import Dataset, ImageRecord, Problem, count_problems
 from advsynth.datasets.splits import named_split, path_split
 from advsynth.errors import InputError
-from advsynth.evaluation.boxes import condition_of, every_label, photograph_of
+from advsynth.evaluation.origins import condition_of, every_label, photograph_of
 
 PathLike = str | os.PathLike[str]
 

@@ -14,20 +14,21 @@ from advsynth.checks import number, unknown
 from advsynth.datasets import Dataset
 from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.errors import InputError
-from advsynth.evaluation import folders, verdicts
+from advsynth.evaluation import folders
 from advsynth.evaluation.bootstrap import COVERAGE, DEFAULT_RESAMPLES, METRICS, Metric
-from advsynth.evaluation.boxes import Labels, has_weather
+from advsynth.evaluation.boxes import Labels
 from advsynth.evaluation.classes import ClassMatcher
-from advsynth.evaluation.curves import Analysis, summarise
-from advsynth.evaluation.failures import failure_pictures, worst_failures
 from advsynth.evaluation.listings import read_labelled, trained_on
 from advsynth.evaluation.matching import match
 from advsynth.evaluation.metrics import DEFAULT_CONFIDENCE, Scores
+from advsynth.evaluation.origins import has_weather
 from advsynth.evaluation.predictors import RunSettings, load_predictor
-from advsynth.evaluation.scenes import Stage
 from advsynth.evaluation.selection import PathLike, Selection, choose_split, narrow
-from advsynth.evaluation.sweeps import Level, Sweeps, plan_levels
-from advsynth.evaluation.trials import Journal, Trials, run_trials
+from advsynth.evaluation.sweep import verdicts
+from advsynth.evaluation.sweep.curves import Analysis, summarise
+from advsynth.evaluation.sweep.failures import failure_pictures, worst_failures
+from advsynth.evaluation.sweep.levels import Level, Sweeps, plan_levels
+from advsynth.evaluation.sweep.trials import Journal, Stage, Trials, run_trials
 from advsynth.files import write_whole
 from advsynth.progress import OnProgress, quiet
 from advsynth.reports.stress_page import stress_page

@@ -13,8 +13,7 @@ from advsynth import InputError
 from advsynth.datasets.records import Annotation, ImageRecord
 from advsynth.evaluation import bootstrap
 from advsynth.evaluation.boxes import Found
-from advsynth.evaluation.metrics import score
-from advsynth.evaluation.precision import average_precision
+from advsynth.evaluation.metrics import average_precision, score
 
 NAMES = {0: "pole", 3: "car", 7: "bus"}
 

@@ -8,8 +8,9 @@ from PIL import Image
 
 from advsynth.depth import DepthSettings
 from advsynth.errors import InputError, OutputError
-from advsynth.evaluation import folders, scenes, stress, verdicts
-from advsynth.evaluation.curves import crossing
+from advsynth.evaluation import folders, stress
+from advsynth.evaluation.sweep import trials, verdicts
+from advsynth.evaluation.sweep.curves import crossing
 
 HAZE = {"haze": [5000, 2000, 300, 60, 2]}
 QUICK = {"sweeps": HAZE, "plain": True, "resamples": 50}
@@ -82,13 +83,13 @@ def test_sweeps_without_a_crossing_say_so(dataset, finder, label, levels, status
 
 
 def test_every_level_of_a_photograph_has_one_seed_and_the_full_look(dataset, finder, monkeypatch):
-    calls, render = [], scenes.render
+    calls, render = [], trials.render
 
     def spy(image, effects, depth, **options):
         calls.append((image.tobytes(), options["seed"], {type(effect).__name__ for effect in effects}))
         return render(image, effects, depth, **options)
 
-    monkeypatch.setattr(scenes, "render", spy)
+    monkeypatch.setattr(trials, "render", spy)
     stress(dataset, finder(), sweeps={"rain": [5, 50], "snow": [2]}, limit=2, resamples=5, failures=0)
     assert len(calls) == 6
     assert len({call[:2] for call in calls}) == len({call[1] for call in calls}) == 2
@@ -127,7 +128,7 @@ def test_results_of_another_model_or_settings_are_never_mixed_in(dataset, square
     ):
         with pytest.raises(OutputError, match=f"{message}.*--restart"):
             stress(**same | changes)
-    monkeypatch.setattr(scenes.Level, "effects", lambda level, plain: ())
+    monkeypatch.setattr(trials.Level, "effects", lambda level, plain: ())
     with pytest.raises(OutputError, match="rendered differently"):
         stress(**same)
     assert before == {path: path.read_bytes() for path in before}

@@ -14,8 +14,7 @@ from advsynth.augment.sample import Sample
 from advsynth.augment.stages import Stages
 from advsynth.datasets import Dataset, ImageRecord, read_photo
 from advsynth.errors import InputError
-from advsynth.evaluation.boxes import additions, condition_of
-from advsynth.evaluation.pairs import clear_pairs
+from advsynth.evaluation.origins import additions, clear_pairs, condition_of
 from advsynth.recipes import Recipe, sample_seed
 from advsynth.synthesis.folder import is_inside
 from advsynth.training.detection.config import DataConfig

@@ -11,10 +11,9 @@ from torch import nn
 from advsynth.augment import WeatherDataset
 from advsynth.datasets import Dataset, read_dataset
 from advsynth.errors import InputError
-from advsynth.evaluation.boxes import has_weather
 from advsynth.evaluation.enhancers import load_enhancer
 from advsynth.evaluation.listings import VAL_FILE
-from advsynth.evaluation.pairs import is_clear_copy
+from advsynth.evaluation.origins import has_weather, is_clear_copy
 from advsynth.evaluation.quality import compare, mean_by_condition
 from advsynth.evaluation.running import ahead
 from advsynth.evaluation.selection import Selection, narrow

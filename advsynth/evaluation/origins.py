@@ -1,12 +1,46 @@
-"""Finding the clear image that belongs, pixel for pixel, to an adverse one."""
+"""Where an image that advsynth wrote came from: its photograph, its condition, its labels and its clear pair."""
 
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePosixPath
+from typing import Any
 
-from advsynth.datasets import ImageRecord
-from advsynth.evaluation.boxes import additions, condition_of, every_label, photograph_of
+from advsynth.datasets import Annotation, ImageRecord
+from advsynth.datasets.splits import origin_of
 from advsynth.recipes.schema import CLEAR
+
+# The condition of an image that advsynth did not write.
+ORIGINAL = "original"
+
+_WEATHER_STEPS = frozenset({"RandomFog", "RandomRain", "RandomSnow"})
+
+
+def additions(item: ImageRecord | Annotation) -> dict[str, Any]:
+    """What advsynth recorded about an image or a label that it wrote; empty for any other."""
+    added = item.extra.get("advsynth")
+    return added if isinstance(added, dict) else {}
+
+
+def every_label(record: ImageRecord) -> list[Annotation]:
+    """The image's labels, with those that advsynth set aside because the weather had erased them."""
+    aside = additions(record).get("dropped") or ()
+    return [*record.annotations, *(Annotation(a["id"], a["category_id"], tuple(a["bbox"]), a) for a in aside)]
+
+
+def condition_of(record: ImageRecord) -> str:
+    """The condition that advsynth wrote the image in, or ``original``."""
+    return str(additions(record).get("condition", ORIGINAL))
+
+
+def photograph_of(record: ImageRecord) -> str:
+    """The source that advsynth made the image from, or the image's own name."""
+    return origin_of(record) or record.source
+
+
+def has_weather(record: ImageRecord) -> bool:
+    """Whether advsynth gave the image weather: by an effect, a styliser or an Albumentations step."""
+    added = additions(record)
+    return bool(added.get("effects") or added.get("stylizer") or _WEATHER_STEPS & {*added.get("transforms", ())})
 
 
 def is_clear_copy(record: ImageRecord) -> bool:

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from advsynth.evaluation.boxes import Labels
-from advsynth.evaluation.curves import ROUNDING
 from advsynth.evaluation.matching import pair_up
 from advsynth.evaluation.pictures import marks
-from advsynth.evaluation.scenes import Stage
-from advsynth.evaluation.sweeps import Level
-from advsynth.evaluation.trials import Trials
+from advsynth.evaluation.sweep.curves import ROUNDING
+from advsynth.evaluation.sweep.levels import Level
+from advsynth.evaluation.sweep.trials import Stage, Trials
 from advsynth.reports.detections import draw_detections
 from advsynth.reports.drawing import encoded
 

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from advsynth.evaluation.bootstrap import Metric, estimate, resample
-from advsynth.evaluation.metrics import Scores
-from advsynth.evaluation.precision import Floats
-from advsynth.evaluation.sweeps import AXES, Axis, Level
+from advsynth.evaluation.metrics import Floats, Scores
+from advsynth.evaluation.sweep.levels import AXES, Axis, Level
 from advsynth.progress import OnProgress
 
 REACHED, NOT_REACHED, ALREADY_BROKEN, UNDEFINED = "reached", "not reached", "already broken", "undefined"
@@ -51,7 +50,7 @@ def summarise(
     samples: dict[Level | None, Floats] = {}
     for level, at_level in scores.items():
         samples[level] = resample(at_level.matches, how.metric, resamples=how.resamples, seed=how.seed)
-        on_progress("Resampling", len(samples), len(scores))
+        on_progress("resampling", len(samples), len(scores))
     clear = np.where(samples[None] > 0, samples[None], np.nan)
 
     def mean_over(levels: Sequence[Level]) -> dict[str, Any]:

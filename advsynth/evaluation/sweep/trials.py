@@ -11,23 +11,73 @@ from typing import Any
 
 import numpy as np
 
-from advsynth.datasets import ImageRecord
+from advsynth.datasets import ImageRecord, read_photo
+from advsynth.depth import DepthProvider
 from advsynth.errors import OutputError
-from advsynth.evaluation.boxes import Found
+from advsynth.evaluation.boxes import Found, Labels
 from advsynth.evaluation.classes import ClassMatcher
 from advsynth.evaluation.folders import FORMAT_VERSION, check_version
 from advsynth.evaluation.predictors import Pixels, Prediction, Predictor
 from advsynth.evaluation.results import read_json
 from advsynth.evaluation.running import ahead, batched, readable
-from advsynth.evaluation.scenes import Scene, Stage
-from advsynth.evaluation.sweeps import Level
+from advsynth.evaluation.sweep.levels import Level
 from advsynth.files import write_whole
 from advsynth.progress import OnProgress
+from advsynth.recipes import sample_seed
+from advsynth.rendering import render
+from advsynth.scene import Camera, Depth
 
 _WAYS_OUT = "choose another --out, or discard it with --restart"
 
 # One photograph at one level, as it is stored: a `Prediction`'s record, ``visible``, and a checksum of the ``pixels``.
 Trial = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Scene:
+    """One photograph of a sweep.
+
+    Attributes:
+        seed: The same at every level, so that only the strength of the weather differs between them.
+        digest: Of all that its renderings depend on, but for the level.
+    """
+
+    record: ImageRecord
+    pixels: Pixels
+    depth: Depth
+    camera: Camera
+    seed: int
+    plain: bool
+    digest: str
+
+    def under(self, level: Level | None) -> tuple[Pixels, list[bool]]:
+        """The image at this level, or clear for None, and whether each label is still visible."""
+        boxes = Labels.of(self.record).boxes
+        if level is None:
+            return self.pixels, [True] * len(boxes)
+        out = render(
+            self.pixels, level.effects(self.plain), self.depth, camera=self.camera, seed=self.seed, boxes=boxes
+        )
+        return out.image, [bool(state.visible) for state in out.measure(boxes)]
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    """What the scenes of one sweep share."""
+
+    provider: DepthProvider
+    seed: int
+    plain: bool
+
+    def load(self, record: ImageRecord) -> Scene:
+        """Read the photograph and its depth. Raises `InputError` if either is unusable."""
+        photo = read_photo(record)
+        depth, camera = self.provider.get(record, photo)
+        seed = sample_seed(self.seed, record.source, "stress", 0)
+        inputs = [photo.sha256, photo.orientation, record.boxes.tolist(), camera.to_record(), seed, self.plain]
+        digest = hashlib.sha256(json.dumps(inputs).encode())
+        digest.update(np.ascontiguousarray(depth.inverse).data)
+        return Scene(record, photo.pixels, depth, camera, seed, self.plain, digest.hexdigest()[:32])
 
 
 @dataclass(slots=True)
@@ -101,7 +151,7 @@ def run_trials(
     steps: list[Level | None] = [None, *levels]
     result = Trials(found={level: [] for level in steps}, visible={level: [] for level in steps})
     total, done, confirmed = len(images) * len(steps), 0, False
-    on_progress("Sweeping", 0, total)
+    on_progress("sweeping", 0, total)
     for record, scene in readable(images, stage.load, result.skipped, depth=2):
         trials = journal.read(scene)
         stored = [level for level in steps if _key(level) in trials]
@@ -111,7 +161,7 @@ def run_trials(
         for level, trial in _run(scene, [level for level in steps if level not in stored], predictor):
             trials[_key(level)] = trial
             done += 1
-            on_progress("Sweeping", done, total)
+            on_progress("sweeping", done, total)
         if len(stored) < len(steps):
             journal.write(scene, trials)
         result.images.append(record)
@@ -120,8 +170,8 @@ def run_trials(
         for level in steps:
             result.found[level].append(matcher.convert(Prediction.from_record(trials[_key(level)])))
             result.visible[level].append(trials[_key(level)]["visible"])
-        on_progress("Sweeping", done, total)
-    on_progress("Sweeping", total, total)
+        on_progress("sweeping", done, total)
+    on_progress("sweeping", total, total)
     return result
 
 
