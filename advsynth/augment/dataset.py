@@ -3,7 +3,7 @@
 import os
 import random
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,11 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from advsynth.augment.epochs import Epochs
 from advsynth.augment.photos import Photos, select_split
 from advsynth.augment.sample import Sample, Weathered, weather_sample
 from advsynth.augment.stages import Stages
 from advsynth.augment.targets import Target, Transform, collate, image_tensor, instance_arrays, transformed
-from advsynth.augment.workers import limit_threads_in_worker, rank, worker_info
+from advsynth.augment.workers import limit_threads_in_worker, worker_info
 from advsynth.checks import number
 from advsynth.datasets import Dataset, ImageRecord, problem_report, read_dataset
 from advsynth.datasets.yolo import class_index
@@ -28,7 +29,6 @@ from advsynth.recipes.values import weighted_index
 from advsynth.rendering import warm_up
 
 _LONGEST_SIDE_PX = 16_384
-_WORKER_COUNTS = 17
 
 
 class WeatherDataset(torch.utils.data.Dataset[tuple[Tensor, Target]]):
@@ -106,42 +106,38 @@ class WeatherDataset(torch.utils.data.Dataset[tuple[Tensor, Target]]):
 
         needs_depth = layers or not render or any(each.effects for each in self.recipe.conditions.values())
         self._photos = Photos(dataset.images, _prepared(dataset, depth) if needs_depth else None)
+        self._epochs = Epochs(len(self))
         warm_up()
-        self._rank = rank()  # A spawned worker has no process group to ask.
-        # In shared memory, so that workers which are already running see a change.
-        self._epoch = torch.tensor(-1).share_memory_()
-        self._passes = torch.zeros(_WORKER_COUNTS, len(self), dtype=torch.int16).share_memory_()
 
     def __len__(self) -> int:
         return len(self._photos)
 
     def __getitem__(self, index: int) -> tuple[Tensor, Target]:
-        return self._item(index, max(int(self._epoch), 0))
-
-    def __getitems__(self, indices: Sequence[int]) -> list[tuple[Tensor, Target]]:
-        """A DataLoader's batch. With no epoch set, an image's epoch is how often loaders have asked for it."""
-        if self._epoch >= 0 or type(self).__getitem__ is not WeatherDataset.__getitem__:
-            return [self[index] for index in indices]
-        # Loaders with different numbers of workers count apart, so that each gives the same series.
-        worker = worker_info()
-        passes = self._passes.numpy()[min(worker.num_workers, _WORKER_COUNTS - 1) if worker else 0].view(np.uint16)
-        # A rank counts only the passes in which an image fell to it, so two would otherwise draw the same weather.
-        first_epoch = (rank() or self._rank) * 2**16
-        items = []
-        for index in indices:
-            epoch = int(passes[index])
-            passes[index] = (epoch + 1) % 2**16
-            items.append(self._item(index, first_epoch + epoch))
-        return items
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        self._epoch.share_memory_()
-        self._passes.share_memory_()
+        done, drawn = self.sample(index, self._epochs.take(index))
+        sample = done.sample
+        kept = [k for k, each in enumerate(sample.annotations) if self._crowds or not each.extra.get("iscrowd")]
+        arrays = instance_arrays(sample, kept, self.labels, masks=self._masks, keypoints=self._keypoints)
+        arrays |= {"image_id": np.array(index % len(self)), "seed": np.array(drawn.seed)}
+        if self._render:
+            arrays["condition"] = np.array(self.conditions.index(drawn.condition))
+            arrays["visible"] = np.array([done.states[k].visible for k in kept], bool)
+            arrays["contrast"] = np.array([done.states[k].contrast for k in kept], np.float32)
+        if self._layers:
+            arrays["transmission"], arrays["particles"] = done.rendered.transmission, done.rendered.particles
+            arrays["airlight"] = np.array(done.rendered.airlight or (0, 0, 0), np.float32)
+        if self._layers or not self._render:
+            arrays["depth"] = done.clear.inverse_depth
+        target = Target((key, torch.from_numpy(values)) for key, values in arrays.items())
+        if self._clear:
+            target["clear"] = image_tensor(done.clear.pixels, self._dtype)
+        if not self._render:
+            target["camera"] = sample.camera
+        image = image_tensor(sample.pixels, self._dtype)
+        return transformed(image, target, self._transform) if self._transform else (image, target)
 
     def set_epoch(self, epoch: int) -> None:
         """Fix the epoch, here and in every worker, persistent ones included. Call it before each pass."""
-        self._epoch.fill_(int(number("epoch", epoch, 0)))
+        self._epochs.fix(int(number("epoch", epoch, 0)))
 
     def record(self, index: int) -> ImageRecord:
         """The photograph and labels that an item is made from."""
@@ -174,29 +170,6 @@ class WeatherDataset(torch.utils.data.Dataset[tuple[Tensor, Target]]):
             sample, wanted, before=before, after=after, blend=self.recipe.blend, partners=partners, fit=fit or self._fit
         )
         return done, drawn
-
-    def _item(self, index: int, epoch: int) -> tuple[Tensor, Target]:
-        done, drawn = self.sample(index, epoch)
-        sample = done.sample
-        kept = [k for k, each in enumerate(sample.annotations) if self._crowds or not each.extra.get("iscrowd")]
-        arrays = instance_arrays(sample, kept, self.labels, masks=self._masks, keypoints=self._keypoints)
-        arrays |= {"image_id": np.array(index % len(self)), "seed": np.array(drawn.seed)}
-        if self._render:
-            arrays["condition"] = np.array(self.conditions.index(drawn.condition))
-            arrays["visible"] = np.array([done.states[k].visible for k in kept], bool)
-            arrays["contrast"] = np.array([done.states[k].contrast for k in kept], np.float32)
-        if self._layers:
-            arrays["transmission"], arrays["particles"] = done.rendered.transmission, done.rendered.particles
-            arrays["airlight"] = np.array(done.rendered.airlight or (0, 0, 0), np.float32)
-        if self._layers or not self._render:
-            arrays["depth"] = done.clear.inverse_depth
-        target = Target((key, torch.from_numpy(values)) for key, values in arrays.items())
-        if self._clear:
-            target["clear"] = image_tensor(done.clear.pixels, self._dtype)
-        if not self._render:
-            target["camera"] = sample.camera
-        image = image_tensor(sample.pixels, self._dtype)
-        return transformed(image, target, self._transform) if self._transform else (image, target)
 
     def _check_stages(self) -> None:
         after = list(filter(None, self._stages.after.values()))

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader, DistributedSampler, Subset
+from torch.utils.data import ConcatDataset, DataLoader, DistributedSampler, Subset
 
 from advsynth import InputError, Snow
 from advsynth.augment import WeatherDataset, collate
@@ -82,9 +82,29 @@ def test_workers_and_ranks_change_no_sample(source):
     assert one_pass(loader(WeatherDataset(source, "mixed", seed=1, augment=[A.RandomCrop(100, 100)]))) != first
 
 
-def test_a_subset_moves_on_by_itself_too(source):
-    batches = loader(Subset(WeatherDataset(source, "haze"), [1, 2]))
-    assert not set(one_pass(batches).values()) & set(one_pass(batches).values())
+class Subclass(WeatherDataset):
+    def __getitem__(self, index):
+        return super().__getitem__(index)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize(
+    ("kind", "wrap", "batch_size"),
+    [
+        (WeatherDataset, lambda dataset: Subset(dataset, range(4)), 2),
+        (WeatherDataset, lambda dataset: ConcatDataset([Subset(dataset, [0]), Subset(dataset, [1, 2, 3])]), 2),
+        (WeatherDataset, lambda dataset: dataset, None),
+        (Subclass, lambda dataset: dataset, 2),
+    ],
+    ids=["subset", "concatenated", "unbatched", "subclass"],
+)
+def test_each_pass_is_the_next_epoch_however_the_loader_gets_its_items(source, kind, wrap, batch_size, workers):
+    dataset = kind(source, "haze", max_side=32)
+    batches = DataLoader(wrap(dataset), batch_size, num_workers=workers)
+    for epoch in range(2):
+        assert dataset[0][1]["seed"] == dataset.sample(0, 0)[1].seed, "a look from outside is epoch 0, and not counted"
+        seeds = [int(target["seed"]) for _, some in batches for target in (some if batch_size else [some])]
+        assert seeds == [dataset.sample(index, epoch)[1].seed for index in range(4)]
 
 
 def test_set_epoch_reaches_a_spawned_persistent_worker(source):
