@@ -1,7 +1,8 @@
 """The output folder: whose it is, which run it holds, and what of that run is done.
 
 Its hidden ``.advsynth`` folder holds the lock, ``identity.json`` (what the run is), the journal, and, only while the
-run is unfinished, ``working`` (the files that workers may have written).
+run is unfinished, ``working`` (the files that workers may have written). A run that is being replaced waits there too,
+until the new one has its first photograph.
 """
 
 import json
@@ -23,7 +24,7 @@ FORMAT_VERSION = 1
 STATE = ".advsynth"
 
 _FOLDERS = ("images", "annotations", "labels", "layers", "card")
-_FILES = ("run.json", "README.md", "croissant.json", "data.yaml")
+_FILES = ("run.json", "enhance.json", "README.md", "croissant.json", "data.yaml", "recipe.yaml")
 
 
 class OtherRunError(OutputError):
@@ -60,6 +61,8 @@ class OutputFolder:
         self.state = path / STATE
         self.journal = Journal(self.state / "journal")
         self._working = self.state / "working"
+        # An earlier run is whole in the first. It is in the second while it is moved, so a kill loses none of it.
+        self._replaced, self._moving = self.state / "replaced", self.state / "moving"
 
     @property
     def unfinished(self) -> bool:
@@ -128,22 +131,52 @@ class OutputFolder:
         except Timeout:
             raise OutputError(f"another run is writing {self.path}; wait for it, or choose another --out") from None
         try:
+            self.settle()
             yield
         finally:
-            lock.release()
+            try:
+                self.settle()
+            finally:
+                lock.release()
 
     def start_afresh(self, identity: Mapping[str, Any]) -> None:
-        """Remove an earlier run, if any. Stopped halfway, the folder is taken for no run's, and so is cleared again."""
-        for path in self.state.iterdir():
-            if path.name != "lock":
-                path.unlink()
-        for name in _FILES:
-            (self.path / name).unlink(missing_ok=True)
-        for name in reversed(_FOLDERS):
-            with suppress(FileNotFoundError):
-                shutil.rmtree(self.path / name)
+        """Empty the folder for a new run. Images of an earlier one are only set aside: see `settle`."""
+        if self.has_images:
+            self._moving.mkdir()
+            for path in self._run_paths():
+                path.rename(self._moving / path.name)
+            self._moving.rename(self._replaced)
+        else:
+            self._clear()
         self.journal = Journal(self.state / "journal")
         write_whole(self.state / "identity.json", json.dumps({"format_version": FORMAT_VERSION, **identity}, indent=1))
+
+    def settle(self) -> None:
+        """Delete a run that was set aside if the new one has finished a photograph, and otherwise put it back."""
+        if self._replaced.exists():
+            journal = Journal(self.journal.path)
+            journal.scan()
+            if len(journal):
+                shutil.rmtree(self._replaced)
+            else:
+                self._clear()
+                self._replaced.rename(self._moving)
+        if self._moving.exists():
+            for path in sorted(self._moving.iterdir(), key=lambda path: path.name == "images"):
+                path.rename((self.path if path.name in (*_FOLDERS, *_FILES) else self.state) / path.name)
+            self._moving.rmdir()
+
+    def _run_paths(self) -> list[Path]:
+        """The images go first and come back last, so that they are never seen without their records."""
+        records = set(self.state.iterdir()) - {self.state / "lock", self._replaced, self._moving}
+        return [*filter(os.path.lexists, (self.path / name for name in (*_FOLDERS, *_FILES))), *records]
+
+    def _clear(self) -> None:
+        for path in self._run_paths():
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
 
     def announce(self, names: Iterable[str]) -> None:
         """Note the files that workers are about to write, so that `tidy` can tell them from the user's."""

@@ -98,7 +98,8 @@ def generate(
         limit: Use only this many photographs.
         workers: How many processes; by default one a core. With 1, the work is done in this process.
         cluster: The address of a Dask scheduler, whose workers then do the work.
-        overwrite: Replace another run of advsynth in `out`. The same run is still resumed.
+        overwrite: Replace another run of advsynth in `out`, once a first photograph has worked. The same run is
+            still resumed.
         **options: Those of `Options`: seed, image_format, format, layers, invisible, backend, orientation.
 
     Raises:
@@ -209,6 +210,8 @@ def _work(
         if isinstance(outcome, Written):
             folder.journal.append(task.record.source, outcome.line)
             stamps.add(outcome.stamps)
+            if len(folder.journal) == 1:
+                folder.settle()
         elif isinstance(outcome, WorkerDiedError):
             failed[task.record.source] = f"its worker died each time ({outcome})"
         else:
