@@ -7,7 +7,7 @@ not grow with the output.
 import itertools
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -82,7 +82,7 @@ def finish(
     if planned.job.yolo:
         write_whole(out / "data.yaml", data_yaml(planned.job.yolo, counts.images))
         names.append("data.yaml")
-    hashes = _hashes(out, [*names, "recipe.yaml"])
+    hashes = {name: stamps.hash_of(out / name) for name in (*names, "recipe.yaml")}
     full = record | {
         "counts": {name: getattr(counts, name) for name in Counts.__slots__},
         "dropped_invisible": counts.invisible if planned.job.options.invisible == "drop" else 0,
@@ -93,7 +93,7 @@ def finish(
     card = sorted(
         path.relative_to(out).as_posix() for path in (*out.glob("card/*"), *out.glob(f"images/*/{METADATA_FILE}"))
     )
-    hashes = hashes | _hashes(out, ["run.json", "README.md", "croissant.json", *card])
+    hashes = hashes | {name: stamps.hash_of(out / name) for name in ("run.json", "README.md", "croissant.json", *card)}
     write_whole(folder.state / _FINISHED, json.dumps({"made_from": made_from(), "files": hashes}, indent=1))
     folder.mark_finished()
     return full, edited
@@ -113,10 +113,6 @@ def _put_aside(card: Path, written: str | None) -> Path | None:
     if written is None or found is None or found == written or not card.stat().st_size:
         return None
     return card.replace(edited_name(card, found))
-
-
-def _hashes(out: Path, names: Iterable[str]) -> dict[str, str | None]:
-    return {name: file_hash(out / name) for name in names}
 
 
 def _write_labels(folder: OutputFolder, planned: Planned, on_progress: OnProgress) -> tuple[Counts, list[str]]:

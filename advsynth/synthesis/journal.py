@@ -16,6 +16,7 @@ from advsynth.files import atomic
 Row = tuple[dict[str, Any], list[dict[str, Any]]]
 
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_first_value = json.JSONDecoder().raw_decode
 
 
 class Head(NamedTuple):
@@ -57,7 +58,7 @@ class Journal:
             offset = 0
             for line in file:
                 if line.endswith(b"\n") and line[:8] == b"%08x" % zlib.crc32(line[9:-1]):
-                    self._offsets[_head(line).source] = offset
+                    self._offsets[_first_value(_head_text(line), 1)[0]] = offset
                 offset += len(line)
 
     def heads(self) -> Iterator[Head]:
@@ -100,4 +101,8 @@ class Journal:
 
 
 def _head(line: bytes) -> Head:
-    return Head(*json.loads(line[9 : line.index(b"\t", 9)]))
+    return Head(*_first_value(_head_text(line))[0])
+
+
+def _head_text(line: bytes) -> str:
+    return line[9 : line.index(b"\t", 9)].decode()

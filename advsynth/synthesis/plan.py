@@ -18,6 +18,8 @@ from advsynth.synthesis.options import Options
 # How many other photographs of its split a task carries for mosaics to draw on.
 _PARTNERS = 16
 
+_to_json = json.JSONEncoder(check_circular=False).encode
+
 
 class Output(NamedTuple):
     """One image to make of a photograph.
@@ -59,7 +61,7 @@ class Task:
 
 def digest(values: object) -> str:
     """A short hash of plain values."""
-    return hashlib.sha256(json.dumps(values, check_circular=False).encode()).hexdigest()[:24]
+    return hashlib.sha256(_to_json(values).encode()).hexdigest()[:24]
 
 
 def choose_splits(dataset: Dataset, recipe: Recipe, options: Options) -> dict[str, str]:

@@ -44,6 +44,12 @@ class Stamps:
             self.add([seen])
         return True
 
+    def hash_of(self, path: Path) -> str | None:
+        """The hash of a file that was just written, which the next run then need not read."""
+        status, sha256 = path.stat(), file_hash(path)
+        self.add([stamp(status, sha256)] if sha256 else [])
+        return sha256
+
     def add(self, stamps: Iterable[str]) -> None:
         """Keep stamps for later runs."""
         with suppress(OSError), self._path.open("ab", buffering=0) as file:

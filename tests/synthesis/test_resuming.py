@@ -11,7 +11,7 @@ import pytest
 import advsynth
 from advsynth.datasets import encode_image, read_photo
 from advsynth.depth import DepthSettings
-from advsynth.errors import OutputError
+from advsynth.errors import InputError, OutputError
 from advsynth.recipes import pin
 from advsynth.synthesis import job, stamps, verify
 from advsynth.synthesis.folder import OutputFolder
@@ -46,7 +46,6 @@ def test_a_run_stopped_at_any_file_resumes_to_the_same_bytes(run, tree, tmp_path
 
 def test_a_finished_run_is_neither_read_nor_written_again(run, monkeypatch):
     first = run()
-    assert run().rendered == 0
     times = {path: path.stat().st_mtime_ns for path in first.out.rglob("*") if path.is_file() and path.name != "lock"}
     monkeypatch.setattr(stamps, "file_hash", lambda path: pytest.fail(f"{path} was read"))
     again = run()
@@ -154,6 +153,43 @@ def test_another_run_is_refused_untouched_or_replaced_whole(run, source, tree, m
     assert tree(out) == before
     assert tree(run(overwrite=True, **options).out) == tree(run(out="fresh", **options).out)
     assert run(overwrite=True, **options).rendered == 0
+
+
+def test_overwrite_keeps_the_old_run_if_every_new_image_fails(run, source, tree):
+    before = tree(out := run().out)
+    for path in source.glob("images/*"):
+        path.write_bytes(path.read_bytes()[:-500])
+    with pytest.raises(InputError, match="none of the 4 images"):
+        run("rain", overwrite=True)
+    assert tree(out) == before
+
+
+def test_the_old_run_is_deleted_as_soon_as_the_new_one_has_a_photograph(run):
+    out, seen = run().out, []
+
+    def look(stage, done, total):
+        if stage == "writing out":
+            seen.append(any(out.rglob("haze/*.jpg")))
+
+    run("rain", overwrite=True, on_progress=look)
+    assert seen == [True, False, False, False, False]
+
+
+def test_a_kill_at_any_move_of_the_old_run_loses_none_of_it(run, tree, tmp_path, monkeypatch):
+    before, rename, killed = tree(out := run().out), Path.rename, []
+
+    def copying(path, target):
+        killed.append(shutil.copytree(out, tmp_path / f"killed-{len(killed)}"))
+        return rename(path, target)
+
+    folder = OutputFolder(out)
+    with monkeypatch.context() as patch, folder.locked():
+        patch.setattr(Path, "rename", copying)
+        folder.start_afresh({})
+        (out / "images").mkdir()
+    assert len(killed) > 15
+    for copy in killed:
+        assert run(out=copy).rendered == 0 and tree(copy) == before
 
 
 def test_what_a_stopped_run_did_not_journal_does_not_reach_another(run, make_source, tmp_path, tree, monkeypatch):
