@@ -17,7 +17,7 @@ from advsynth.datasets import Dataset, ImageRecord
 from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.depth.refine import resize
 from advsynth.errors import InputError, OutputError
-from advsynth.files import write_whole
+from advsynth.files import LITTER, write_whole
 from advsynth.models.devices import resolve_device
 from advsynth.progress import OnProgress, quiet
 from advsynth.recipes import Draw, Recipe, draw, load_recipe, sample_seed
@@ -191,8 +191,10 @@ def _destination(out: Path, dataset: Dataset) -> Path:
     if out.suffix.lower() not in _SUFFIXES:
         if out.suffix and not out.is_dir():
             raise InputError(f"--out takes a .jpg or .png file, or a folder, not {out}")
-        if out.exists() and not (out / _MARK).exists() and (out.is_file() or any(out.iterdir())):
-            raise OutputError(f"{out} holds files that advsynth did not write; give a new folder, or a .jpg file")
+        if out.is_file():
+            raise OutputError(f"{out} is a file; --out takes a .jpg or .png file, or a folder")
+        if out.is_dir() and not (out / _MARK).is_file() and {path.name for path in out.iterdir()} - LITTER:
+            raise OutputError(f"{out} holds files that `advsynth preview` did not write; choose another --out")
         return out / "preview.jpg"
     place = out.resolve()
     # Beside a single photograph is fine. Among a folder's photographs, the next run would read it as one of them.

@@ -63,6 +63,15 @@ def test_the_source_is_never_written_over(source, out):
         write_preview(read_dataset(source), source / out, load_recipe("haze"))
 
 
+def test_a_folder_of_litter_is_empty_and_a_reports_folder_is_not(source, tmp_path):
+    (tmp_path / "shown").mkdir()
+    (tmp_path / "shown/.DS_Store").touch()
+    assert write_preview(read_dataset(source), tmp_path / "shown", load_recipe("haze")).path.is_file()
+    (tmp_path / "scores/.advsynth-report/evaluate").mkdir(parents=True)
+    with pytest.raises(OutputError, match="did not write"):
+        write_preview(read_dataset(source), tmp_path / "scores", load_recipe("haze"))
+
+
 def test_a_bad_photograph_is_named_and_passed_over(source, tmp_path):
     dataset = read_dataset(source)
     (source / "é.png").write_bytes((source / "é.png").read_bytes()[:60])
