@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from advsynth import __version__
-from advsynth.cli.console import fail
+from advsynth.cli.console import ERROR_STATUS, fail
 from advsynth.errors import AdvsynthError
 
 # Each names a module here whose `command` function imports heavy libraries only when it is called.
@@ -58,9 +58,9 @@ def main() -> None:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="advsynth", standalone_mode=False) or 0)
     except typer.TyperException as error:
         fail(error.format_message())
-        sys.exit(2)
+        sys.exit(ERROR_STATUS)
     except (AdvsynthError, OSError) as error:
         if os.environ.get("ADVSYNTH_DEBUG"):
             raise
         fail(str(error))
-        sys.exit(2)
+        sys.exit(ERROR_STATUS)

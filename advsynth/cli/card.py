@@ -2,15 +2,13 @@
 
 import hashlib
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from advsynth.cli import console
+from advsynth.cli.options import OutputArgument
 from advsynth.files import write_whole
 
 
-def command(out: Annotated[Path, typer.Argument(help="A folder that advsynth wrote.")] = Path()) -> None:
+def command(out: OutputArgument = Path()) -> None:
     """Write an output's Hugging Face card and Croissant file again, from what the folder holds."""
     from advsynth.reports.card import edited_name, write_card
 

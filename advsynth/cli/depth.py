@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from advsynth.cli import console
-from advsynth.cli import depth_options as options
+from advsynth.cli import console, options
+from advsynth.cli.depth_options import depth_settings
 from advsynth.errors import InputError
 from advsynth.reports.words import counted
 
 if TYPE_CHECKING:
-    from advsynth.depth import DepthProvider
+    from advsynth.depth import DepthProvider, DepthSettings
     from advsynth.depth.prepare import Outcome
 
 _SCALE_SOURCES = {
@@ -21,31 +21,22 @@ _SCALE_SOURCES = {
     "objects": "from the sizes of labelled objects",
     "assumed": "assumed",
 }
-_MOST_NAMED = 10
 
 
+@options.with_groups(settings=depth_settings)
 def command(
-    src: Annotated[
-        Path, typer.Argument(help="A dataset folder, an annotation file, a folder of images or one image.")
-    ] = Path(),
+    src: options.SourceArgument = Path(),
+    limit: options.LimitOption = None,
+    orientation: options.OrientationOption = "auto",
     out: Annotated[
-        Path | None, typer.Option(help="Also write the maps here, as .npy in metres, for --depth DIR or other tools.")
+        Path | None, options.out_option("Also write the maps here, as .npy in metres, for --depth DIR or other tools.")
     ] = None,
     previews: Annotated[
-        bool, typer.Option("--previews", help="With --out, write each photograph beside its depth in colour.")
+        bool, options.writing("--previews", None, "With --out, write each photograph beside its depth in colour.")
     ] = False,
-    limit: Annotated[int | None, typer.Option(min=1, help="Only the first N images.")] = None,
-    workers: Annotated[int | None, typer.Option(min=1, help="Processes to use. Default: one a core.")] = None,
-    orientation: Annotated[str, typer.Option(help="EXIF rotation: auto, exif, stored or ignore.")] = "auto",
-    depth: options.DepthOption = "auto",
-    depth_unit: options.DepthUnitOption = None,
-    device: options.DeviceOption = "auto",
-    camera_height: options.CameraHeightOption = None,
-    camera_pitch: options.CameraPitchOption = None,
-    fov: options.FovOption = None,
-    object_size: options.ObjectSizeOption = None,
-    near: options.NearOption = None,
-    far: options.FarOption = None,
+    workers: options.WorkersOption = None,
+    *,
+    settings: "DepthSettings",
 ) -> None:
     """Cache every image's depth for later runs, say where its metres came from, and export it if asked."""
     from advsynth.datasets import read_dataset
@@ -56,13 +47,10 @@ def command(
 
     if previews and out is None:
         raise InputError("--previews needs --out, a folder to write them to")
-    settings = options.depth_settings(
-        depth, depth_unit, device, camera_height, camera_pitch, fov, object_size, near, far
-    )
     dataset = read_dataset(src, orientation=orientation)
     provider = DepthProvider(dataset, settings)
     export = start_export(out, dataset, provider, previews=previews) if out else None
-    with console.progress() as on_progress:
+    with console.progress(resumes=True) as on_progress:
         outcomes = fill_cache(
             provider,
             dataset.images[:limit],
@@ -71,16 +59,15 @@ def command(
             on_progress=on_progress,
         )
 
-    problems = [f"{problem.where}: {problem.kind}" for problem in dataset.skipped]
-    problems += [outcome.problem for outcome in outcomes if outcome.problem]
     _summarise(provider, [outcome for outcome in outcomes if not outcome.problem])
     if out:
         console.out.print(f"Maps are in {out}; read them back with --depth {out}")
-    for problem in problems[:_MOST_NAMED]:
-        console.warn(problem)
-    if problems:
-        console.fail(f"{counted(len(problems), 'image')} got no depth")
-        raise typer.Exit(1)
+    console.print_problems(problem for problem in dataset.problems if not problem.whole_image)
+    skipped = [f"{problem.where}: {problem.kind}" for problem in dataset.skipped]
+    skipped += [outcome.problem for outcome in outcomes if outcome.problem]
+    console.warn_of_skipped(skipped)
+    if skipped:
+        raise typer.Exit(console.FAULTS_STATUS)
 
 
 def _summarise(provider: "DepthProvider", outcomes: list["Outcome"]) -> None:

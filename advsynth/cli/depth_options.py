@@ -1,64 +1,35 @@
-"""The depth options that several commands share.
+"""The depth options, as a group for `with_groups`."""
 
-A command declares them with these defaults and hands them to `depth_settings`::
+from typing import TYPE_CHECKING, Annotated
 
-    depth: DepthOption = "auto", depth_unit: DepthUnitOption = None, device: DeviceOption = "auto",
-    camera_height: CameraHeightOption = None, camera_pitch: CameraPitchOption = None, fov: FovOption = None,
-    object_size: ObjectSizeOption = None, near: NearOption = None, far: FarOption = None
-"""
-
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
-
+from advsynth.cli.options import DeviceOption, panel
 from advsynth.errors import InputError
 
 if TYPE_CHECKING:
     from advsynth.depth import DepthSettings
 
-
-def _option(flag: str, metavar: str, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Depth")
-
-
-DepthOption = Annotated[
-    str,
-    _option(
-        "--depth",
-        "SOURCE",
-        "auto (the dataset's depth/ maps, else depth-anything-v2), geometry (no download), depth-anything-v2 "
-        "(-base, -large, -metric), a hub id, a model folder or a folder of depth maps.",
-    ),
-]
-DepthUnitOption = Annotated[
-    str | None,
-    _option("--depth-unit", "UNIT", "What depth maps hold: m, cm, mm, kitti, metres per unit, inverse or disparity."),
-]
-DeviceOption = Annotated[
-    str, typer.Option("--device", metavar="DEVICE", help="Where networks run: auto, cpu, cuda, cuda:N or mps.")
-]
-CameraHeightOption = Annotated[
-    float | None, _option("--camera-height", "METRES", "Height above the ground. Overrides the photograph's metadata.")
-]
-CameraPitchOption = Annotated[float | None, _option("--camera-pitch", "DEGREES", "0 is level, -90 is straight down.")]
-FovOption = Annotated[float | None, _option("--fov", "DEGREES", "Field of view across the image's longer side.")]
-ObjectSizeOption = Annotated[
-    list[str] | None, _option("--object-size", "CLASS=METRES", "Height of a labelled class, as in car=1.5. Repeatable.")
-]
-NearOption = Annotated[float | None, _option("--near", "METRES", "Distance to assume for the nearest things.")]
-FarOption = Annotated[float | None, _option("--far", "METRES", "Distance to assume for the farthest things but sky.")]
+_option = panel("Depth")
+_SOURCES = (
+    "auto (the dataset's depth/ maps, else depth-anything-v2), geometry (no download), depth-anything-v2 "
+    "(-base, -large, -metric), a hub id, a model folder or a folder of depth maps."
+)
+_UNITS = "m, cm, mm, kitti, metres per unit, inverse or disparity."
 
 
 def depth_settings(
-    depth: str = "auto",
-    depth_unit: str | None = None,
-    device: str = "auto",
-    camera_height: float | None = None,
-    camera_pitch: float | None = None,
-    fov: float | None = None,
-    object_size: list[str] | None = None,
-    near: float | None = None,
-    far: float | None = None,
+    depth: Annotated[str, _option("--depth", "SOURCE", _SOURCES)] = "auto",
+    depth_unit: Annotated[str | None, _option("--depth-unit", "UNIT", f"What depth maps hold: {_UNITS}")] = None,
+    camera_height: Annotated[
+        float | None, _option("--camera-height", "METRES", "Above the ground. Overrides the photograph's metadata.")
+    ] = None,
+    camera_pitch: Annotated[float | None, _option("--camera-pitch", "DEGREES", "0 is level, -90 is down.")] = None,
+    fov: Annotated[float | None, _option("--fov", "DEGREES", "Field of view across the image's longer side.")] = None,
+    object_size: Annotated[
+        list[str] | None, _option("--object-size", "CLASS=METRES", "Height of a class, as in car=1.5. Repeatable.")
+    ] = None,
+    near: Annotated[float | None, _option("--near", "METRES", "Distance to assume for the nearest things.")] = None,
+    far: Annotated[float | None, _option("--far", "METRES", "Distance to assume for the farthest but sky.")] = None,
+    device: DeviceOption = "auto",
 ) -> "DepthSettings":
     """Check the options and gather them."""
     from advsynth.depth import DepthSettings

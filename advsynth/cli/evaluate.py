@@ -1,17 +1,13 @@
 """`advsynth evaluate`: score a detector on a labelled dataset."""
 
-import json
-import sys
 from collections.abc import Mapping
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from advsynth.cli import console
+from advsynth.cli import console, options
 from advsynth.cli import model_options as shared
-from advsynth.cli.depth_options import DeviceOption
 from advsynth.cli.tables import print_table
 
 _DEFAULT_OUT = Path("advsynth-evaluation")
@@ -20,70 +16,42 @@ _DEFAULT_PICTURES = 8
 Record = Mapping[str, Any]
 
 
+@options.with_groups(scoring=shared.scoring_arguments)
 def command(
-    dataset: shared.DatasetArgument,
-    model: Annotated[str | None, typer.Option("--model", metavar="MODEL", help=shared.MODEL_HELP)] = None,
+    src: options.LabelledArgument,
+    model: Annotated[str | None, shared.DETECTOR] = None,
     predictions: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A COCO results file to score, in place of a model.")
+        Path | None, options.reading("--predictions", "FILE", "A COCO results file to score, in place of a model.")
     ] = None,
     baseline: Annotated[
         Path | None,
-        typer.Option(
-            metavar="PATH", help="Show the change over an earlier --out folder, --json report or results file."
-        ),
+        options.reading("--baseline", "PATH", "Show the change over an earlier --out, --json report or results file."),
     ] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write the report, the detections and any pictures here.")
-    ] = None,
-    pictures: Annotated[int, typer.Option(metavar="N", help="Draw the boxes on this many photographs.")] = 0,
-    heatmaps: Annotated[bool, typer.Option("--heatmaps", help="Also draw where the network responds.")] = False,
-    as_json: shared.JsonOption = False,
-    split: shared.SplitOption = None,
-    condition: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Score only this condition. Repeatable.", rich_help_panel="Scoring"),
-    ] = None,
-    classes: shared.ClassOption = None,
-    limit: shared.LimitOption = None,
-    orientation: shared.OrientationOption = "auto",
-    confidence: shared.ConfidenceOption = 0.25,
-    max_detections: shared.MaxDetectionsOption = None,
-    enhancer: shared.EnhancerOption = None,
-    class_map: shared.ClassMapOption = None,
-    device: DeviceOption = "auto",
-    precision: shared.PrecisionOption = "fp32",
-    image_size: shared.ImageSizeOption = None,
-    batch_size: shared.BatchSizeOption = None,
+    condition: options.ConditionOption = None,
+    out: Annotated[Path | None, options.out_option("Write the report, the detections and any pictures here.")] = None,
+    pictures: Annotated[int, options.writing("--pictures", "N", "Draw the boxes on this many photographs.")] = 0,
+    heatmaps: Annotated[bool, options.writing("--heatmaps", None, "Also draw where the network responds.")] = False,
+    as_json: options.JsonOption = False,
+    *,
+    scoring: dict[str, Any],
 ) -> None:
     """Score a detector: precision, recall and mAP by condition, class, size and distance."""
     from advsynth.evaluation import evaluate
 
     pictures = pictures or (_DEFAULT_PICTURES if heatmaps else 0)
     out = out or (_DEFAULT_OUT if pictures else None)
-    # What a user's model prints must not end up in the report.
-    with console.progress() as on_progress, redirect_stdout(sys.stderr):
+    with console.progress() as on_progress:
         report = evaluate(
-            dataset,
+            src,
             model,
-            enhancer=enhancer,
             predictions=predictions,
-            split=split,
             conditions=condition,
-            classes=classes,
-            limit=limit,
-            orientation=orientation,
-            class_map=shared.parse_class_map(class_map),
-            confidence=confidence,
-            max_detections=max_detections,
             baseline=baseline,
             out=out,
             pictures=pictures,
             heatmaps=heatmaps,
-            device=device,
-            precision=precision,
-            image_size=image_size,
-            batch_size=batch_size,
             on_progress=on_progress,
+            **scoring,
         ).to_record()
     shared.warn_of_gaps(report)
     if report["baseline"] and not report["baseline"]["same_labels"]:
@@ -91,13 +59,13 @@ def command(
             "the baseline was scored on other images, labels or classes, so the change is not the model's alone"
         )
     if as_json:
-        typer.echo(json.dumps(report, indent=2))
+        console.print_json(report)
     else:
         _print_report(report)
     if out:
         console.err.print(f"Wrote {out}")
     if report["skipped"]:
-        raise typer.Exit(shared.SKIPPED_STATUS)
+        raise typer.Exit(console.FAULTS_STATUS)
 
 
 def _print_report(report: Record) -> None:

@@ -1,17 +1,15 @@
 """`advsynth generate`."""
 
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from advsynth.cli import stylizer_options
+from advsynth.cli import options, stylizer_options
 from advsynth.cli.run_options import writes_dataset
 
 
 @writes_dataset
 def command(
-    preset: Annotated[str, typer.Option(metavar="NAME|FILE", help="One of `advsynth presets`, or a recipe's file.")],
-    condition: stylizer_options.ConditionOption = None,
+    preset: options.PresetOption,
+    condition: options.ConditionOption = None,
     styles: stylizer_options.StylesOption = None,
     generator: stylizer_options.GeneratorOption = None,
     features: stylizer_options.FeaturesOption = None,

@@ -2,10 +2,8 @@
 
 from typing import Annotated, Any
 
-import typer
-
 from advsynth.cli.run_options import writes_dataset
-from advsynth.cli.weather_options import AirlightOption, PlainOption, weather_recipe
+from advsynth.cli.weather_options import AirlightOption, PlainOption, option, weather_recipe
 from advsynth.errors import InputError
 
 _VISIBILITY_M = 150.0
@@ -13,12 +11,12 @@ _VISIBILITY_M = 150.0
 
 @writes_dataset
 def command(
-    beta: Annotated[float | None, typer.Option(metavar="PER_METRE", help="Extinction; 0.045 is 67 m.")] = None,
+    beta: Annotated[float | None, option("--beta", "PER_METRE", "Extinction; 0.045 is 67 m.")] = None,
     visibility: Annotated[
-        float | None, typer.Option(metavar="METRES", help="Where 5% of the contrast is left; 150 by default.")
+        float | None, option("--visibility", "METRES", "Where 5% of the contrast is left. Default: 150.")
     ] = None,
     airlight: AirlightOption = None,
-    patchiness: Annotated[float | None, typer.Option(metavar="0..1", help="How uneven the density is.")] = None,
+    patchiness: Annotated[float | None, option("--patchiness", "SHARE", "How uneven the density is, in 0..1.")] = None,
     plain: PlainOption = False,
 ) -> Any:
     """Write a labelled dataset in haze or fog."""

@@ -1,56 +1,60 @@
 """The options that `evaluate` and `stress` share, and the warnings that both give."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
-from advsynth.cli.console import warn
+from advsynth.cli import options
+from advsynth.cli.console import warn, warn_of_skipped
 from advsynth.errors import InputError
+from advsynth.reports.words import counted
 
-MODEL_HELP = (
-    "A checkpoint of `advsynth train`, a transformers hub id or folder, an Ultralytics .pt, or module:function."
-)
 ENHANCER_HELP = "dark-channel, an enhancer from `advsynth train`, or module:name for a torch module of your own."
-SKIPPED_STATUS = 1
+
+_model, _scoring = options.panel("Model"), options.panel("Scoring")
+
+DETECTOR = _model(
+    "--model",
+    "MODEL",
+    "A checkpoint of `advsynth train`, a transformers hub id or folder, an Ultralytics .pt, or module:function.",
+)
 
 
-def _model(flag: str, metavar: str, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Model")
-
-
-def _scoring(flag: str, metavar: str, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Scoring")
-
-
-DatasetArgument = Annotated[Path, typer.Argument(help="A labelled dataset: its folder or its annotation file.")]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print the report as JSON, and nothing else.")]
-ClassMapOption = Annotated[
-    list[str] | None,
-    _model("--class-map", "MODEL=DATASET", "Pair classes whose names differ, as in motorbike=motorcycle. Repeatable."),
-]
-EnhancerOption = Annotated[str | None, _model("--enhancer", "MODEL", f"Restore each image first: {ENHANCER_HELP}")]
-PrecisionOption = Annotated[str, _model("--precision", "TYPE", "fp32, or bf16 or fp16 for the backbone and encoder.")]
-ImageSizeOption = Annotated[
-    int | None, _model("--image-size", "PIXELS", "The longer side that the network sees. Default: the model's own.")
-]
-BatchSizeOption = Annotated[int | None, _model("--batch-size", "N", "Default: 1 on the CPU, 8 on a GPU.")]
-SplitOption = Annotated[
-    str | None, _scoring("--split", "NAME", "A split, or all. Default: test if it has labels, else val, else all.")
-]
-ClassOption = Annotated[list[str] | None, _scoring("--class", "NAME", "Score only this class. Repeatable.")]
-LimitOption = Annotated[int | None, _scoring("--limit", "N", "At most this many photographs, from all over the split.")]
-OrientationOption = Annotated[
-    str, _scoring("--orientation", "POLICY", "Which way up the labels were drawn: auto, exif, stored or ignore.")
-]
-ConfidenceOption = Annotated[
-    float, _scoring("--confidence", "SCORE", "The least confidence that counts in precision, recall and pictures.")
-]
-MaxDetectionsOption = Annotated[
-    int | None,
-    _scoring("--max-detections", "N", "Kept for a class on an image. Default: 100, or more where labels are denser."),
-]
+def scoring_arguments(
+    split: Annotated[
+        str | None,
+        options.reading("--split", "NAME", "Only this split, or all. Default: test if labelled, else val, else all."),
+    ] = None,
+    limit: options.LimitOption = None,
+    include_trained: Annotated[
+        bool, options.reading("--include-trained", None, "Also score photographs that the checkpoint was trained on.")
+    ] = False,
+    orientation: options.OrientationOption = "auto",
+    classes: Annotated[list[str] | None, _scoring("--class", "NAME", "Score only this class. Repeatable.")] = None,
+    confidence: Annotated[
+        float, _scoring("--confidence", "SCORE", "The least confidence that counts in precision, recall and pictures.")
+    ] = 0.25,
+    max_detections: Annotated[
+        int | None,
+        _scoring("--max-detections", "N", "Kept for a class on an image. Default: 100, or more for denser labels."),
+    ] = None,
+    enhancer: Annotated[str | None, _model("--enhancer", "MODEL", f"Restore each image first: {ENHANCER_HELP}")] = None,
+    class_map: Annotated[
+        list[str] | None,
+        _model("--class-map", "MODEL=DATASET", "Pair two class names, as in motorbike=motorcycle. Repeatable."),
+    ] = None,
+    image_size: Annotated[
+        int | None, _model("--image-size", "PX", "The long side that the network sees. Default: the model's own.")
+    ] = None,
+    batch_size: Annotated[
+        int | None, options.running("--batch-size", "N", "Images at once. Default: 1 on the CPU, 8 on a GPU.")
+    ] = None,
+    precision: Annotated[
+        str, options.running("--precision", "TYPE", "fp32, or bf16 or fp16 for the backbone and encoder.")
+    ] = "fp32",
+    device: options.DeviceOption = "auto",
+) -> dict[str, Any]:
+    """The options, which `evaluate` and `stress` take as keyword arguments of the same names."""
+    return locals() | {"class_map": parse_class_map(class_map)}
 
 
 def parse_class_map(texts: list[str] | None) -> dict[str, str]:
@@ -70,10 +74,7 @@ def parse_class_map(texts: list[str] | None) -> dict[str, str]:
 
 def warn_of_faults(skipped: list[dict[str, str]], problems: Mapping[str, int]) -> None:
     """Name the images that were left out, and what reading the labels repaired."""
-    for image in skipped[:10]:
-        warn(f"skipped {image['source']}: {image['reason']}")
-    if skipped[10:]:
-        warn(f"skipped {len(skipped) - 10:,} more images")
+    warn_of_skipped([f"{image['source']}: {image['reason']}" for image in skipped], "--json")
     for kind, count in problems.items():
         if not any(kind == image["reason"] for image in skipped):
             warn(f"in the dataset: {count:,} x {kind}")
@@ -82,11 +83,10 @@ def warn_of_faults(skipped: list[dict[str, str]], problems: Mapping[str, int]) -
 def warn_of_gaps(report: Mapping[str, Any]) -> None:
     """Name the faults of the dataset, images that the model has learned, and the classes without a partner."""
     warn_of_faults(report["skipped"], report["dataset"]["problems"])
-    if report["trained_on"]:
-        warn(
-            f"the model was trained on {report['trained_on']:,} of these images, which flatters it; "
-            "give the val.json in its run folder as the dataset to score only those held out"
-        )
+    if count := report["left_out_as_trained"]:
+        warn(f"left out {counted(count, 'image')} whose photographs the model was trained on; see --include-trained")
+    if count := report["trained_on"]:
+        warn(f"the model was trained on {count:,} of these images, which flatters it")
     classes = report["classes"]
     if classes["dataset_only"]:
         names = ", ".join(classes["dataset_only"])

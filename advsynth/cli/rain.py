@@ -2,8 +2,6 @@
 
 from typing import Annotated, Any
 
-import typer
-
 from advsynth.cli import weather_options as shared
 from advsynth.cli.run_options import writes_dataset
 from advsynth.weather import Rain
@@ -12,7 +10,7 @@ from advsynth.weather import Rain
 @writes_dataset
 def command(
     rate: Annotated[
-        float, typer.Option(metavar="MM/H", help="Rainfall: 5 is moderate, 25 heavy, 100 a cloudburst.")
+        float, shared.option("--rate", "MM/H", "Rainfall: 5 is moderate, 25 heavy, 100 a cloudburst.")
     ] = 25.0,
     wind: shared.WindOption = None,
     exposure: shared.ExposureOption = None,

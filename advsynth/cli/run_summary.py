@@ -6,13 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from advsynth.cli.console import out, warn
+from advsynth.cli.console import out, print_problems, warn, warn_of_skipped
 from advsynth.reports.words import counted
 
 if TYPE_CHECKING:
     from advsynth.synthesis import Forecast, Result
 
-_MOST_NAMED = 10
 _POLICIES = {
     "keep": "kept, with visible: false (see --invisible)",
     "ignore": "marked as ignored",
@@ -22,8 +21,6 @@ _POLICIES = {
 
 def print_result(result: "Result", invisible: str) -> None:
     """What was written, and everything that the user should know before training on it."""
-    from advsynth.datasets import problem_report
-
     kept = result.images - result.rendered
     earlier = f"; {kept:,} from an earlier run" if kept else ""
     out.print(f"{counted(result.images, 'image')} in {result.out} ({_listed(result.splits)}){earlier}")
@@ -35,23 +32,17 @@ def print_result(result: "Result", invisible: str) -> None:
         out.print(f"{rate} failed the structure check ({result.not_intact / result.stylized:.1%})")
     hint = "; --camera-height or --object-size would set them" if "assumed" in result.scale_sources else ""
     out.print(f"Source of the metres: {_listed(result.scale_sources)}{hint}")
-    for line in problem_report(problem for problem in result.problems if not problem.whole_image):
-        out.print(line)
+    print_problems(problem for problem in result.problems if not problem.whole_image)
     for note in result.notes:
         warn(note)
     if result.duplicates:
         example = " = ".join(result.duplicates[0][:2])
         warn(f"{counted(len(result.duplicates), 'photograph')} in more than one split, such as {example}")
-    if result.skipped:
-        rest = "; run.json lists them all" if len(result.skipped) > _MOST_NAMED else ""
-        named = (f"\n  {source}: {why}" for source, why in list(result.skipped.items())[:_MOST_NAMED])
-        warn(f"{counted(len(result.skipped), 'image')} skipped{rest}:{''.join(named)}")
+    warn_of_skipped([f"{source}: {why}" for source, why in result.skipped.items()], "run.json")
 
 
 def print_forecast(expected: "Forecast", destination: Path) -> None:
     """Images, time and disk."""
-    from advsynth.datasets import problem_report
-
     splits: Counter[str] = Counter()
     conditions: Counter[str] = Counter()
     for (split, condition), count in expected.images.items():
@@ -69,8 +60,7 @@ def print_forecast(expected: "Forecast", destination: Path) -> None:
     out.print(
         f"Disk: about {_size(expected.disk_bytes)} of {_size(free)} free, and {_size(expected.cache_bytes)} of cache"
     )
-    for line in problem_report(expected.problems):
-        out.print(line)
+    print_problems(expected.problems)
     if expected.disk_bytes > free:
         warn("the dataset would not fit on that disk")
     out.print("Nothing was written.")

@@ -2,8 +2,6 @@
 
 from typing import Annotated, Any
 
-import typer
-
 from advsynth.cli import weather_options as shared
 from advsynth.cli.run_options import writes_dataset
 
@@ -11,7 +9,7 @@ from advsynth.cli.run_options import writes_dataset
 @writes_dataset
 def command(
     rate: Annotated[
-        float, typer.Option(metavar="MM/H", help="Snowfall as melted water: under 1 is light, over 2.5 heavy.")
+        float, shared.option("--rate", "MM/H", "Snowfall as melted water: under 1 is light, over 2.5 heavy.")
     ] = 2.0,
     wind: shared.WindOption = None,
     exposure: shared.ExposureOption = None,

@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from advsynth.cli.run_options import writes_dataset
-from advsynth.cli.stylizer_options import FastOption, ShareStylesOption, option
+from advsynth.cli.stylizer_options import FEATURES_HELP, FastOption, ShareStylesOption, option
 from advsynth.errors import InputError
 
 
@@ -17,12 +17,10 @@ def command(
         int | None, option("--size", "PX", "Work at this long side, and carry the change to the photograph.")
     ] = None,
     fast: FastOption = False,
-    features: Annotated[
-        str | None, option("--features", "NAME", "A timm VGG or ResNet, by hub id or folder; by default VGG19.")
-    ] = None,
-    steps: Annotated[int | None, option("--steps", "N", "Steps of L-BFGS; by default 300, or 100 if fast.")] = None,
+    features: Annotated[str | None, option("--features", "NAME", FEATURES_HELP)] = None,
+    steps: Annotated[int | None, option("--steps", "N", "Steps of L-BFGS. Default: 300, or 100 if fast.")] = None,
     style_weight: Annotated[
-        float | None, option("--style-weight", "W", "Of the style loss, beside the content loss; by default 10.")
+        float | None, option("--style-weight", "W", "Of the style loss, beside the content loss. Default: 10.")
     ] = None,
     share_styles: ShareStylesOption = False,
 ) -> Any:

@@ -1,72 +1,66 @@
 """`advsynth train`: train from a config, from flags, or from both."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from advsynth.cli import console
-from advsynth.cli.depth_options import DeviceOption
-from advsynth.cli.model_options import SKIPPED_STATUS
+from advsynth.cli import console, options
+from advsynth.cli.options import reading, running
 from advsynth.cli.tables import print_table
 from advsynth.errors import InputError
 
 if TYPE_CHECKING:
     from advsynth.training import Results
 
+_weather, _model, _schedule = options.panel("Weather"), options.panel("Model"), options.panel("Schedule")
+_config = options.panel(None)
 
-def _option(panel: str, text: str, *flags: str, **settings: Any) -> Any:
-    return typer.Option(*flags, help=text, rich_help_panel=panel, **settings)
+_MODELS = "fcos, faster-rcnn, rtdetr, yolov8n to x, yolov9t to e, idp-yolov9t to e, rtdetr-l or -x."
+_WEIGHTS = "auto, none, a hub id, a model folder, a checkpoint or a YOLO .pt."
 
 
 def command(
     config: Annotated[
-        str | None, typer.Argument(help="A YAML file or a shipped config (see --list). Without one: FCOS-R50.")
+        str | None, typer.Argument(metavar="CONFIG", help="A YAML file, or one of --list. Default: FCOS-R50.")
     ] = None,
-    data: Annotated[Path | None, typer.Option(metavar="SRC", help="The dataset: COCO, YOLO or VOC.")] = None,
-    out: Annotated[Path | None, typer.Option(help="Default: runs/CONFIG. A stopped run there is resumed.")] = None,
-    val: Annotated[
-        Path | None, _option("Data", "Validate on this dataset, not a part of --data.", metavar="SRC")
+    data: Annotated[Path | None, reading("--data", "SRC", "The dataset: COCO, YOLO or VOC.")] = None,
+    val: Annotated[Path | None, reading("--val", "SRC", "Validate on this dataset, not a part of --data.")] = None,
+    adverse: Annotated[Path | None, reading("--adverse", "SRC", "For cyclegan: photographs of real weather.")] = None,
+    condition: options.ConditionOption = None,
+    size: Annotated[str | None, reading("--size", "PX", "The long side that the network sees, or native.")] = None,
+    crop: Annotated[int | None, reading("--crop", "PX", "Train on random squares of this side.")] = None,
+    weather: Annotated[str | None, _weather("--weather", "NAME|FILE", "Render this preset or recipe live.")] = None,
+    render: Annotated[str | None, _weather("--render", "PLACE", "Where it is rendered: workers or device.")] = None,
+    depth: Annotated[str | None, _weather("--depth", "SOURCE", "Its depth, as for `advsynth generate`.")] = None,
+    model: Annotated[str | None, _model("--model", "MODEL", _MODELS)] = None,
+    backbone: Annotated[
+        str | None, _model("--backbone", "NAME", "A timm ResNet, for fcos, faster-rcnn and rtdetr.")
     ] = None,
-    adverse: Annotated[
-        Path | None, _option("Data", "For cyclegan: photographs of real weather.", metavar="SRC")
+    weights: Annotated[str | None, _model("--weights", "SOURCE", f"Start from: {_WEIGHTS}")] = None,
+    epochs: Annotated[int | None, _schedule("--epochs", "N", "Passes over the training images.")] = None,
+    steps: Annotated[int | None, _schedule("--steps", "N", "Optimiser steps, in place of --epochs.")] = None,
+    batch_size: Annotated[
+        int | None, _schedule("--batch-size", "N", "Images in a step, over all passes and processes.")
     ] = None,
-    condition: Annotated[list[str] | None, _option("Data", "Train only on this written condition. Repeatable.")] = None,
-    size: Annotated[str | None, _option("Data", "Long side in pixels, or native.", metavar="PX")] = None,
-    crop: Annotated[int | None, _option("Data", "Train on random squares of this side.", metavar="PX")] = None,
-    weather: Annotated[str | None, _option("Data", "Render this preset or recipe file live.", metavar="RECIPE")] = None,
-    render: Annotated[str | None, _option("Data", "Where live weather is rendered: workers or device.")] = None,
-    depth: Annotated[
-        str | None, _option("Data", "Depth for live weather, as for `generate`.", metavar="SOURCE")
-    ] = None,
-    model: Annotated[
-        str | None,
-        _option("Model", "fcos, faster-rcnn, rtdetr, yolov8n to x, yolov9t to e, idp-yolov9t to e, rtdetr-l or -x."),
-    ] = None,
-    backbone: Annotated[str | None, _option("Model", "A timm ResNet, for fcos, faster-rcnn and rtdetr.")] = None,
-    weights: Annotated[
-        str | None, _option("Model", "Start from: auto, none, a hub id, a model folder, a checkpoint or a YOLO .pt.")
-    ] = None,
-    epochs: Annotated[int | None, _option("Schedule", "Passes over the training images.")] = None,
-    steps: Annotated[int | None, _option("Schedule", "Optimiser steps, in place of --epochs.")] = None,
-    batch_size: Annotated[int | None, _option("Schedule", "Images in a step, over all passes and processes.")] = None,
     accumulate: Annotated[
-        int | None, _option("Schedule", "Take each step in this many passes, to save memory.")
+        int | None, _schedule("--accumulate", "N", "Take each step in this many passes, to save memory.")
     ] = None,
-    lr: Annotated[float | None, _option("Schedule", "The highest learning rate.")] = None,
-    seed: Annotated[list[int] | None, _option("Schedule", "Repeat it for a mean and a deviation.")] = None,
-    device: DeviceOption = "auto",
-    precision: Annotated[str, _option("Machine", "auto, fp32, bf16 or fp16.")] = "auto",
-    workers: Annotated[int | None, _option("Machine", "Loader processes. Default: up to 12 for a GPU.", min=0)] = None,
-    processes: Annotated[int, _option("Machine", "How many GPUs to train on.", min=1)] = 1,
+    lr: Annotated[float | None, _schedule("--lr", "RATE", "The highest learning rate.")] = None,
+    out: Annotated[Path | None, options.out_option("A stopped run there is resumed. Default: runs/CONFIG.")] = None,
+    as_json: options.JsonOption = False,
+    seed: Annotated[list[int] | None, running("--seed", "N", "Repeat it for a mean and a deviation.", min=0)] = None,
+    workers: Annotated[
+        int | None, running("--workers", "N", "Loader processes. Default: up to 12 for a GPU.", min=0)
+    ] = None,
+    processes: Annotated[int, running("--processes", "N", "How many GPUs to train on.", min=1)] = 1,
+    precision: Annotated[str, running("--precision", "TYPE", "auto, fp32, bf16 or fp16.")] = "auto",
+    device: options.DeviceOption = "auto",
     settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Any key of the config, as in data.flip=0. Repeatable."),
+        list[str] | None, _config("--set", "KEY=VALUE", "Any key of the config, as in data.flip=0. Repeatable.")
     ] = None,
-    show: Annotated[bool, typer.Option("--show", help="Print the whole config and stop.")] = False,
-    listing: Annotated[bool, typer.Option("--list", help="Print the shipped configs and stop.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
+    show: Annotated[bool, _config("--show", None, "Print the whole config and stop.")] = False,
+    listing: Annotated[bool, _config("--list", None, "Print the shipped configs and stop.")] = False,
 ) -> None:
     """Train a detector, an enhancer or a CycleGAN, on a dataset as it is or with live weather, and score it."""
     from advsynth import training
@@ -106,7 +100,7 @@ def command(
     if show:
         console.out.print(write_yaml(loaded.to_record()), end="")
         return
-    with console.progress() as on_progress:
+    with console.progress(resumes=True) as on_progress:
         results = training.train(
             loaded,
             out=out,
@@ -120,12 +114,12 @@ def command(
     if not results.runs:  # one of a launcher's other processes
         return
     if as_json:
-        typer.echo(json.dumps(results.to_record(), indent=2))
+        console.print_json(results.to_record())
     else:
         _print_table(results)
     if skipped := {reason for run in results.runs for reason in run.skipped}:
-        console.warn(f"training finished, but {len(skipped)} image(s) could not be used; results.json names them")
-        raise typer.Exit(SKIPPED_STATUS)
+        console.warn_of_skipped(sorted(skipped), "results.json")
+        raise typer.Exit(console.FAULTS_STATUS)
 
 
 def _has_live_weather(config: Any) -> bool:

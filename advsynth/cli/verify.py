@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from advsynth.cli import console, stylizer_options
+from advsynth.cli import console, options, stylizer_options
 from advsynth.errors import InputError
 from advsynth.reports.words import counted
 
@@ -13,16 +13,16 @@ _MOST_SHOWN = 50
 
 
 def command(
-    out: Annotated[Path, typer.Argument(metavar="OUT", help="A dataset that advsynth wrote.")],
+    out: options.OutputArgument = Path(),
     source: Annotated[
-        Path | None, typer.Option(metavar="SRC", help="Also render the images again from this source, and compare.")
+        Path | None, options.reading("--source", "SRC", "Also render the images again from this source, and compare.")
     ] = None,
     image: Annotated[
-        list[str] | None, typer.Option(metavar="FILE_NAME", help="Render only this one again. Repeatable.")
+        list[str] | None, options.reading("--image", "FILE_NAME", "Render only this one again. Repeatable.")
     ] = None,
-    limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="Render only N again, spread evenly.")] = None,
+    limit: Annotated[int | None, options.reading("--limit", "N", "Render at most this many again.", min=1)] = None,
     depth: Annotated[
-        str | None, typer.Option(metavar="DIR", help="The depth maps or model, if they lie outside the source.")
+        str | None, options.reading("--depth", "SOURCE", "The depth maps or model, if they lie outside the source.")
     ] = None,
     styles: stylizer_options.StylesOption = None,
     generator: stylizer_options.GeneratorOption = None,
@@ -55,7 +55,7 @@ def command(
     if verdict.faults:
         console.out.print("The command that made the dataset writes its missing and damaged files again.")
     if verdict.faults or differing:
-        raise typer.Exit(1)
+        raise typer.Exit(console.FAULTS_STATUS)
     console.out.print("No faults.")
 
 

@@ -3,23 +3,28 @@
 from fractions import Fraction
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
+from advsynth.cli.options import panel
 from advsynth.errors import InputError
 
 if TYPE_CHECKING:
     from advsynth.recipes import Recipe
 
+option = panel("Weather")
+
 AirlightOption = Annotated[
-    str | None,
-    typer.Option(metavar="COLOUR", help="The veil's sRGB colour: a grey in 0..1, R,G,B, estimate or sample."),
+    str | None, option("--airlight", "COLOUR", "The veil's sRGB colour: a grey in 0..1, R,G,B, estimate or sample.")
 ]
 PlainOption = Annotated[
-    bool, typer.Option("--plain", help="The bare law: uniform density, and no grey light, ground or lens.")
+    bool,
+    option(
+        "--plain",
+        None,
+        "The bare law: uniform density, and no grey light, ground or lens.",
+    ),
 ]
-WindOption = Annotated[float | None, typer.Option(metavar="M/S", help="Crosswind, positive to the right.")]
-ExposureOption = Annotated[str | None, typer.Option(metavar="SECONDS", help="Shutter time, such as 0.01 or 1/60.")]
-GainOption = Annotated[float | None, typer.Option(metavar="FACTOR", help="Multiplies the opacity; 1 is the physics.")]
+WindOption = Annotated[float | None, option("--wind", "M/S", "Crosswind, positive to the right.")]
+ExposureOption = Annotated[str | None, option("--exposure", "SECONDS", "Shutter time, such as 0.01 or 1/60.")]
+GainOption = Annotated[float | None, option("--gain", "FACTOR", "Multiplies the opacity; 1 is the physics.")]
 
 _SAMPLED_AIRLIGHT = {"normal": [0.8, 0.05], "min": 0.6, "max": 0.95}
 

@@ -1,9 +1,11 @@
 import subprocess
 import sys
+from collections import defaultdict
 
 import pytest
+import typer
 
-from advsynth.cli.app import COMMANDS, main
+from advsynth.cli.app import COMMANDS, app, main
 
 
 @pytest.mark.parametrize(
@@ -16,6 +18,16 @@ def test_a_bad_option_gets_one_line(arguments, named, monkeypatch, capsys):
         main()
     (line,) = capsys.readouterr().err.splitlines()
     assert (stop.value.code, line[:7], named in line) == (2, "error: ", True)
+
+
+def test_an_option_is_shown_alike_in_every_command():
+    looks = defaultdict(set)
+    for command in typer.main.get_command(app).commands.values():
+        for option in command.params:
+            assert option.help and (option.metavar or option.is_flag), option.opts
+            looks[option.opts[0]].add((option.metavar, option.help, option.rich_help_panel, str(option.default)))
+    for flag in ("--orientation", "--condition", "--overwrite", "--image-format", "--json", "--device", "--plain"):
+        assert len(looks[flag]) == 1, flag
 
 
 def test_help_lists_every_command_and_imports_nothing_heavy():

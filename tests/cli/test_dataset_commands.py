@@ -92,8 +92,31 @@ def test_skipped_images_are_named_and_set_the_status(advsynth):
 )
 def test_bad_input_gets_one_line_and_leaves_nothing(advsynth, line, said):
     status, _, messages = advsynth(line)
-    assert status == 2 and said in messages and len(messages.strip().splitlines()) == 1
+    assert status == 2 and said in messages and len(messages.splitlines()) == 1
     assert [path.name for path in Path().iterdir()] == ["samples"]
+
+
+@pytest.mark.parametrize("command", ["haze", "depth", "preview --preset haze"])
+def test_commands_treat_a_source_and_a_tilde_alike(advsynth, command, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    labels = json.loads(Path("samples/annotations.json").read_bytes())
+    labels["annotations"][0]["bbox"][0] = -2
+    Path("samples/annotations.json").write_text(json.dumps(labels))
+    status, printed, said = advsynth(f"{command} ~/samples --out=~/new --limit 1 --orientation exif")
+    assert status == 0 and Path("new").is_dir()
+    assert "1 x box clipped" in said and "clipped" not in printed
+
+
+@pytest.mark.parametrize(
+    ("line", "last"), [("depth samples --limit 1", "The same command resumes."), ("preview samples", "Stopped.")]
+)
+def test_ctrl_c_says_whether_the_command_resumes(advsynth, line, last, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("advsynth.depth.DepthProvider.prepare", interrupt)
+    status, _, said = advsynth(line)
+    assert status == 130 and said.endswith(f"{last}\n")
 
 
 def test_a_dry_run_forecasts_and_writes_nothing(advsynth):
