@@ -30,8 +30,7 @@ def box_window(bbox: tuple[float, float, float, float], width: int, height: int)
 def mask_to_rle(mask: NDArray[Any]) -> dict[str, Any]:
     """COCO's string RLE of an H x W mask, ready for JSON."""
     rle = _codec().encode(np.asfortranarray(mask != 0).view(np.uint8))
-    counts = rle["counts"]
-    return {"size": list(mask.shape), "counts": counts.decode() if isinstance(counts, bytes) else counts}
+    return {"size": list(mask.shape), "counts": rle["counts"].decode()}
 
 
 def polygons_of(segmentation: Any) -> list[list[float]]:

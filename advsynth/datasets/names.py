@@ -3,8 +3,8 @@
 import functools
 import hashlib
 import re
-import unicodedata
 
+from advsynth.datasets.paths import folded, folder_of, stem_of
 from advsynth.datasets.records import Dataset
 from advsynth.datasets.splits import folder_split
 
@@ -20,24 +20,23 @@ def output_names(dataset: Dataset) -> dict[str, str]:
     Names are unique even where case and Unicode form are ignored, are valid on Windows, and stay inside the output.
     """
     wanted = {source: _name(source) for source in sorted(record.source for record in dataset.images)}
-    reserved = {_folded(name) for name in wanted.values()}
+    reserved = {folded(name) for name in wanted.values()}
     used = set()
     names = {}
     for source, name in wanted.items():
-        if _folded(name) in used:
+        if folded(name) in used:
             # A hash and not a counter, so that adding an image does not rename the others.
             suffix = hashlib.sha256(source.encode(errors="surrogatepass")).hexdigest()[:8]
-            while _folded(name) in reserved:
+            while folded(name) in reserved:
                 name = f"{name}-{suffix}"
-            reserved.add(_folded(name))
-        used.add(_folded(name))
+            reserved.add(folded(name))
+        used.add(folded(name))
         names[source] = name
     return names
 
 
 def _name(source: str) -> str:
-    folder, _, name = source.rpartition("/")
-    return _prefix(folder) + _portable(name.rpartition(".")[0] or name)
+    return _prefix(folder_of(source)) + _portable(stem_of(source))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -51,7 +50,3 @@ def _portable(part: str) -> str:
     # Loaders pass over names that start with a dot or two underscores.
     part = re.sub(r"^[._]{2,}|^\.", "_", part)
     return f"_{part}" if not part or _WINDOWS_DEVICE.match(part) else part
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()

@@ -6,8 +6,10 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 from advsynth.checks import number, unknown
+from advsynth.datasets.paths import folder_of
 from advsynth.datasets.records import Dataset, ImageRecord
 from advsynth.errors import InputError
+from advsynth.files import file_hash
 
 SPLITS = ("train", "val", "test")
 
@@ -153,7 +155,7 @@ def _made_from(record: ImageRecord) -> str:
 def _group_key(group_by: str) -> Callable[[ImageRecord], Hashable]:
     kind, _, argument = group_by.partition(":")
     if kind == "folder":
-        return lambda record: record.source.rpartition("/")[0]
+        return lambda record: folder_of(record.source)
     if kind == "field":
         return functools.partial(_field, argument)
     if kind == "regex":
@@ -203,6 +205,5 @@ def _middle(record: ImageRecord) -> bytes:
         return file.read(256)
 
 
-def _digest(record: ImageRecord) -> bytes:
-    with record.path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
+def _digest(record: ImageRecord) -> str:
+    return file_hash(record.path) or record.source

@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 
+from advsynth.datasets.paths import stem_of, suffix_of
 from advsynth.datasets.photos import check_orientation
 from advsynth.datasets.problems import problem_report
 from advsynth.datasets.readers.coco import read_coco
@@ -12,7 +13,7 @@ from advsynth.datasets.readers.fit import fit_dataset, refuse_shares
 from advsynth.datasets.readers.folder import labels_nearby, read_folder
 from advsynth.datasets.readers.listing import label_bytes
 from advsynth.datasets.readers.locate import KIND_FOLDER, ImageIndex
-from advsynth.datasets.readers.tree import Tree, is_output, scan, stem_of, suffix_of
+from advsynth.datasets.readers.tree import Tree, is_output, scan
 from advsynth.datasets.readers.voc import read_voc
 from advsynth.datasets.readers.yolo import has_yolo_rows, read_yolo
 from advsynth.datasets.readers.yolo_config import find_data_yaml, load_data_yaml

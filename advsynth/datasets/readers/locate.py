@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from urllib.parse import unquote
 
+from advsynth.datasets.paths import folded, folder_of, name_of, stem_of, suffix_of
 from advsynth.datasets.readers.listing import Listing, label_lines
-from advsynth.datasets.readers.tree import Tree, folded, folder_of, name_of, stem_of, suffix_of
+from advsynth.datasets.readers.tree import Tree
 from advsynth.datasets.records import Problem
 from advsynth.datasets.splits import folder_split, path_split
 

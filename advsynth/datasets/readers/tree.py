@@ -1,11 +1,11 @@
 """One walk over a source folder, which leaves out what is not part of the dataset."""
 
 import os
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from advsynth.datasets.paths import suffix_of
 from advsynth.errors import InputError
 
 IMAGE_SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "mpo", "png", "webp", "tif", "tiff", "bmp"}
@@ -46,32 +46,6 @@ def is_output(names: Iterable[str]) -> bool:
     """Whether a folder with these entries was written by advsynth. A copy may have lost the hidden folder."""
     entries = set(names)
     return ".advsynth" in entries or {"recipe.yaml", "run.json"} <= entries
-
-
-def folder_of(source: str) -> str:
-    """``a/b`` of ``a/b/c.jpg``; empty at the root."""
-    return source.rpartition("/")[0]
-
-
-def name_of(source: str) -> str:
-    """``c.jpg`` of ``a/b/c.jpg``."""
-    return source.rpartition("/")[2]
-
-
-def stem_of(source: str) -> str:
-    """``c`` of ``a/b/c.jpg``."""
-    name = name_of(source)
-    return name.rpartition(".")[0] or name
-
-
-def suffix_of(source: str) -> str:
-    """``jpg`` of ``a/b/c.JPG``."""
-    return source.rpartition(".")[2].lower() if "." in name_of(source) else ""
-
-
-def folded(text: str) -> str:
-    """The form in which names are compared: Windows ignores case, and macOS decomposes accents."""
-    return unicodedata.normalize("NFC", text).casefold()
 
 
 def _walk(tree: Tree, prefix: str, above: tuple[str, ...]) -> None:

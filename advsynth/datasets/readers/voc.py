@@ -7,10 +7,11 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml.ElementTree import fromstring
 
+from advsynth.datasets.paths import folded, name_of, stem_of
 from advsynth.datasets.readers.categories import name_key, whole_number
 from advsynth.datasets.readers.listing import bare_records, beside_labelled, label_bytes, settle_splits
 from advsynth.datasets.readers.locate import ImageIndex, report_unpaired, split_lists
-from advsynth.datasets.readers.tree import Tree, folded, name_of, stem_of
+from advsynth.datasets.readers.tree import Tree
 from advsynth.datasets.records import Annotation, Dataset, ImageRecord, Problem
 from advsynth.errors import InputError
 

@@ -4,11 +4,12 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from advsynth.datasets.paths import folder_of
 from advsynth.datasets.readers.categories import Categories, whole_number
 from advsynth.datasets.readers.fit import fit_record, read_frame
 from advsynth.datasets.readers.listing import bare_records, beside_labelled, label_bytes, label_lines, settle_splits
 from advsynth.datasets.readers.locate import ImageIndex, report_unpaired, split_lists
-from advsynth.datasets.readers.tree import Tree, folder_of
+from advsynth.datasets.readers.tree import Tree
 from advsynth.datasets.readers.yolo_config import MAX_CLASSES, DataYaml, class_lists
 from advsynth.datasets.records import Annotation, Dataset, ImageRecord, Problem
 from advsynth.errors import InputError
