@@ -14,7 +14,7 @@ from torch import Tensor
 
 from advsynth.augment.epochs import Epochs
 from advsynth.augment.photos import Photos, select_split
-from advsynth.augment.sample import Sample, Weathered, weather_sample
+from advsynth.augment.sample import MAX_SIDE_PX, Sample, Weathered, weather_sample
 from advsynth.augment.stages import Stages
 from advsynth.augment.targets import Target, Transform, collate, image_tensor, instance_arrays, transformed
 from advsynth.augment.workers import limit_threads_in_worker, worker_info
@@ -27,8 +27,6 @@ from advsynth.recipes import Draw, RecipeLike, draw, load_recipe, refuse_stylize
 from advsynth.recipes.schema import CLEAR
 from advsynth.recipes.values import weighted_index
 from advsynth.rendering import warm_up
-
-_LONGEST_SIDE_PX = 16_384
 
 
 class WeatherDataset(torch.utils.data.Dataset[tuple[Tensor, Target]]):
@@ -214,7 +212,7 @@ def _fitter(max_side: int | None, size: int | tuple[int, int] | None) -> Callabl
         sides = list(size) if isinstance(size, list | tuple) else [size, size]
         if len(sides) != 2:
             raise InputError(f"size must be one number, or a height and a width, not {size!r}")
-        height, width = (int(number("size", side, 1, _LONGEST_SIDE_PX)) for side in sides)
+        height, width = (int(number("size", side, 1, MAX_SIDE_PX)) for side in sides)
         return partial(_padded_to, (width, height))
     return None if max_side is None else partial(_shrunk_to, number("max_side", max_side, 1))
 

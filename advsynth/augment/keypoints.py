@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from advsynth.datasets.records import Annotation
 from advsynth.errors import InputError
 
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
@@ -36,6 +37,14 @@ class FlipMaps:
         """Refuse now if a class with keypoints could not be mirrored."""
         for category_id in self._orders:
             self.order(category_id)
+
+
+def keypoint_rows(annotation: Annotation) -> NDArray[np.float64]:
+    """K x 3: x, y and the flag of each of the annotation's keypoints."""
+    try:
+        return np.array(annotation.extra.get("keypoints") or (), dtype=np.float64).reshape(-1, 3)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"annotation {annotation.id} has damaged keypoints: each needs x, y and a flag") from error
 
 
 def keypoint_fields(xy: NDArray, flags: NDArray, order: list[int] | None) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from advsynth.augment.keypoints import FlipMaps, keypoint_fields
+from advsynth.augment.keypoints import FlipMaps, keypoint_fields, keypoint_rows
 from advsynth.augment.warp import Points, Warp
 from advsynth.datasets.masks import annotation_mask, mask_to_rle, polygons_of
 from advsynth.datasets.records import Annotation
@@ -122,7 +122,7 @@ def _segmented(annotation: Annotation) -> bool:
 
 
 def _keypoints(annotation: Annotation) -> Points | None:
-    points = np.array(annotation.extra.get("keypoints") or (), dtype=np.float64).reshape(-1, 3)
+    points = keypoint_rows(annotation)
     return points if points[:, 2].any() else None
 
 

@@ -9,14 +9,12 @@ import numpy as np
 
 from advsynth.augment.keypoints import FlipMaps
 from advsynth.augment.labels import move_annotations
-from advsynth.augment.sample import Sample
+from advsynth.augment.sample import MAX_SIDE_PX, Sample
 from advsynth.augment.warp import Warp
 from advsynth.checks import number
-from advsynth.depth.refine import resize
+from advsynth.depth.arrays import resize
 from advsynth.errors import InputError
 from advsynth.scene import Depth, ScaleSource
-
-_LONGEST_SIDE_PX = 16_384
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Mosaic:
         number("p", self.p, 0, 1)
         _check_pair("center_range", self.center_range, 0.05, 0.95)
         if self.target_size is not None:
-            _check_pair("target_size", self.target_size, 2, _LONGEST_SIDE_PX)
+            _check_pair("target_size", self.target_size, 2, MAX_SIDE_PX)
 
     def __call__(self, samples: Sequence[Sample], rng: np.random.Generator) -> Sample:
         """The mosaic of four samples. It has the first one's identity, and its camera as scaled for its part."""

@@ -12,7 +12,7 @@ from advsynth.augment.labels import move_annotations
 from advsynth.augment.warp import PADDING_INVERSE, Warp
 from advsynth.datasets.masks import box_mask
 from advsynth.datasets.records import Annotation
-from advsynth.depth.refine import resize
+from advsynth.depth.arrays import resize
 from advsynth.errors import InputError
 from advsynth.recipes import Draw
 from advsynth.rendering import Blend, ObjectState, Rendered, render
@@ -22,6 +22,9 @@ from advsynth.stylize.structure import check_structure
 
 if TYPE_CHECKING:
     from advsynth.augment.pipeline import Pipeline
+
+# The largest picture that a size or a mosaic may ask for.
+MAX_SIDE_PX = 16_384
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data._utils.collate import default_collate_fn_map
 
+from advsynth.augment.keypoints import keypoint_rows
 from advsynth.augment.labels import instance_mask
 from advsynth.augment.sample import Sample
 from advsynth.errors import InputError
@@ -69,7 +70,7 @@ def instance_arrays(
     if keypoints:
         arrays["keypoints"] = np.zeros((len(annotations), keypoints, 3), np.float32)
         for rows, each in zip(arrays["keypoints"], annotations, strict=True):
-            points = np.reshape(each.extra.get("keypoints") or (), (-1, 3))
+            points = keypoint_rows(each)
             rows[: len(points)] = points
     return arrays
 

@@ -4,7 +4,6 @@ import os
 import random
 import zlib
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import Any, Literal
 
 import cv2
@@ -61,7 +60,7 @@ class WeatherTransform(A.ImageOnlyTransform):
         # A file may be gone by the time that a saved pipeline is loaded, so its content is kept.
         self.preset = preset if isinstance(preset, str) and preset in preset_names() else self.recipe.to_record()
         self.channels, self._own_seed = channels, seed
-        self.camera = camera if isinstance(camera, Camera) else _camera(camera or {})
+        self.camera = camera if isinstance(camera, Camera) else Camera.from_record(camera or {})
         self._stages = Stages(self.recipe)
         if self._stages.copies or any(each.moves_pixels or each.needs_partners for each in self._stages.pipelines):
             raise InputError(
@@ -176,10 +175,3 @@ class WeatherTransform(A.ImageOnlyTransform):
                 if not np.isnan(heights_m).all():
                     return heights_m
         return None
-
-
-def _camera(values: Mapping[str, float]) -> Camera:
-    known = [field.name for field in fields(Camera)]
-    for name in values.keys() - set(known):
-        raise unknown("camera field", name, known)
-    return Camera(**values)

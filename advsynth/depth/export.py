@@ -11,11 +11,12 @@ import yaml
 from numpy.typing import NDArray
 
 from advsynth.datasets import Dataset, ImageRecord, encode_image
+from advsynth.datasets.paths import folded, stem_of
+from advsynth.depth.arrays import capped, resized
 from advsynth.depth.mapfiles import DESCRIPTION_NAME, FORMAT_VERSION, read_description
 from advsynth.depth.maps import ORIGIN_SUFFIX
 from advsynth.depth.matching import source_parts
 from advsynth.depth.provider import DepthProvider
-from advsynth.depth.view import capped_shape, resized
 from advsynth.errors import OutputError
 from advsynth.files import atomic, write_whole
 from advsynth.scene import Camera, Depth
@@ -41,7 +42,7 @@ class Export:
     def write(self, record: ImageRecord, pixels: NDArray[np.uint8], depth: Depth, camera: Camera) -> None:
         """Write one map in metres, where its metres came from, and its preview if asked."""
         stem = _stem(record)
-        name = "/".join(source_parts(record)) if stem.casefold() in self.shared_stems else stem
+        name = "/".join(source_parts(record)) if folded(stem) in self.shared_stems else stem
         origin = depth.to_record() | {"camera": camera.to_record()}
         write_whole(self.folder / f"{name}{ORIGIN_SUFFIX}", json.dumps(origin) + "\n")
         with atomic(self.folder / f"{name}.npy") as scratch, scratch.open("wb") as file:
@@ -60,19 +61,19 @@ def start_export(folder: Path, dataset: Dataset, provider: DepthProvider, *, pre
             raise OutputError(f"{folder} holds {holds}; choose another --out, or delete it")
     description = {"format_version": FORMAT_VERSION, "unit": "m", "orientation": "upright", "exported": made_from}
     write_whole(folder / DESCRIPTION_NAME, yaml.safe_dump(description, sort_keys=False, allow_unicode=True))
-    stems = Counter(_stem(record).casefold() for record in dataset.images)
+    stems = Counter(folded(_stem(record)) for record in dataset.images)
     return Export(folder, previews, frozenset(stem for stem, count in stems.items() if count > 1))
 
 
 def _stem(record: ImageRecord) -> str:
-    return "/".join(source_parts(record)).rpartition(".")[0]
+    *folders, name = source_parts(record)
+    return "/".join([*folders, stem_of(name)])
 
 
 def _preview(pixels: NDArray[np.uint8], depth: Depth) -> NDArray[np.uint8]:
     """The photograph beside its depth, on one logarithmic scale for every image: red is near, black is sky."""
-    shape = capped_shape(*depth.shape, _PREVIEW_PX)
-    inverse = resized(depth.inverse.astype(np.float32), shape)
+    inverse = capped(depth.inverse.astype(np.float32), _PREVIEW_PX)
     near_m, far_m = _PREVIEW_RANGE_M
     nearness = np.log(np.clip(inverse * far_m, 1, far_m / near_m)) / np.log(far_m / near_m)
     colours = cv2.applyColorMap((16 + 239 * nearness).astype(np.uint8), cv2.COLORMAP_TURBO)[..., ::-1]
-    return np.hstack([resized(pixels, shape), colours * (inverse > 0)[..., None]])
+    return np.hstack([resized(pixels, inverse.shape), colours * (inverse > 0)[..., None]])

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.ndimage import distance_transform_edt
 
+from advsynth.depth.arrays import capped_shape, resized
 from advsynth.depth.geometry import geometry_depth
 from advsynth.depth.refine import spread
-from advsynth.depth.view import capped_shape, posed, resized
+from advsynth.depth.view import posed
 from advsynth.errors import InputError
 from advsynth.scene import Camera
 

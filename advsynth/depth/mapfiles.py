@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from PIL import PngImagePlugin, TiffImagePlugin
 
 from advsynth.checks import number, unknown
+from advsynth.datasets.headers import MAX_PIXELS
 from advsynth.depth.settings import INVERSE_UNITS, METRES_PER_UNIT, UNIT_CHOICES, parse_unit
 from advsynth.errors import InputError
 
 FORMAT_VERSION = 1
 DESCRIPTION_NAME = "depth.yaml"
-MOST_PIXELS = 200_000_000
 # Best first: tools save a picture of a map beside the map. JPEG is listed so that it is refused with a reason.
 SUFFIXES = (".npy", ".tif", ".tiff", ".png", ".jpg", ".jpeg")
 
@@ -124,8 +124,8 @@ def _load(path: Path) -> NDArray:
 
 
 def _check_size(path: Path, pixels: int) -> None:
-    if pixels > MOST_PIXELS:
-        raise InputError(f"the depth map {path} has {pixels / 1e6:.0f} MP; the limit is {MOST_PIXELS // 10**6} MP")
+    if pixels > MAX_PIXELS:
+        raise InputError(f"the depth map {path} has {pixels / 1e6:.0f} MP; the limit is {MAX_PIXELS // 10**6} MP")
 
 
 def to_inverse(values: NDArray, unit: str | float, sky: float | None, path: Path) -> NDArray[np.float32]:

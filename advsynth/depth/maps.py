@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from advsynth.datasets.pixels import turn_upright
 from advsynth.datasets.records import Dataset, ImageRecord
+from advsynth.depth.arrays import resized
 from advsynth.depth.holes import fill_inverse, is_solid, shrink_sparse
 from advsynth.depth.mapfiles import DESCRIPTION_NAME, Description, infer_unit, read_description, read_values, to_inverse
 from advsynth.depth.matching import MapNames, match, scan
 from advsynth.depth.settings import INVERSE_UNITS
-from advsynth.depth.view import View, posed, resized
+from advsynth.depth.view import View, posed
 from advsynth.errors import InputError
 from advsynth.scene import Camera, Depth, ScaleSource
 from advsynth.scene.depth import NEAREST_M

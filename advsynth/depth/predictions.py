@@ -1,6 +1,5 @@
 """Filling the cache with a model's output: read ahead on threads, batch by shape, skip what is there."""
 
-import hashlib
 import os
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
@@ -14,6 +13,7 @@ from advsynth.datasets import ImageRecord, read_photo
 from advsynth.depth.cache import DepthCache
 from advsynth.depth.model import DepthModel
 from advsynth.errors import InputError
+from advsynth.files import file_hash
 from advsynth.progress import OnProgress
 
 if TYPE_CHECKING:
@@ -61,10 +61,11 @@ def _missing_key(model: DepthModel, record: ImageRecord, cache: DepthCache) -> s
     """The key that the record's prediction should have, unless it is cached or the file cannot be read."""
     try:
         orientation = record.orientation or read_photo(record).orientation
-        with record.path.open("rb") as file:
-            key = model.prediction_key(hashlib.file_digest(file, "sha256").hexdigest(), orientation)
-    except (OSError, InputError):
+    except InputError:
         return None
+    if (sha256 := file_hash(record.path)) is None:
+        return None
+    key = model.prediction_key(sha256, orientation)
     return key if cache.read(key) is None else None
 
 

@@ -10,12 +10,13 @@ import numpy as np
 from advsynth.checks import unknown
 from advsynth.datasets import Annotation, Dataset, ImageRecord, Photo
 from advsynth.depth import maps
+from advsynth.depth.arrays import capped, capped_shape
 from advsynth.depth.cache import DepthCache, cache_folder, make_key
 from advsynth.depth.model import DEFAULT_MODEL, SHORT_NAMES, DepthModel, open_model
 from advsynth.depth.predictions import predict_missing
 from advsynth.depth.settings import DepthSettings
 from advsynth.depth.sizes import object_heights
-from advsynth.depth.view import View, capped_shape, resized
+from advsynth.depth.view import View
 from advsynth.errors import InputError
 from advsynth.files import source_digest
 from advsynth.models.hub import is_hub_id
@@ -120,13 +121,12 @@ class DepthProvider:
         return "" if label.extra.get("iscrowd") else self._class_names.get(label.category_id, "")
 
     def _view(self, record: ImageRecord, photo: Photo, camera: Camera) -> View:
-        height, width = photo.pixels.shape[:2]
-        rows, columns = capped_shape(height, width)
+        image = capped(photo.pixels)
+        (height, width), (rows, columns) = photo.pixels.shape[:2], image.shape[:2]
         boxes = record.boxes * np.tile([columns / width, rows / height], 2)
         heights_m = object_heights(
             [self._class_name(label) for label in record.annotations], self.settings.object_sizes
         )
-        image = resized(photo.pixels, (rows, columns))
         return View(image, camera, boxes, np.asarray(heights_m), self.settings.near_m, self.settings.far_m)
 
     def _from_model(self, model: DepthModel, record: ImageRecord, photo: Photo, view: View) -> tuple[Depth, Camera]:

@@ -1,19 +1,11 @@
 """Make the edges of a depth map follow the edges of its photograph."""
 
-from typing import Any
-
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg.lapack import sptsv
 
-from advsynth.errors import InputError
-
-LONGEST_SIDE_PX = 2048
-
-# float32 and uint8. OpenCV's annotations forget the dtype, so these cannot state it.
-Map = NDArray[Any]
-Pixels = NDArray[Any]
+from advsynth.depth.arrays import Map, Pixels, as_pixels, capped, largest_channel, ramp, resize
 
 
 def refine(inverse: NDArray[np.floating], image: NDArray) -> Map:
@@ -22,8 +14,7 @@ def refine(inverse: NDArray[np.floating], image: NDArray) -> Map:
     This is a colour guided filter held within the range of each pixel's neighbours, so it makes no halo, does not
     copy texture into smooth depth, and keeps sky at exactly 0.
     """
-    guide = as_pixels(image)
-    guide = resize(guide, map_size(guide))
+    guide = capped(as_pixels(image))
     height, width = guide.shape[:2]
     coarse = np.asarray(inverse, dtype=np.float32)
     if coarse.shape[0] > height or coarse.shape[1] > width:
@@ -92,49 +83,3 @@ def spread(values: Map, trust: Map | None, guide: Pixels, reach_px: float, edge:
             solved = sptsv(diagonal, -pull[:-1], planes.reshape(len(planes), -1).T)[2]
             planes = np.stack([cv2.transpose(plane) for plane in solved.T.reshape(planes.shape)])
     return planes[0] if trust is None else planes[0] / np.maximum(planes[1], 1e-20)
-
-
-def largest_channel(pixels: Pixels) -> Pixels:
-    """The greatest of each pixel's three values."""
-    red, green, blue = cv2.split(pixels)
-    return np.maximum(np.maximum(red, green), blue)
-
-
-def ramp(values: NDArray, zero_at: float, one_at: float) -> Map:
-    """A soft threshold, which may rise or fall."""
-    scaled = np.subtract(values, zero_at, dtype=np.float32)
-    scaled *= 1 / (one_at - zero_at)
-    return scaled.clip(0, 1, out=scaled)
-
-
-def ranked(values: NDArray, share: float) -> float:
-    """The value that `share` of `values` lie below: a quantile without numpy's overhead, which small maps feel."""
-    index = int(share * (values.size - 1))
-    return float(np.partition(values, index, axis=None)[index])
-
-
-def as_pixels(image: NDArray) -> Pixels:
-    """An RGB image, uint8 or float in 0..1, as contiguous uint8."""
-    image = np.asarray(image)
-    if image.ndim != 3 or image.shape[2] != 3 or image.size == 0:
-        raise InputError(f"an image must be H x W x 3, not of shape {image.shape}")
-    if image.dtype.kind == "f":
-        return cv2.convertScaleAbs(image.astype(np.float32, copy=False), alpha=255)
-    if image.dtype != np.uint8:
-        raise InputError(f"an image must be uint8, or float in 0..1, not {image.dtype}")
-    return np.ascontiguousarray(image)
-
-
-def map_size(image: NDArray) -> tuple[int, int]:
-    """Width and height of an image's finished depth map."""
-    height, width = image.shape[:2]
-    shrink = min(1.0, LONGEST_SIDE_PX / max(width, height))
-    return max(1, round(width * shrink)), max(1, round(height * shrink))
-
-
-def resize(array: NDArray, size: tuple[int, int]) -> NDArray:
-    """Resize to (width, height) without aliasing. Returns `array` itself if it has that size."""
-    # OpenCV's area filter is quick only for a factor of exactly two, so halve first and interpolate the rest.
-    while array.shape[1] >= 2 * size[0] and array.shape[0] >= 2 * size[1]:
-        array = cv2.resize(array, (array.shape[1] // 2, array.shape[0] // 2), interpolation=cv2.INTER_LINEAR)
-    return array if array.shape[1::-1] == size else cv2.resize(array, size, interpolation=cv2.INTER_LINEAR)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from advsynth.depth.arrays import Map, as_pixels, resize
 from advsynth.depth.geometry.frame import Frame
 from advsynth.depth.geometry.ground import Values, ground_profile, rising_line, settle_camera
 from advsynth.depth.geometry.objects import guessed_inverse
 from advsynth.depth.geometry.view import View, find_view
-from advsynth.depth.refine import Map, as_pixels, resize
-from advsynth.depth.sizes import check_range
+from advsynth.depth.sizes import checked_range
 from advsynth.errors import InputError
 from advsynth.scene import Camera, Depth, ScaleSource
 
@@ -79,7 +79,7 @@ def to_metres(
     Returns:
         The depth, and the camera with its height and pitch filled in.
     """
-    check_range(near_m, far_m)
+    near_m, far_m = checked_range(near_m, far_m)
     relative = np.nan_to_num(np.asarray(relative_inverse, dtype=np.float32), posinf=0.0, neginf=0.0)
     if relative.ndim != 2 or relative.size == 0:
         raise InputError(f"a depth map must be H x W, not of shape {relative.shape}")

@@ -1,11 +1,12 @@
 """What the user chose about depth."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from advsynth.checks import number, unknown
+from advsynth.checks import number
+from advsynth.depth.sizes import checked_range, checked_sizes
 from advsynth.errors import InputError
 from advsynth.models.devices import check_device_name
 from advsynth.scene import Camera
@@ -60,28 +61,20 @@ class DepthSettings:
     cache_dir: Path | None = None
 
     def __post_init__(self) -> None:
-        camera_fields = [known.name for known in fields(Camera)]
-        for name in self.camera:
-            if name not in camera_fields:
-                raise unknown("camera setting", name, camera_fields)
-        camera = Camera(**self.camera)
+        camera = Camera.from_record(self.camera)
+        near_m, far_m = checked_range(self.near_m, self.far_m)
         checked = {
             "unit": None if self.unit is None else parse_unit(self.unit),
             "device": check_device_name(self.device),
             "camera": {name: getattr(camera, name) for name in sorted(self.camera)},
-            "object_sizes": {
-                name: number(f"the height of {name!r} in metres", height, 0.001, 10_000)
-                for name, height in sorted(self.object_sizes.items())
-            },
-            "near_m": None if self.near_m is None else number("the near distance", self.near_m, 0.01, 100_000),
-            "far_m": None if self.far_m is None else number("the far distance", self.far_m, 0.01, 100_000),
+            "object_sizes": dict(sorted(checked_sizes(self.object_sizes).items())),
+            "near_m": near_m,
+            "far_m": far_m,
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
         if not str(self.source).strip():
             raise InputError("the depth source is empty; give auto, geometry, a model or a folder of maps")
-        if self.near_m is not None and self.far_m is not None and self.near_m >= self.far_m:
-            raise InputError(f"the near distance ({self.near_m:g} m) must be less than the far one ({self.far_m:g} m)")
 
     def to_record(self) -> dict[str, Any]:
         """The settings that shape the result, as plain values. A folder is given by its name alone."""

@@ -55,9 +55,7 @@ def object_heights(
     >>> object_heights(["Car", "lorry", "kite"], {"truck": 3.5}).tolist()
     [1.5, 3.5, nan]
     """
-    given = {
-        _plain(name): number(f"the size of {name!r}", size, 1e-3, 1000.0) for name, size in (overrides or {}).items()
-    }
+    given = {_plain(name): size for name, size in checked_sizes(overrides or {}).items()}
     by_synonym = {_USUAL_NAME.get(name, name): size for name, size in given.items()}
 
     def height(name: str) -> float:
@@ -109,10 +107,15 @@ def inverse_from_size(
     return np.where(is_rod(corners, lens), np.hypot(across, tall), tall) / heights_m
 
 
-def check_range(near_m: float | None, far_m: float | None) -> None:
-    """Refuse a range of distances that cannot be assumed."""
-    for name, value in (("near_m", near_m), ("far_m", far_m)):
-        if value is not None:
-            number(name, value, 1e-3)
-    if near_m is not None and far_m is not None and near_m >= far_m:
-        raise InputError(f"near_m must be less than far_m, but they are {near_m:g} and {far_m:g}")
+def checked_range(near_m: float | None, far_m: float | None) -> tuple[float | None, float | None]:
+    """A range of distances to assume, as floats. Either end may be unstated."""
+    near = None if near_m is None else number("the near distance", near_m, 0.01, 100_000)
+    far = None if far_m is None else number("the far distance", far_m, 0.01, 100_000)
+    if near and far and near >= far:
+        raise InputError(f"the near distance ({near:g} m) must be less than the far one ({far:g} m)")
+    return near, far
+
+
+def checked_sizes(sizes: Mapping[str, float]) -> dict[str, float]:
+    """Heights in metres by class name, as floats."""
+    return {name: number(f"the height of {name!r} in metres", size, 0.001, 1000) for name, size in sizes.items()}

@@ -5,24 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from advsynth.depth.arrays import resize, resized
 from advsynth.depth.geometry import geometry_depth
 from advsynth.depth.geometry.frame import Frame
 from advsynth.depth.geometry.ground import settle_camera
 from advsynth.depth.geometry.view import find_view
-from advsynth.depth.refine import LONGEST_SIDE_PX, refine, resize
+from advsynth.depth.refine import refine
 from advsynth.depth.scale import to_metres
 from advsynth.scene import Camera, Depth
-
-
-def capped_shape(height: int, width: int, longest: int = LONGEST_SIDE_PX) -> tuple[int, int]:
-    """The same shape, shrunk if need be so that no side is over `longest`."""
-    scale = min(1.0, longest / max(height, width))
-    return max(1, round(height * scale)), max(1, round(width * scale))
-
-
-def resized(array: NDArray, shape: tuple[int, ...]) -> NDArray:
-    """An image or a map at the height and width of `shape`."""
-    return resize(array, (shape[1], shape[0]))
 
 
 def posed(camera: Camera, image: NDArray[np.uint8], inverse: NDArray[np.float32]) -> Camera:

@@ -1,10 +1,11 @@
 """A pinhole camera, described without pixels so that it holds at any image size."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, Self
 
-from advsynth.checks import number
+from advsynth.checks import number, unknown
 
 
 class Intrinsics(NamedTuple):
@@ -52,6 +53,14 @@ class Camera:
         """The camera whose focal length is `focal_px` on an image of this size."""
         return cls(fov_deg=_fov_deg(number("focal_px", focal_px, 1e-3), max(width, height)), **pose)
 
+    @classmethod
+    def from_record(cls, values: Mapping[str, Any]) -> Self:
+        """The camera with these fields. A misspelt one is an error that suggests the right name."""
+        for name in values:
+            if name not in _LIMITS:
+                raise unknown("camera setting", name, _LIMITS)
+        return cls(**values)
+
     def intrinsics(self, width: int, height: int) -> Intrinsics:
         """Focal lengths and principal point on an image of this size."""
         fx = max(width, height) / 2 / math.tan(math.radians(self.fov_deg) / 2)
@@ -74,7 +83,7 @@ class Camera:
         return math.cos(pitch) * math.sin(roll), math.cos(pitch) * math.cos(roll), -math.sin(pitch)
 
     def to_record(self) -> dict[str, float | None]:
-        """Plain values; ``Camera(**record)`` gives the camera back."""
+        """Plain values; `from_record` gives the camera back."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
 

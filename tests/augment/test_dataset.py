@@ -184,6 +184,14 @@ def test_collate_lists_images_of_different_sizes_and_targets_cross_processes(sou
     torch.testing.assert_close(targets[1], dict(dataset[1][1]))
 
 
+@pytest.mark.parametrize("options", [{"max_side": 80}, {"keypoints": True}])
+def test_keypoints_with_no_flags_are_named(source, options):
+    dataset = read_dataset(source)
+    dataset.images[0].annotations[1].extra["keypoints"] = [80, 60, 90, 50]
+    with pytest.raises(InputError, match="annotation 2 has damaged keypoints"):
+        WeatherDataset(dataset, FOG, **options)[0]
+
+
 def test_a_missing_image_is_named_and_left_out(source, tmp_path):
     copy = shutil.copytree(source, tmp_path / "copy")
     (copy / "train/t1.png").unlink()

@@ -31,6 +31,13 @@ def test_exported_maps_read_back_exactly_and_stay_honest_about_their_metres(fiel
         assert read_camera == camera
 
 
+def test_a_photograph_with_no_extension_is_exported_under_its_name(field, write, depth_of):
+    root = write({"labels.json": '{"images": [{"id": 1, "file_name": "frame"}], "annotations": []}', "a.jpg": field[0]})
+    (root / "a.jpg").rename(root / "frame")
+    run(root, "--depth", "geometry", "--out", root / "depth")
+    assert depth_of(root).source == "geometry"
+
+
 def test_an_export_that_lost_its_origin_is_not_taken_for_a_measurement(field, write, depth_of):
     root = write({"a.jpg": field[0]})
     run(root, "--depth", "geometry", "--out", root / "depth")

@@ -168,6 +168,11 @@ def test_bad_settings_name_their_cause(settings, cause, dataset):
         DepthProvider(dataset, DepthSettings(**settings))
 
 
+def test_a_size_that_every_image_would_fail_on_is_refused_at_once():
+    with pytest.raises(InputError, match="height of 'car' in metres must be between"):
+        DepthSettings(object_sizes={"car": 1500})
+
+
 def test_settings_are_recorded_as_plain_values_with_no_absolute_path(tmp_path):
     record = DepthSettings(tmp_path / "maps", "MM", camera={"height_m": 2}, cache_dir=tmp_path).to_record()
     assert json.loads(json.dumps(record)) == record

@@ -86,7 +86,7 @@ def test_an_insulator_stays_near_a_drone_that_is_high_up(pitch_deg):
 
 
 def test_a_backward_range_is_refused(road):
-    with pytest.raises(InputError, match="near_m must be less than far_m"):
+    with pytest.raises(InputError, match="must be less than the far one"):
         to_metres(road[0], road[1], Camera(), near_m=50, far_m=5, source="m")
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from advsynth.depth.arrays import Map, as_pixels, capped, capped_shape, resize, resized
 from advsynth.depth.geometry.aerial import aerial_inverse
 from advsynth.depth.geometry.bonnet import BONNET_M, find_bonnet
 from advsynth.depth.geometry.colours import blend_nearer
@@ -13,8 +14,8 @@ from advsynth.depth.geometry.ground import settle_camera
 from advsynth.depth.geometry.objects import object_inverses, place_objects
 from advsynth.depth.geometry.street import street_inverse
 from advsynth.depth.geometry.view import find_view
-from advsynth.depth.refine import Map, as_pixels, map_size, refine, resize
-from advsynth.depth.sizes import boxes_in_frame, check_range
+from advsynth.depth.refine import refine
+from advsynth.depth.sizes import boxes_in_frame, checked_range
 from advsynth.scene import Camera, Depth, Intrinsics
 
 __all__ = ["geometry_depth"]
@@ -43,7 +44,7 @@ def geometry_depth(
     Returns:
         The depth, at the image's size but at most 2048 px long, and the camera with its height and pitch filled in.
     """
-    check_range(near_m, far_m)
+    near_m, far_m = checked_range(near_m, far_m)
     pixels = as_pixels(image)
     if abs((camera.roll_deg + 180) % 360 - 180) > 45:
         # The sky is sought at the top, so a picture on its side or upside down is turned first.
@@ -65,7 +66,7 @@ def geometry_depth(
         return replace(depth, inverse=np.rot90(depth.inverse).copy()), posed
     view = find_view(Frame.of(pixels, camera, boxes, heights_m, quick=quick), camera)
     frame = view.frame
-    guide = frame.pixels if quick else resize(pixels, map_size(pixels))
+    guide = frame.pixels if quick else capped(pixels)
     detail_size = frame.size if quick else (2 * frame.size[0], 2 * frame.size[1])
     detail = resize(guide, detail_size)
 
@@ -87,7 +88,7 @@ def geometry_depth(
     if view.sky is not None:
         inverse *= view.sky.cover(guide, objects)
     if quick and max(pixels.shape[:2]) > MOST_ASPECT * min(pixels.shape[:2]):
-        inverse = resize(inverse, map_size(pixels))
+        inverse = resized(inverse, capped_shape(*pixels.shape[:2]))
     return Depth(inverse, "geometry", view.scale_source), posed
 
 

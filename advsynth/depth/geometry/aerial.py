@@ -4,11 +4,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from advsynth.depth.arrays import Map, Pixels, ramp, ranked, resize
 from advsynth.depth.geometry.colours import blend_nearer, colour_bins, colour_odds
 from advsynth.depth.geometry.frame import Frame
 from advsynth.depth.geometry.lines import Grain
 from advsynth.depth.geometry.view import View
-from advsynth.depth.refine import Map, Pixels, ramp, ranked, resize
 
 STRUCTURE_M = 12.0
 FARTHEST_M = 1500.0

@@ -3,9 +3,10 @@
 import cv2
 import numpy as np
 
+from advsynth.depth.arrays import Map, largest_channel, ramp
 from advsynth.depth.geometry.colours import colour_bins, colour_odds
 from advsynth.depth.geometry.frame import Frame
-from advsynth.depth.refine import Map, largest_channel, ramp, spread
+from advsynth.depth.refine import spread
 
 BONNET_M = 1.2
 

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from advsynth.depth.refine import Map, Pixels
+from advsynth.depth.arrays import Map, Pixels
 
 _LEVELS, _HUES = 12, 17
 

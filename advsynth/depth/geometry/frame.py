@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from advsynth.depth.refine import Map, Pixels, resize
+from advsynth.depth.arrays import Map, Pixels, resize
 from advsynth.depth.sizes import boxes_in_frame, inverse_from_size, is_rod, is_whole
 from advsynth.scene import Camera, Intrinsics
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from advsynth.depth.arrays import Map
 from advsynth.depth.geometry.frame import Frame
-from advsynth.depth.refine import Map
 from advsynth.scene import Camera
 
 Values = NDArray[np.float64]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from advsynth.depth.arrays import Map
 from advsynth.depth.geometry.frame import Frame
-from advsynth.depth.refine import Map
 
 _VOTERS = 900
 _COLUMNS, _ROWS = 48, 40

@@ -5,10 +5,11 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from advsynth.depth.arrays import Map, Pixels, ramp, resize
 from advsynth.depth.geometry.colours import blend_nearer, colour_bins, colour_odds
 from advsynth.depth.geometry.rods import find_rod
 from advsynth.depth.geometry.view import View
-from advsynth.depth.refine import Map, Pixels, ramp, resize, spread
+from advsynth.depth.refine import spread
 
 # An object of no known size is taken to be this large across its box, and to lie within this range.
 USUAL_SIZE_M = 2.5

@@ -5,7 +5,7 @@ from functools import cache
 import cv2
 import numpy as np
 
-from advsynth.depth.refine import Map, Pixels
+from advsynth.depth.arrays import Map, Pixels
 
 _SECTIONS, _COLUMNS = 4, 24
 

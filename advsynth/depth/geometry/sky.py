@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from advsynth.depth.arrays import Map, Pixels, largest_channel, ramp, ranked, resize
 from advsynth.depth.geometry.frame import Frame
-from advsynth.depth.refine import Map, Pixels, largest_channel, ramp, ranked, resize
 
 Mask = NDArray[np.bool_]
 

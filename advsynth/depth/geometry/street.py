@@ -10,8 +10,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from advsynth.depth.arrays import Map, ramp
 from advsynth.depth.geometry.view import View
-from advsynth.depth.refine import Map, ramp, spread
+from advsynth.depth.refine import spread
 
 ROADSIDE_M = 11.0
 SKYLINE_M = 9.0

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
+from advsynth.depth.arrays import ranked
 from advsynth.depth.geometry.frame import Frame
 from advsynth.depth.geometry.lines import VanishingPoint, vanishing_point
 from advsynth.depth.geometry.sky import Mask, Sky, open_sky, sky_around
-from advsynth.depth.refine import ranked
 from advsynth.scene import Camera, ScaleSource
 
 # Assumed heights: at eye level, looking down, and looking out to the horizon, where a lower one keeps ground in sight.
