@@ -1,7 +1,6 @@
 """Stylisers as a step of a recipe: settled before a run, recorded, and loaded once by each worker."""
 
 import functools
-import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from advsynth.errors import AdvsynthError, InputError
+from advsynth.files import file_hash
 from advsynth.recipes import Recipe, Stylize, set_stylizers
 from advsynth.stylize.sources import feature_files, generator_file
 from advsynth.stylize.styles import Style, Styles, read_styles
@@ -180,8 +180,7 @@ def _model(settings: Stylize) -> dict[str, Any]:
     if settings.generator is None:
         files = feature_files(settings.features)
         return {"name": files.name, "revision": files.revision, "licence": files.licence}
-    with generator_file(settings.generator).open("rb") as file:
-        revision = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()[:40]}"
+    revision = f"sha256:{file_hash(generator_file(settings.generator))!s:.40}"
     return {"name": _last_part(settings.generator), "revision": revision, "licence": None}
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from advsynth.datasets import ImageRecord, Photo, read_dataset, read_photo
 from advsynth.errors import AdvsynthError, InputError
+from advsynth.files import file_hash
 from advsynth.recipes import sample_seed
 
 MAX_STYLES = 10_000
@@ -89,7 +90,8 @@ def read_styles(folder: Path, photographs: Mapping[Path, str], *, share: bool = 
         dealt = dict.fromkeys(splits, sorted(styles))
     else:
         copies = _copies(photographs, styles)
-        dealt = _deal({sha256: homes[sha256] | copies.get(sha256, set()) for sha256 in styles}, copies, splits)
+        homes = {sha256: homes[sha256] | copies.get(sha256, set()) for sha256 in styles}
+        dealt = _deal(homes, copies, splits)
         skipped += [f"{styles[each].name}: it lies in two splits" for each in styles if len(homes[each]) > 1]
     if lacking := [split for split in splits if not dealt[split]]:
         raise InputError(
@@ -123,7 +125,7 @@ def _copies(photographs: Mapping[Path, str], styles: Mapping[str, Style]) -> dic
     lengths = {style.path.stat().st_size for style in styles.values()}
     found: dict[str, set[str]] = {}
     for path, split in photographs.items():
-        if path.stat().st_size in lengths and (sha256 := hashlib.sha256(path.read_bytes()).hexdigest()) in styles:
+        if path.stat().st_size in lengths and (sha256 := file_hash(path) or "") in styles:
             found.setdefault(sha256, set()).add(split)
     return found
 

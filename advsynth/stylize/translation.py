@@ -6,7 +6,7 @@ import os
 import numpy as np
 import torch
 
-from advsynth.checks import number
+from advsynth.checks import whole_number
 from advsynth.models.cyclegan import STRIDE, Generator
 from advsynth.models.cyclegan_files import load_generator
 from advsynth.models.devices import resolve_device
@@ -33,7 +33,7 @@ class CycleGan:
     def __init__(
         self, generator: str | os.PathLike[str] | Generator, *, size: int | None = None, device: str = "auto"
     ) -> None:
-        self._size = None if size is None else int(number("size", size, 32))
+        self._size = None if size is None else whole_number("size", size, 32, 65_536)
         if not isinstance(generator, Generator):
             where = resolve_device(device)
             generator = load_generator(generator_file(generator)).to(where).to(memory_format=torch.channels_last)

@@ -60,7 +60,9 @@ def test_copies_do_not_cross_splits(tmp_path, write_styles, photographs):
     shutil.copy(folder / "train/a.png", folder / "val/a.png")
     sources = photographs("train", "val")
     shutil.copy(folder / "train/b.png", tmp_path / "photograph-val")
-    assert names(read_styles(folder, sources)) == {"train": {"train/c.png"}, "val": {"val/d.png"}}
+    styles = read_styles(folder, sources)
+    assert names(styles) == {"train": {"train/c.png"}, "val": {"val/d.png"}}
+    assert styles.skipped == [f"train/{name}.png: it lies in two splits" for name in "ab"]
 
 
 def test_the_seed_picks_the_style(tmp_path, write_styles, photographs):

@@ -11,6 +11,7 @@ import torch
 
 from advsynth.datasets import ImageRecord, read_dataset, read_photo
 from advsynth.errors import InputError
+from advsynth.files import file_hash
 from advsynth.stylize.arrays import Pixels, scaled
 from advsynth.training.cyclegan.config import FoldersConfig
 
@@ -60,10 +61,7 @@ class UnpairedExamples:
         digest = hashlib.sha256()
         for weather, side in self.sides.items():
             for record in side.records:
-                with record.path.open("rb") as file:
-                    digest.update(
-                        ascii((weather, record.source)).encode() + hashlib.file_digest(file, "sha256").digest()
-                    )
+                digest.update(ascii((weather, record.source)).encode() + bytes.fromhex(file_hash(record.path) or ""))
         return digest.hexdigest()
 
     def load(self, index: int, epoch: int) -> dict[str, Pixels]:
