@@ -17,12 +17,12 @@ _LEFT_BEHIND = ("layers", "files")
 
 
 def write_labels(
-    out: Path, dataset: Dataset, files: Mapping[str, tuple[str, str]], enhancer: Mapping[str, Any]
+    out: Path, dataset: Dataset, files: Mapping[str, tuple[str, str, str]], enhancer: Mapping[str, Any]
 ) -> list[str]:
     """Write COCO for each split, and YOLO too if the source has it. Returns the names of the files.
 
     Args:
-        files: By source, the path in `out` and the hash of each restored image.
+        files: By source, the path in `out` of each restored image, its hash, and that of the file it was restored from.
     """
     yolo = yolo_layout(dataset) if dataset.format == "yolo" or (dataset.root / "data.yaml").is_file() else None
     names: list[str] = []
@@ -30,9 +30,10 @@ def write_labels(
     label_ids = itertools.count(1)
     with ExitStack() as stack:
         for number, record in enumerate((each for each in dataset.images if each.source in files), 1):
-            file, sha256 = files[record.source]
+            file, sha256, source_sha256 = files[record.source]
             path = PurePosixPath(file).relative_to("images")
             image, labels = _row(record, number, path.as_posix(), label_ids)
+            image["advsynth"].setdefault("source_sha256", source_sha256)
             image["advsynth"] |= {"sha256": sha256, "enhancers": [*additions(record).get("enhancers", ()), enhancer]}
             if (split := path.parts[0]) not in writers:
                 names.append(f"annotations/{split}.json")

@@ -1,6 +1,5 @@
 """Any enhancer behind one interface, at any image size, and in front of any detector."""
 
-import hashlib
 import inspect
 import itertools
 import json
@@ -17,7 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from advsynth.errors import AdvsynthError, InputError
 from advsynth.evaluation.predictors import Pixels, Prediction, Predictor, imported_by_name
-from advsynth.models.checkpoint import is_checkpoint, load_model, model_file
+from advsynth.models.checkpoint import checkpoint_name, is_checkpoint, load_model, revision_of
 from advsynth.models.detector import SIZE_MULTIPLE, Detector
 from advsynth.models.devices import resolve_device
 from advsynth.models.enhancers.base import Enhancer, padded
@@ -37,10 +36,13 @@ class ImageEnhancer:
             is not ours is given sides that are multiples of 32. One with a ``reach_px`` attribute, which says how far
             an output pixel looks, is given large images in tiles.
         device: Where a module's input goes.
+        trained_on: Hashes of the photographs that it is known to have learned from.
     """
 
-    def __init__(self, model: nn.Module | Callable[[Pixels], Any], name: str, device: torch.device) -> None:
-        self.model, self.name, self.device = model, name, device
+    def __init__(
+        self, model: nn.Module | Callable[[Pixels], Any], name: str, device: torch.device, trained_on: frozenset[str]
+    ) -> None:
+        self.model, self.name, self.device, self.trained_on = model, name, device, trained_on
 
     def __call__(self, image: Pixels) -> Pixels:
         try:
@@ -53,11 +55,8 @@ class ImageEnhancer:
 
     def describe(self) -> dict[str, Any]:
         """Its ``name``, and as its ``revision`` a hash of its weights and of its settings or its source code."""
-        digest = hashlib.sha256(_definition(self.model).encode())
-        for tensor in self.model.state_dict().values() if isinstance(self.model, nn.Module) else ():
-            if isinstance(tensor, Tensor):
-                digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-        return {"name": self.name, "revision": f"sha256:{digest.hexdigest()[:40]}"}
+        state = self.model.state_dict() if isinstance(self.model, nn.Module) else {}
+        return {"name": self.name, "revision": revision_of(_definition(self.model), state)}
 
     def _called(self, image: Pixels) -> Pixels:
         result = self.model(image.copy())
@@ -114,6 +113,7 @@ def load_enhancer(model: Any, device: str = "auto") -> ImageEnhancer:
     name = str(getattr(model, "__name__", type(model).__name__))
     if isinstance(model, str | os.PathLike):
         name, model = imported_by_name(model) or _ours(model)
+    trained_on = getattr(model, "trained_on", frozenset())
     if isinstance(model, Detector):
         if not hasattr(model, "front"):
             raise InputError(f"{name} is a detector, not an enhancer; give {_KINDS}")
@@ -126,7 +126,7 @@ def load_enhancer(model: Any, device: str = "auto") -> ImageEnhancer:
         except Exception as error:
             raise InputError(f"cannot make the enhancer {name}: {type(error).__name__}: {error}") from error
     where = next(model.parameters(), torch.empty(0)).device if stays else resolve_device(device)
-    return ImageEnhancer(model.to(where) if isinstance(model, nn.Module) else model, name, where)
+    return ImageEnhancer(model.to(where) if isinstance(model, nn.Module) else model, name, where, trained_on)
 
 
 class EnhancedPredictor(Predictor):
@@ -135,6 +135,7 @@ class EnhancedPredictor(Predictor):
     def __init__(self, predictor: Predictor, enhancer: ImageEnhancer) -> None:
         self._predictor, self._enhancer = predictor, enhancer
         self.class_names, self.batch_size = predictor.class_names, predictor.batch_size
+        self.trained_on = predictor.trained_on | enhancer.trained_on
         self.opaque = predictor.opaque or not isinstance(enhancer.model, nn.Module)
 
     def predict(self, images: Sequence[Pixels]) -> list[Prediction]:
@@ -169,7 +170,7 @@ def _ours(given: str | os.PathLike[str]) -> tuple[str, nn.Module]:
         model = load_model(path)
         if not isinstance(model, Enhancer | Detector):
             raise InputError(f"{path} holds a {type(model).__name__}, not an enhancer")
-        return "/".join(model_file(path).resolve().parts[-2:]), model
+        return checkpoint_name(path), model
     if given in MODELS:
         raise InputError(f"{given} has to be trained first (see `advsynth train --list`); then name its run's folder")
     raise InputError(f"{path} {'is not an enhancer' if path.exists() else 'does not exist'}; give {_KINDS}")

@@ -16,10 +16,11 @@ from advsynth.errors import InputError, OutputError
 from advsynth.evaluation.enhanced_labels import write_labels
 from advsynth.evaluation.enhancers import ImageEnhancer, load_enhancer
 from advsynth.evaluation.folders import FORMAT_VERSION
+from advsynth.evaluation.leaks import learned_images
 from advsynth.evaluation.origins import clear_pairs, condition_of
 from advsynth.evaluation.quality import compare, mean_by_condition
 from advsynth.evaluation.running import ahead
-from advsynth.evaluation.selection import EVERY_SPLIT, PathLike, choose_split, narrow
+from advsynth.evaluation.selection import EVERY_SPLIT, PathLike, Selection, choose_split, narrow
 from advsynth.files import write_whole
 from advsynth.progress import OnProgress, quiet
 from advsynth.synthesis.folder import OutputFolder
@@ -67,6 +68,7 @@ def enhance(
     split: str = EVERY_SPLIT,
     conditions: Iterable[str] | None = None,
     limit: int | None = None,
+    include_trained: bool = False,
     image_format: str = "jpg",
     orientation: str = "auto",
     overwrite: bool = False,
@@ -81,6 +83,7 @@ def enhance(
         model: Anything that `load_enhancer` takes.
         clear: The same photographs without weather, matched by name. By default, the dataset's own clear copies.
         split, conditions, limit: Restore only these, and at most this many photographs.
+        include_trained: Also score the photographs that a checkpoint was trained on. They are always restored.
         overwrite: Replace the output of another `enhance`. No other folder is ever replaced.
     """
     image_format = Options(image_format=image_format).image_format
@@ -88,7 +91,8 @@ def enhance(
     dataset = read_dataset(Path(src).expanduser(), orientation=orientation)
     originals = read_dataset(Path(clear).expanduser(), orientation=orientation).images if clear else []
     _check_folder(folder, [*dataset.images, *originals])
-    wanted = {record.source for record in narrow(choose_split(dataset, split), conditions, limit).images}
+    chosen = narrow(choose_split(dataset, split), conditions, limit)
+    wanted = {record.source for record in chosen.images}
     pairs = clear_pairs(dataset.images, dataset.images, originals)
     if clear and not wanted & pairs.keys():
         raise InputError(f"no image in {clear} has the name and the size of one in {src}")
@@ -111,7 +115,9 @@ def enhance(
             done = [item for item in items if item.record.source in folder.journal]
             if not done:
                 raise InputError(f"none of the {len(left)} images can be used: {': '.join(skipped[0].values())}")
-            report = _finish(folder, dataset, done, about, skipped)
+            paired = Selection(dataset, split, [item.record for item in done if item.clear])
+            unscored = set() if include_trained else learned_images(paired, enhancer.trained_on, model)
+            report = _finish(folder, dataset, done, unscored, about, chosen.skipped() + skipped)
         except OSError as error:
             raise cannot_write(folder.path, error) from error
     return Enhanced(folder.path, report, len(wanted) - len(left))
@@ -208,6 +214,7 @@ def _finish(
     folder: OutputFolder,
     dataset: Dataset,
     done: Sequence[_Item],
+    unscored: set[str],
     about: Mapping[str, Any],
     skipped: Sequence[Mapping[str, str]],
 ) -> dict[str, Any]:
@@ -216,8 +223,9 @@ def _finish(
     folder.tidy()
     files, compared = {}, []
     for item, (head, rows) in zip(done, folder.journal.read(sources), strict=True):
-        files[item.record.source] = item.file, head.files[item.file]
-        compared += [(condition_of(item.record), rows[0][0])] if item.clear else []
+        files[item.record.source] = item.file, head.files[item.file], head.inputs[head.source][0]
+        if item.clear and item.record.source not in unscored:
+            compared.append((condition_of(item.record), rows[0][0]))
     write_whole(folder.state / _LABELS_FILE, json.dumps(write_labels(folder.path, dataset, files, about)))
     report = {
         "format_version": FORMAT_VERSION,
@@ -225,9 +233,10 @@ def _finish(
         "enhancer": about,
         "images": len(done),
         "paired_images": len(compared),
+        "left_out_as_trained": len(unscored),
         "quality": mean_by_condition(compared),
         "problems": count_problems(dataset.problems),
-        "skipped": [*({"source": each.where, "reason": each.kind} for each in dataset.skipped), *skipped],
+        "skipped": list(skipped),
     }
     write_whole(folder.path / REPORT_FILE, json.dumps(report, indent=1) + "\n")
     folder.mark_finished()

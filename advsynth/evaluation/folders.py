@@ -8,19 +8,17 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from advsynth.errors import InputError, OutputError
+from advsynth.files import LITTER
 
 FORMAT_VERSION = 1
 MARK = ".advsynth-report"
-
-# What file managers leave in any folder that they have shown.
-_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 def check_free(out: Path, command: str) -> None:
     """Raise unless `out` is missing, empty or an earlier output of `command`."""
     if out.exists() and not out.is_dir():
         raise OutputError(f"{out} is a file; --out takes a folder")
-    if out.is_dir() and not (out / MARK / command).is_dir() and {path.name for path in out.iterdir()} - _LITTER:
+    if out.is_dir() and not (out / MARK / command).is_dir() and {path.name for path in out.iterdir()} - LITTER:
         raise OutputError(f"{out} holds files that `advsynth {command}` did not write; choose another --out")
 
 

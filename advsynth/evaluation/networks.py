@@ -21,7 +21,7 @@ from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
 from advsynth.errors import InputError
 from advsynth.evaluation.predictors import LOWEST_SCORE, Pixels, Prediction, Predictor, RunSettings
-from advsynth.models.checkpoint import is_checkpoint, load_model, model_file
+from advsynth.models.checkpoint import checkpoint_name, is_checkpoint, load_model, revision_of
 from advsynth.models.detector import MAX_DETECTIONS, SIZE_MULTIPLE, Detector, fitted_shape
 from advsynth.models.devices import resolve_device
 from advsynth.models.hub import fetch_model, is_hub_id
@@ -174,7 +174,7 @@ def load_network(model: Any, settings: RunSettings) -> Network:
         detector = load_model(path, device)
         if not isinstance(detector, Detector):
             raise InputError(f"{path} holds a {type(detector).__name__}, not a detector")
-        return OwnNetwork(detector, "/".join(model_file(path).resolve().parts[-2:]), settings)
+        return OwnNetwork(detector, checkpoint_name(path), settings)
     if (path / "config.json").is_file() or (not path.exists() and is_hub_id(str(model))):
         return TransformersNetwork(str(model), device, settings)
     raise InputError(f"{path} {'is not a model' if path.exists() else 'does not exist'}; give {_KINDS}")
@@ -184,12 +184,10 @@ class OwnNetwork(Network):
     """A `Detector`, given its images exactly as in training."""
 
     def __init__(self, detector: Detector, name: str, settings: RunSettings) -> None:
-        digest = hashlib.sha256(json.dumps(detector.spec, sort_keys=True, default=str).encode())
-        for tensor in detector.state_dict().values():
-            digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy())
-        about = {"name": name, "kind": "advsynth", "revision": f"sha256:{digest.hexdigest()[:40]}"}
+        revision = revision_of(json.dumps(detector.spec, sort_keys=True, default=str), detector.state_dict())
+        about = {"name": name, "kind": "advsynth", "revision": revision}
         super().__init__(detector, about, next(detector.parameters()).device, settings)
-        self.class_names, self._detector = detector.class_names, detector
+        self.class_names, self.trained_on, self._detector = detector.class_names, detector.trained_on, detector
 
     def detect(self, images: Sequence[Pixels]) -> list[Prediction]:
         """Resize, run and decode."""

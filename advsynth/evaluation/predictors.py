@@ -99,8 +99,10 @@ class Predictor(ABC):
     Attributes:
         class_names: The classes that it can name; None where that is known only from what it returns.
         opaque: Whether it may have changed though `describe` has not, as a function that loads weights may.
+        trained_on: Hashes of the photographs that it is known to have learned from.
     """
 
+    trained_on: frozenset[str] = frozenset()
     class_names: Sequence[str] | None = None
     batch_size = 1
     opaque = True

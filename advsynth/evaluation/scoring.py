@@ -15,7 +15,8 @@ from advsynth.errors import InputError
 from advsynth.evaluation import baselines, folders
 from advsynth.evaluation.boxes import Found, Labels
 from advsynth.evaluation.classes import ClassMatcher
-from advsynth.evaluation.listings import read_labelled, trained_on
+from advsynth.evaluation.leaks import learned_images, without_learned
+from advsynth.evaluation.listings import read_labelled
 from advsynth.evaluation.metrics import DEFAULT_CONFIDENCE, Scores, score
 from advsynth.evaluation.pictures import marks, write_pictures
 from advsynth.evaluation.predictors import Predictor, RunSettings, load_predictor
@@ -68,6 +69,7 @@ def evaluate(
     conditions: Iterable[str] | None = None,
     classes: Iterable[str] | None = None,
     limit: int | None = None,
+    include_trained: bool = False,
     orientation: str = "auto",
     class_map: Mapping[Any, str] | None = None,
     confidence: float = DEFAULT_CONFIDENCE,
@@ -91,6 +93,7 @@ def evaluate(
         predictions: In place of a model: a COCO results file, or its list.
         split: By default the one that `predictions` are for, else ``test``, else ``val``, else ``all``.
         conditions, classes, limit: Score only these conditions and classes, on at most this many photographs.
+        include_trained: Also score the photographs that a checkpoint was trained on, which are otherwise left out.
         orientation: See `read_dataset`.
         class_map: The dataset's name for a model's class, or for a category id of `predictions`.
         confidence: With IoU 0.5, the operating point of precision, recall and pictures.
@@ -114,11 +117,14 @@ def evaluate(
 
     results = None if predictions is None else _results(predictions)
     whole = results.choose_split(dataset) if results and split is None else choose_split(dataset, split)
-    selection = narrow(whole, conditions, limit)
+    selection = narrow(whole, conditions)
     theirs = None
     if earlier and earlier.results and not earlier.report:
         theirs = baselines.found_by(earlier.results, whole, class_map)
     predictor = None if results else load_predictor(model, settings, enhancer)
+    learned = learned_images(selection, predictor.trained_on, model) if predictor else set()
+    left_out = set() if include_trained else learned
+    selection = narrow(without_learned(selection, left_out), limit=limit)
     model_names = predictor.class_names if predictor else None
     matcher = ClassMatcher(dataset.class_names, selection.images, model_names, class_map, classes)
     if heatmaps:
@@ -140,7 +146,8 @@ def evaluate(
     scores = score(selection.images, found, matcher.scored, confidence=confidence, max_detections=max_detections)
     details |= {
         "images_without_detections": sum(not len(some.scores) for some in found),
-        "trained_on": trained_on(model, selection),
+        "trained_on": sum(record.source in learned for record in selection.images),
+        "left_out_as_trained": len(left_out),
         "classes": matcher.to_record(),
         "baseline": baselines.compare(scores, selection, matcher.scored, earlier, theirs) if earlier else None,
     }

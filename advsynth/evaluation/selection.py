@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
-from advsynth.checks import number, unknown
+from advsynth.checks import unknown, whole_number
 from advsynth.datasets import Dataset, ImageRecord, Problem, count_problems
 from advsynth.datasets.splits import named_split, path_split
 from advsynth.errors import InputError
@@ -86,7 +86,7 @@ def narrow(selection: Selection, conditions: Iterable[str] | None = None, limit:
                 raise unknown("condition", condition, known)
         images = [record for record in images if condition_of(record) in wanted]
     if limit is not None:
-        number("the limit", limit, 1)
+        limit = whole_number("the limit", limit, 1, 10**9)
         shuffled = sorted(
             set(map(photograph_of, images)), key=lambda name: hashlib.sha256(ascii(name).encode()).digest()
         )

@@ -18,7 +18,8 @@ from advsynth.evaluation import folders
 from advsynth.evaluation.bootstrap import COVERAGE, DEFAULT_RESAMPLES, METRICS, Metric
 from advsynth.evaluation.boxes import Labels
 from advsynth.evaluation.classes import ClassMatcher
-from advsynth.evaluation.listings import read_labelled, trained_on
+from advsynth.evaluation.leaks import learned_images, without_learned
+from advsynth.evaluation.listings import read_labelled
 from advsynth.evaluation.matching import match
 from advsynth.evaluation.metrics import DEFAULT_CONFIDENCE, Scores
 from advsynth.evaluation.origins import has_weather
@@ -28,12 +29,10 @@ from advsynth.evaluation.sweep import verdicts
 from advsynth.evaluation.sweep.curves import Analysis, summarise
 from advsynth.evaluation.sweep.failures import failure_pictures, worst_failures
 from advsynth.evaluation.sweep.levels import Level, Sweeps, plan_levels
-from advsynth.evaluation.sweep.trials import Journal, Stage, Trials, run_trials
+from advsynth.evaluation.sweep.trials import PAGE_FILE, REPORT_FILE, Journal, Stage, Trials, run_trials
 from advsynth.files import write_whole
 from advsynth.progress import OnProgress, quiet
 from advsynth.reports.stress_page import stress_page
-
-REPORT_FILE, PAGE_FILE = "stress.json", "stress.html"
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +79,7 @@ def stress(
     split: str | None = None,
     classes: Iterable[str] | None = None,
     limit: int | None = None,
+    include_trained: bool = False,
     orientation: str = "auto",
     class_map: Mapping[Any, str] | None = None,
     confidence: float = DEFAULT_CONFIDENCE,
@@ -103,7 +103,7 @@ def stress(
         require: By weather, a level up to which it must not break, as in ``{"haze": 150}``.
         require_relative: The share that it must keep on average over all levels.
         failures: How many photographs to show for each weather.
-        restart: Discard the results that `out` holds.
+        restart: Replace the results that `out` holds.
     """
     settings = RunSettings(device, precision, image_size, batch_size)
     required = dict(require or {})
@@ -114,10 +114,13 @@ def stress(
         folders.check_free(folder, "stress")
     if not isinstance(dataset, Dataset):
         dataset = read_labelled(dataset, orientation)
-    selection = narrow(_clear_images(choose_split(dataset, split)), limit=limit)
+    selection = _clear_images(narrow(choose_split(dataset, split)))
     depth = depth if isinstance(depth, DepthSettings) else DepthSettings(source=str(depth), device=device)
     stage = Stage(DepthProvider(dataset, depth), seed, plain)
     predictor = load_predictor(model, settings, enhancer)
+    learned = learned_images(selection, predictor.trained_on, model)
+    left_out = set() if include_trained else learned
+    selection = narrow(without_learned(selection, left_out), limit=limit)
     matcher = ClassMatcher(dataset.class_names, selection.images, predictor.class_names, class_map, classes)
     identity = {
         # Weights are known by their hash, so they may be moved or renamed.
@@ -131,9 +134,6 @@ def stress(
 
     with folders.claimed(folder, "stress") if folder else nullcontext() as private:
         journal = Journal(private, identity, restart)
-        if folder and restart:
-            (folder / REPORT_FILE).unlink(missing_ok=True)
-            (folder / PAGE_FILE).unlink(missing_ok=True)
         stage.provider.prepare(selection.images, on_progress)
         levels = [level for some in plan.values() for level in some]
         trials = run_trials(selection.images, stage, levels, predictor, matcher, journal, on_progress)
@@ -144,6 +144,7 @@ def stress(
             verdicts.add_words(weather, sweep, keep)
         thresholds = verdicts.check_thresholds(summary, keep, required, require_relative)
         worst = worst_failures(trials, summary, matcher.scored, keep, confidence, failures)
+        trained_on = sum(record.source in learned for record in trials.images)
         report = {
             "format_version": folders.FORMAT_VERSION,
             "advsynth": __version__,
@@ -158,11 +159,12 @@ def stress(
                 "scale_sources": dict(trials.scale_sources),
                 "sentence": verdicts.metres_sentence(trials.scale_sources),
             },
-            "caveats": verdicts.caveats(len(trials.images), summary["sweeps"]),
+            "caveats": verdicts.caveats(len(trials.images), summary["sweeps"], trained_on),
             "failures": worst,
             "model": predictor.describe(),
             "dataset": replace(selection, images=trials.images).to_record(),
-            "trained_on": trained_on(model, selection),
+            "trained_on": trained_on,
+            "left_out_as_trained": len(left_out),
             "classes": matcher.to_record(),
             "skipped": selection.skipped() + trials.skipped,
             **{name: identity[name] for name in ("depth", "seed", "look")},

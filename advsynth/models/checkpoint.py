@@ -1,5 +1,6 @@
 """Checkpoints: one safetensors file that holds the weights and, as JSON, all that is needed to rebuild the network."""
 
+import hashlib
 import json
 import os
 from collections.abc import Mapping
@@ -22,7 +23,8 @@ _KEY = "advsynth"
 
 def save_model(model: nn.Module, path: str | Path, *, training: Mapping[str, Any] | None = None) -> None:
     """Write a network that has a `spec`, with plain values that say how it was trained."""
-    write_tensors(Path(path), model.state_dict(), {"model": model.spec, "training": training})
+    record = {"model": model.spec, "training": training, "trained_on": sorted(getattr(model, "trained_on", ()))}
+    write_tensors(Path(path), model.state_dict(), record)
 
 
 def load_model(path: str | Path, device: str | torch.device = "cpu") -> nn.Module:
@@ -31,10 +33,10 @@ def load_model(path: str | Path, device: str | torch.device = "cpu") -> nn.Modul
     tensors, record = read_tensors(file)
     if not isinstance(record.get("model"), dict):
         raise InputError(f"{file} holds no network, only the state of a run; use the {MODEL_FILE} beside it")
-    with torch.random.fork_rng(
-        devices=[]
-    ):  # The random weights are replaced, so they should not use the caller's draws.
-        model = build_model(record["model"])
+    # The random weights are replaced, so they should not use the caller's draws.
+    with torch.random.fork_rng(devices=[]):
+        model: Any = build_model(record["model"])
+    model.trained_on = frozenset(record.get("trained_on", ()))
     try:
         model.load_state_dict(tensors)
     except RuntimeError as error:
@@ -55,6 +57,20 @@ def is_checkpoint(path: str | Path) -> bool:
             return _KEY in (file.metadata() or {})
     except (OSError, SafetensorError):
         return False
+
+
+def checkpoint_name(path: str | Path) -> str:
+    """What reports call it: the file's name with its folder's."""
+    return "/".join(model_file(path).resolve().parts[-2:])
+
+
+def revision_of(definition: str, state: Mapping[str, Any]) -> str:
+    """A hash of a text that defines a network, and of the tensors in its state dict."""
+    digest = hashlib.sha256(definition.encode())
+    for tensor in state.values():
+        if isinstance(tensor, Tensor):
+            digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return f"sha256:{digest.hexdigest()[:40]}"
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:

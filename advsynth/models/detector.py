@@ -47,8 +47,10 @@ class Detector(nn.Module):
         spec: Plain values from which `build_model` makes this network again.
         square: Whether inputs are padded to a square, for networks that regress boxes as shares of the input.
         min_side: The shortest side that the network can take.
+        trained_on: Hashes of the photographs that it has learned from, which checkpoints keep and scores leave out.
     """
 
+    trained_on: frozenset[str] = frozenset()
     square = False
     min_side = 2 * SIZE_MULTIPLE
 

@@ -33,4 +33,5 @@ def start_detector(spec: Mapping[str, Any], weights: str = "auto") -> tuple[Dete
         )
     model = model_class(**resolve(whole)[1])
     model.transfer(tensors, stored["class_names"], weights)
+    model.trained_on = frozenset(record.get("trained_on", ()))
     return model, model_file(weights).name

@@ -208,3 +208,10 @@ def test_the_commands_take_a_users_own_module(cli, foggy, monkeypatch):
     assert scored["model"]["enhancer"] == report["enhancer"]
     assert cli("enhance", foggy, "--model", "dark-channel").status == 2
     assert "written by `advsynth enhance`" in cli("verify", "advsynth-enhanced").err
+
+
+def test_a_lost_image_of_another_split_is_not_reported_as_skipped(squares, tmp_path):
+    root = squares(tmp_path / "data", {"train": 2, "val": 1})
+    (root / "train/images/train0.png").unlink()
+    assert enhance(root, Counting(), tmp_path / "out", split="val").report["skipped"] == []
+    assert len(enhance(root, Counting(), tmp_path / "out").report["skipped"]) == 1

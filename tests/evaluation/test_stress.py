@@ -126,11 +126,13 @@ def test_results_of_another_model_or_settings_are_never_mixed_in(dataset, square
         ({"plain": False}, "another look"),
         ({"depth": "geometry"}, "another depth"),
     ):
-        with pytest.raises(OutputError, match=f"{message}.*--restart"):
+        with pytest.raises(OutputError, match=f"{message}.*--overwrite"):
             stress(**same | changes)
     monkeypatch.setattr(trials.Level, "effects", lambda level, plain: ())
     with pytest.raises(OutputError, match="rendered differently"):
         stress(**same)
+    with pytest.raises(InputError, match="ZeroDivisionError"):
+        stress(**same | {"model": lambda image: 1 / 0}, restart=True)
     assert before == {path: path.read_bytes() for path in before}
     assert stress(**same, restart=True).reused == 0
 

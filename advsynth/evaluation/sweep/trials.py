@@ -27,7 +27,9 @@ from advsynth.recipes import sample_seed
 from advsynth.rendering import render
 from advsynth.scene import Camera, Depth
 
-_WAYS_OUT = "choose another --out, or discard it with --restart"
+REPORT_FILE, PAGE_FILE = "stress.json", "stress.html"
+
+_WAYS_OUT = "choose another --out, or replace it with --overwrite"
 
 # One photograph at one level, as it is stored: a `Prediction`'s record, ``visible``, and a checksum of the ``pixels``.
 Trial = dict[str, Any]
@@ -102,29 +104,25 @@ class Journal:
 
     Args:
         identity: What all of them share. A folder that holds the trials of anything else is refused.
-        restart: Discard what the folder holds.
+        restart: Discard what the folder holds, and its report, once there is a first trial to take their place.
     """
 
     def __init__(self, folder: Path | None, identity: Mapping[str, Any], restart: bool = False) -> None:
-        self._folder = folder
+        self._folder, self._begun = folder, False
         if folder is None:
             return
-        self.out, header = folder.parents[1], folder / "sweep.json"
-        stored = list(folder.glob("trials/*.json"))
-        ours = json.loads(json.dumps({"format_version": FORMAT_VERSION, **identity}))
-        if restart:
-            for path in stored:
-                path.unlink()
-        elif stored:
-            theirs = read_json(header)
+        self.out, self._header = folder.parents[1], folder / "sweep.json"
+        self._identity = ours = json.loads(json.dumps({"format_version": FORMAT_VERSION, **identity}))
+        self._begun = not restart and any(folder.glob("trials/*.json"))
+        if self._begun:
+            theirs = read_json(self._header)
             check_version(theirs, self.out)
             if changed := [name for name in ours if ours[name] != theirs.get(name)]:
                 raise OutputError(f"{self.out} holds a sweep with another {' and '.join(changed)}; {_WAYS_OUT}")
-        write_whole(header, json.dumps(ours, indent=2))
 
     def read(self, scene: Scene) -> dict[str, Trial]:
         """The scene's trials by level. There are none if its pixels, labels or depth have changed since."""
-        if self._folder is None:
+        if self._folder is None or not self._begun:
             return {}
         try:
             stored = json.loads(_file(self._folder, scene).read_bytes())
@@ -134,8 +132,14 @@ class Journal:
 
     def write(self, scene: Scene, trials: Mapping[str, Trial]) -> None:
         """Store all the scene's trials."""
-        if self._folder is not None:
-            write_whole(_file(self._folder, scene), json.dumps({"scene": scene.digest, "trials": trials}))
+        if self._folder is None:
+            return
+        if not self._begun:
+            for path in (*self._folder.glob("trials/*.json"), self.out / REPORT_FILE, self.out / PAGE_FILE):
+                path.unlink(missing_ok=True)
+            write_whole(self._header, json.dumps(self._identity, indent=2))
+            self._begun = True
+        write_whole(_file(self._folder, scene), json.dumps({"scene": scene.digest, "trials": trials}))
 
 
 def run_trials(

@@ -79,9 +79,11 @@ def metres_sentence(scale_sources: Mapping[str, int]) -> str:
     return f"Distances were {'' if 'measured' in scale_sources else 'not measured but '}{', or '.join(how)}. {caveat}"
 
 
-def caveats(photographs: int, weathers: Collection[str]) -> list[str]:
+def caveats(photographs: int, weathers: Collection[str], trained_on: int = 0) -> list[str]:
     """What else keeps the figures from being taken at their word."""
     found = []
+    if trained_on:
+        found.append(f"The model was trained on {trained_on:,} of the photographs, which flatters it.")
     if photographs < FEW_PHOTOGRAPHS:
         found.append(f"With fewer than {FEW_PHOTOGRAPHS} photographs, the intervals are too narrow to rely on.")
     if {"rain", "snow"} & set(weathers):

@@ -21,8 +21,10 @@ class Enhancer(nn.Module):
         input_size: The long side at which `forward` looks at an image; its correction is then applied at full size.
             None looks at the image as it is.
         reach_px: How far an output pixel looks, if that is bounded: large images are then restored in tiles.
+        trained_on: As for a `Detector`.
     """
 
+    trained_on: frozenset[str] = frozenset()
     reach_px: int | None = None
 
     def __init__(self, spec: dict[str, Any]) -> None:

@@ -12,6 +12,7 @@ from advsynth.augment import WeatherDataset
 from advsynth.datasets import Dataset, read_dataset
 from advsynth.errors import InputError
 from advsynth.evaluation.enhancers import load_enhancer
+from advsynth.evaluation.leaks import photograph_hashes
 from advsynth.evaluation.listings import VAL_FILE
 from advsynth.evaluation.origins import has_weather, is_clear_copy
 from advsynth.evaluation.quality import compare, mean_by_condition
@@ -56,6 +57,7 @@ class EnhancementTask(Task):
             raise InputError("some of this haze was mixed in linear light and some in sRGB; DCPDN inverts only one")
         derived = {"input_size": data.long_side, "blend": min(self.examples.blends, default=None)}
         self.model = _started(config.model, derived)
+        self.model.trained_on |= photograph_hashes(parts.train.images)
         self.objective = DcpdnObjective(config.dcpdn) if physical else PixelObjective(config.pixel_loss)
         self.about = {
             "started_from": None if config.model.weights == "none" else model_file(config.model.weights).name,
@@ -145,6 +147,7 @@ def _started(config: EnhancerConfig, derived: dict[str, Any]) -> Enhancer:
     try:
         if earlier:
             model.load_state_dict(earlier.state_dict())
+            model.trained_on = earlier.trained_on
     except RuntimeError as error:
         raise InputError(f"{config.weights} holds a {config.name} of another size than this config's") from error
     return model

@@ -1,0 +1,122 @@
+"""A model is not scored on the photographs that it was trained on."""
+
+import json
+import shutil
+
+import pytest
+from PIL import Image
+
+from advsynth.datasets import read_dataset
+from advsynth.errors import InputError
+from advsynth.evaluation import evaluate, stress
+from advsynth.evaluation.enhancing import enhance
+from advsynth.evaluation.leaks import photograph_hashes
+from advsynth.evaluation.origins import photograph_of
+from advsynth.models.checkpoint import load_model, save_model
+from advsynth.models.factory import build_model
+from advsynth.models.pretrained import start_detector
+from advsynth.synthesis import generate
+from advsynth.training import train
+
+FCOS = {"name": "fcos", "backbone": "test_resnet", "width": 64, "head_convs": 1}
+SPEC = FCOS | {"class_names": ["square"], "input_size": 96}
+FOG = {"conditions": {"fog": {"plain": True, "effects": [{"effect": "Haze", "visibility_m": 60}]}}}
+BRIEF = {"batch_size": 2, "schedule": {"steps": 1}, "validations": 1}
+UNSEEN = ["4.png", "5.png"]
+
+
+def saved(path, images):
+    model = build_model(SPEC)
+    model.trained_on = photograph_hashes(images)
+    save_model(model, path)
+    return path
+
+
+def scored(dataset, model, **options):
+    """The photographs that were scored, how many images were left out, and how many scored though trained on."""
+    result = evaluate(dataset, model, count_flops=False, device="cpu", **options)
+    names = sorted(photograph_of(record).rpartition("/")[2] for record in result.selection.images)
+    return names, result.details["left_out_as_trained"], result.details["trained_on"]
+
+
+@pytest.fixture(scope="module")
+def weights(dataset, tmp_path_factory):
+    """A checkpoint, far from any run's folder, that has learned from the first four of six photographs."""
+    return saved(tmp_path_factory.mktemp("weights") / "mine.safetensors", read_dataset(dataset).images[:4])
+
+
+@pytest.fixture(scope="module")
+def foggy(dataset, tmp_path_factory):
+    out = tmp_path_factory.mktemp("foggy") / "foggy"
+    generate(dataset, FOG, out, workers=1)
+    return out
+
+
+def test_training_photographs_are_left_out_before_the_limit_unless_asked_for(dataset, weights):
+    assert scored(dataset, weights) == scored(dataset, load_model(weights), limit=2) == (UNSEEN, 4, 0)
+    assert scored(dataset, weights, include_trained=True) == ([f"{number}.png" for number in range(6)], 0, 4)
+
+
+def test_bytes_decide_and_not_names(dataset, weights, tmp_path):
+    images = shutil.copytree(dataset, tmp_path / dataset.name) / "images"
+    shutil.copy(images / "0.png", images / "5.png")
+    Image.new("RGB", (128, 96)).save(images / "0.png")
+    assert scored(images.parent, weights) == (["0.png", "4.png"], 4, 0)
+
+
+def test_what_advsynth_made_of_a_photograph_counts_as_that_photograph(dataset, foggy, weights, tmp_path):
+    enhance(dataset, lambda image: 255 - image, tmp_path / "restored")
+    assert scored(foggy, weights) == (UNSEEN, 4, 0)
+    assert scored(tmp_path / "restored", weights)[1] == 4
+    from_fog = saved(tmp_path / "fog.safetensors", read_dataset(foggy).images[:4])
+    assert scored(dataset, from_fog) == (UNSEEN, 4, 0)
+
+
+def test_a_mosaic_with_a_training_photograph_is_left_out(foggy, weights):
+    data = read_dataset(foggy)
+    data.images[4].extra["advsynth"]["partners"] = [photograph_of(data.images[0])]
+    assert scored(data, weights) == (["5.png"], 5, 0)
+
+
+def test_with_none_left_the_error_names_the_way_out(dataset, tmp_path):
+    everything = saved(tmp_path / "all.safetensors", read_dataset(dataset).images)
+    for command in (evaluate, stress):
+        with pytest.raises(InputError, match=r"trained on every photograph.*--include-trained"):
+            command(dataset, everything, out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_fine_tuning_remembers_what_its_start_has_seen(weights):
+    assert len(start_detector(SPEC, str(weights))[0].trained_on) == 4
+
+
+def test_a_checkpoint_without_hashes_is_judged_by_the_list_beside_it(dataset, tmp_path):
+    saved(tmp_path / "model.safetensors", [])
+    listing = {"advsynth_root": str(dataset), "advsynth_learned_split": "train"}
+    listing["images"] = [{"file_name": str(dataset / "images" / name)} for name in UNSEEN]
+    (tmp_path / "val.json").write_text(json.dumps(listing))
+    assert scored(dataset, tmp_path) == (UNSEEN, 4, 0)
+
+
+@pytest.mark.parametrize("command", [["evaluate"], ["stress", "--visibility", 100, "--resamples", 5, "--failures", 0]])
+def test_the_commands_say_how_many(dataset, weights, cli, command):
+    default, asked = (cli(*command, dataset, "--model", weights, "--json", *f) for f in ([], ["--include-trained"]))
+    assert [json.loads(run.out)["dataset"]["images"] for run in (default, asked)] == [2, 6]
+    assert (default.status, "left out 4" in default.err, "trained on 4" in asked.err) == (0, True, True)
+
+
+def test_training_records_the_photographs_of_a_detector(dataset, foggy, tmp_path):
+    config = BRIEF | {"model": FCOS | {"weights": "none"}, "data": {"size": 96, "val_share": 0.5}}
+    train(config, data=dataset, out=tmp_path, device="cpu", precision="fp32")
+    held_out, *counts = scored(tmp_path / "val.json", tmp_path)
+    assert (len(held_out), counts) == (3, [0, 0])
+    assert scored(foggy, tmp_path / "best.safetensors") == (held_out, 3, 0)
+
+
+def test_training_records_the_photographs_of_an_enhancer(dataset, foggy, finder, tmp_path):
+    config = {"task": "enhancement", "model": {"name": "aod-net"}, "weather": {"recipe": FOG}}
+    train(BRIEF | config | {"data": {"size": 96, "val_share": 0.5}}, data=dataset, out=tmp_path, device="cpu")
+    assert scored(dataset, finder(), enhancer=tmp_path)[1] == 3
+    for asked, paired in ((False, 3), (True, 6)):
+        report = enhance(foggy, tmp_path, tmp_path / "restored", clear=dataset, include_trained=asked).report
+        assert (report["images"], report["paired_images"], report["left_out_as_trained"]) == (6, paired, 6 - paired)
