@@ -23,6 +23,7 @@ def command(
     split: Annotated[str, options.reading("--split", "NAME", "Only this split, or all.")] = "all",
     condition: options.ConditionOption = None,
     limit: options.LimitOption = None,
+    include_trained: shared.IncludeTrainedOption = False,
     orientation: options.OrientationOption = "auto",
     out: Annotated[Path, options.out_option("A stopped run there is resumed.")] = Path("advsynth-enhanced"),
     overwrite: options.OverwriteOption = False,
@@ -42,6 +43,7 @@ def command(
             split=split,
             conditions=condition,
             limit=limit,
+            include_trained=include_trained,
             image_format=image_format,
             orientation=orientation,
             overwrite=overwrite,
@@ -49,7 +51,7 @@ def command(
             on_progress=on_progress,
         )
     report = result.report
-    shared.warn_of_faults(report["skipped"], report["problems"])
+    shared.warn_of_unscored(report, report["problems"])
     if as_json:
         console.print_json(report)
     else:
@@ -62,7 +64,7 @@ def command(
             ]
             print_table(["", "input\nPSNR dB", "restored\nPSNR dB", "input\nSSIM", "restored\nSSIM"], {"": rows})
             console.out.print(f"Means over the {counted(report['paired_images'], 'image')} with a clear pair.")
-        else:
+        elif not report["left_out_as_trained"]:
             console.out.print("No image has a clear pair, so none is scored; --clear names them.")
     if report["skipped"]:
         raise typer.Exit(console.FAULTS_STATUS)

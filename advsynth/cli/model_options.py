@@ -17,6 +17,9 @@ DETECTOR = _model(
     "MODEL",
     "A checkpoint of `advsynth train`, a transformers hub id or folder, an Ultralytics .pt, or module:function.",
 )
+IncludeTrainedOption = Annotated[
+    bool, options.reading("--include-trained", None, "Also score photographs that the checkpoint was trained on.")
+]
 
 
 def scoring_arguments(
@@ -25,9 +28,7 @@ def scoring_arguments(
         options.reading("--split", "NAME", "Only this split, or all. Default: test if labelled, else val, else all."),
     ] = None,
     limit: options.LimitOption = None,
-    include_trained: Annotated[
-        bool, options.reading("--include-trained", None, "Also score photographs that the checkpoint was trained on.")
-    ] = False,
+    include_trained: IncludeTrainedOption = False,
     orientation: options.OrientationOption = "auto",
     classes: Annotated[list[str] | None, _scoring("--class", "NAME", "Score only this class. Repeatable.")] = None,
     confidence: Annotated[
@@ -72,9 +73,12 @@ def parse_class_map(texts: list[str] | None) -> dict[str, str]:
     return pairs
 
 
-def warn_of_faults(skipped: list[dict[str, str]], problems: Mapping[str, int]) -> None:
+def warn_of_unscored(report: Mapping[str, Any], problems: Mapping[str, int]) -> None:
     """Name the images that were left out, and what reading the labels repaired."""
+    skipped = report["skipped"]
     warn_of_skipped([f"{image['source']}: {image['reason']}" for image in skipped], "--json")
+    if count := report["left_out_as_trained"]:
+        warn(f"left out {counted(count, 'image')} whose photographs the model was trained on; see --include-trained")
     for kind, count in problems.items():
         if not any(kind == image["reason"] for image in skipped):
             warn(f"in the dataset: {count:,} x {kind}")
@@ -82,9 +86,7 @@ def warn_of_faults(skipped: list[dict[str, str]], problems: Mapping[str, int]) -
 
 def warn_of_gaps(report: Mapping[str, Any]) -> None:
     """Name the faults of the dataset, images that the model has learned, and the classes without a partner."""
-    warn_of_faults(report["skipped"], report["dataset"]["problems"])
-    if count := report["left_out_as_trained"]:
-        warn(f"left out {counted(count, 'image')} whose photographs the model was trained on; see --include-trained")
+    warn_of_unscored(report, report["dataset"]["problems"])
     if count := report["trained_on"]:
         warn(f"the model was trained on {count:,} of these images, which flatters it")
     classes = report["classes"]
