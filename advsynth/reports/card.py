@@ -21,7 +21,7 @@ from advsynth.reports.plots import parameter_plot, visibility_plot
 from advsynth.reports.sheet import Tile, contact_sheet, tile_boxes
 from advsynth.reports.summary import Folder, Row, Summary, summarise
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # of run.json
 
 _TILE_WIDTH = 256
 _MOST_COLUMNS = 5

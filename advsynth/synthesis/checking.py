@@ -10,9 +10,9 @@ from typing import Any
 from advsynth.errors import InputError
 from advsynth.files import file_hash
 from advsynth.progress import OnProgress, quiet
+from advsynth.reports.card import FORMAT_VERSION
 from advsynth.synthesis.folder import OutputFolder, is_inside
 from advsynth.synthesis.journal import Row
-from advsynth.synthesis.provenance import FORMAT_VERSION
 from advsynth.synthesis.stamps import Stamps
 
 _CARD = ("README.md", "croissant.json")

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from advsynth.checks import unknown, whole_number
+from advsynth.datasets import IMAGE_FORMATS
 
 _CHOICES = {
-    "image_format": ("jpg", "png", "webp"),
+    "image_format": IMAGE_FORMATS,
     "format": ("coco", "yolo"),
     "invisible": ("keep", "ignore", "drop"),
     "backend": ("numba", "torch"),

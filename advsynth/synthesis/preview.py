@@ -15,7 +15,7 @@ from advsynth.augment.sample import Partners, Sample, weather_sample
 from advsynth.augment.stages import Stages
 from advsynth.datasets import Dataset, ImageRecord
 from advsynth.depth import DepthProvider, DepthSettings
-from advsynth.depth.refine import resize
+from advsynth.depth.arrays import resize
 from advsynth.errors import InputError, OutputError
 from advsynth.files import LITTER, write_whole
 from advsynth.models.devices import resolve_device

@@ -7,10 +7,9 @@ from typing import Any
 
 from advsynth.datasets import count_problems
 from advsynth.datasets.splits import duplicates_across_splits
+from advsynth.reports.card import FORMAT_VERSION
 from advsynth.synthesis.job import Planned
 from advsynth.synthesis.options import Options
-
-FORMAT_VERSION = 1
 
 _CAMERA_FLAGS = {"height_m": "--camera-height", "pitch_deg": "--camera-pitch", "fov_deg": "--fov"}
 
