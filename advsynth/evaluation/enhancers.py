@@ -113,7 +113,7 @@ def load_enhancer(model: Any, device: str = "auto") -> ImageEnhancer:
     name = str(getattr(model, "__name__", type(model).__name__))
     if isinstance(model, str | os.PathLike):
         name, model = imported_by_name(model) or _ours(model)
-    trained_on = getattr(model, "trained_on", frozenset())
+    trained_on: frozenset[str] = getattr(model, "trained_on", frozenset())
     if isinstance(model, Detector):
         if not hasattr(model, "front"):
             raise InputError(f"{name} is a detector, not an enhancer; give {_KINDS}")
