@@ -20,7 +20,7 @@ _HASH_DIGITS = 16
 
 def photograph_hashes(images: Iterable[ImageRecord]) -> frozenset[str]:
     """What a model's ``trained_on`` holds once it has learned from these images."""
-    return frozenset(digest for own in ahead(_hashes, images) for digest in own)
+    return frozenset(digest for own in ahead(record_hashes, images) for digest in own)
 
 
 def learned_images(selection: Selection, trained_on: Set[str], model: Any) -> set[str]:
@@ -33,7 +33,7 @@ def learned_images(selection: Selection, trained_on: Set[str], model: Any) -> se
     images = selection.images
     if not trained_on:
         return _learned_by_listing(selection, model)
-    learned = [record for record, own in zip(images, ahead(_hashes, images), strict=True) if own & trained_on]
+    learned = [record for record, own in zip(images, ahead(record_hashes, images), strict=True) if own & trained_on]
     # A mosaic has only the names of its other photographs, which hold within its own dataset.
     names = set(map(photograph_of, learned))
     mosaics = [record for record in images if names.intersection(additions(record).get("partners", ()))]
@@ -52,7 +52,7 @@ def without_learned(selection: Selection, learned: Set[str]) -> Selection:
     return Selection(selection.dataset, selection.split, images)
 
 
-def _hashes(record: ImageRecord) -> set[str]:
+def record_hashes(record: ImageRecord) -> set[str]:
     """Of the file and, if advsynth wrote it, of the file that it was made from."""
     added = additions(record)
     digests = added.get("sha256") or file_hash(record.path), added.get("source_sha256")

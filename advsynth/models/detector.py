@@ -72,6 +72,11 @@ class Detector(nn.Module):
         """`spec` with its gaps filled from the checkpoint that it starts from; None if it cannot start from that."""
         return {**stored, **spec} if stored.get("name") == spec["name"] else None
 
+    @classmethod
+    def spec_for_crops(cls, spec: Mapping[str, Any]) -> dict[str, Any]:
+        """`spec` with its gaps filled for a new network that will learn from crops and then see whole photographs."""
+        return dict(spec)
+
     def padded_loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
         """`loss`, for images already of a size that the network takes."""
         raise NotImplementedError

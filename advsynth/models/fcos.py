@@ -1,7 +1,7 @@
 """FCOS: torchvision's network on a timm ResNet, with a loss that never waits for the device."""
 
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field
@@ -26,6 +26,7 @@ class Fcos(ResNetDetector):
         backbone, frozen_stages, freeze_norm: See `ResNetFeatures`.
         width: Channels of the pyramid and the head.
         head_convs: Convolutions in each of the head's two towers.
+        head_norm: Whether each is followed by group normalisation, as in the paper.
     """
 
     # Below this the fourth level is one cell wide, and on the CPU a strided bfloat16 convolution over such a map
@@ -41,16 +42,27 @@ class Fcos(ResNetDetector):
         head_convs: Annotated[int, Field(ge=1, le=16)] = 4,
         frozen_stages: FrozenStages = 0,
         freeze_norm: bool = False,
+        head_norm: bool = True,
     ) -> None:
-        resnet = {"frozen_stages": frozen_stages, "freeze_norm": freeze_norm}
-        super().__init__(
-            "fcos", class_names, input_size, backbone=backbone, width=width, head_convs=head_convs, **resnet
-        )
+        resnet = {"backbone": backbone, "frozen_stages": frozen_stages, "freeze_norm": freeze_norm}
+        super().__init__("fcos", class_names, input_size, width=width, head_convs=head_convs, **resnet)
         levels = Pyramid(ResNetFeatures(backbone, frozen_stages, freeze_norm), 1, width, LastLevelP6P7(width, width))
         head = FCOSHead(width, 1, len(class_names), head_convs)
+        if not head_norm:
+            self.spec["head_norm"] = False
+            for tower in (head.classification_head.conv, head.regression_head.conv):
+                for at in range(0, len(tower), 3):
+                    # torchvision's small starting weights count on the normalisation to restore their scale.
+                    nn.init.kaiming_normal_(tower[at].weight)
+                    tower[at + 1] = nn.Identity()
         # Distances pass through a ReLU: from a bias of zero, half of them start with no gradient.
         nn.init.constant_(head.regression_head.bbox_reg.bias, 3.0)
         self.net = FCOS(levels, len(class_names), head=head, score_thresh=0.05, detections_per_img=MAX_DETECTIONS)
+
+    @classmethod
+    def spec_for_crops(cls, spec: Mapping[str, Any]) -> dict[str, Any]:
+        """Group normalisation pools over the whole input, so what it learns on crops is wrong on a photograph."""
+        return {"head_norm": False, **spec}
 
     def is_class_weight(self, key: str) -> bool:
         """Only the last layer of the classifier knows the classes."""

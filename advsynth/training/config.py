@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
 from advsynth.errors import InputError
-from advsynth.recipes.documents import FORMAT_VERSION, Section
+from advsynth.recipes.documents import Section
 
+FORMAT_VERSION = 1  # of configs and results
 DEFAULT_EPOCHS = 50
 
 Count = Annotated[int, Field(ge=1, le=10**9)]

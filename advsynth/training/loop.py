@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from accelerate import Accelerator
+from accelerate.utils import gather_object
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
@@ -77,6 +78,7 @@ def fit(task: Task, config: TrainConfig, context: Context, accelerator: Accelera
             speed = len(unread) * config.batch_size
             losses = _read_losses(unread, journal.step, accelerator)
             unread.clear()
+            journal.skipped = list(dict.fromkeys(gather_object(journal.skipped)))  # each process meets its own images
             if board is None:
                 continue
             speed_and_rate = {"images_per_s": speed / (time.monotonic() - logged_at), "learning_rate": rate}

@@ -41,7 +41,7 @@ def choose_precision(precision: str, device: torch.device) -> str:
 def default_workers(device: torch.device, processes: int) -> int:
     """No loader processes on the CPU, where the network uses every core; else a share of the cores."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return 0 if device.type == "cpu" else min(12, cores // processes - 1) if cores > processes else 0
+    return 0 if device.type == "cpu" else max(0, min(12, cores // processes - 1))
 
 
 def make_accelerator(device: torch.device, precision: str) -> Accelerator:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from accelerate import Accelerator
 
-from advsynth.checks import number
+from advsynth.checks import whole_number
 from advsynth.errors import InputError
 from advsynth.files import write_whole
 from advsynth.models.devices import resolve_device
@@ -66,14 +66,14 @@ def train(
     launched = machine.launched_processes()
     if launched and processes != 1:
         raise InputError("a launcher has already started the processes; leave out --processes")
-    count = launched or int(number("the number of processes", processes, 1, 64))
+    count = launched or whole_number("the number of processes", processes, 1, 64)
     plan = _Plan(
         config=loaded,
         arms=arms_of(loaded),
         out=Path(Path("runs", Path(loaded.name).name or loaded.task) if out is None else out).expanduser(),
         device=where,
         precision=machine.choose_precision(precision, where),
-        workers=machine.default_workers(where, count) if workers is None else int(number("workers", workers, 0, 256)),
+        workers=machine.default_workers(where, count) if workers is None else whole_number("workers", workers, 0, 256),
     )
     for arm in plan.arms.values():
         if arm.batch_size % (arm.accumulate * count):

@@ -59,5 +59,11 @@ def load_state(folder: Path, task: Task, optimizers: Mapping[str, Optimizer]) ->
     return journal
 
 
+def begun_with_head_norm(folder: Path) -> bool:
+    """Whether the folder's state is of an FCOS with group normalisation, which a resumed run must then keep."""
+    path = folder / STATE_FILE
+    return path.exists() and any(key.endswith("classification_head.conv.1.weight") for key in read_tensors(path)[0])
+
+
 def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from advsynth.recipes.documents import FORMAT_VERSION
+from advsynth.training.config import FORMAT_VERSION
 
 RESULTS_FILE = "results.json"
 

@@ -34,14 +34,6 @@ def test_the_status_says_that_an_image_was_skipped(make_shapes, tmp_path, missin
     assert (tmp_path / "run/model.safetensors").is_file()
 
 
-def test_scoring_a_run_on_its_own_training_images_is_pointed_out(shapes, tmp_path):
-    advsynth_train(f"{TINY} --set data.classes=red --out", tmp_path, "--data", shapes)
-    for dataset, learned in ((shapes, 5), (tmp_path / "val.json", 0)):
-        run = CliRunner().invoke(app, ["evaluate", str(dataset), "--model", str(tmp_path), "--json"])
-        assert json.loads(run.stdout)["trained_on"] == learned
-        assert ("was trained on 5" in run.stderr) == bool(learned)
-
-
 def test_flags_reach_the_config():
     flags = "--model rtdetr --size native --crop 64 --weather mixed --depth geometry --epochs 3 --condition rain"
     shown = yaml.safe_load(advsynth_train(f"small {flags} --set optimizer.lr=1e-5 --show").stdout)

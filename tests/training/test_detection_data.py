@@ -11,8 +11,8 @@ from advsynth.augment.labels import move_annotations
 from advsynth.datasets import Annotation
 from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.errors import InputError
-from advsynth.evaluation.boxes import condition_of, photograph_of
 from advsynth.evaluation.listings import read_labelled
+from advsynth.evaluation.origins import condition_of, photograph_of
 from advsynth.training.detection.config import DataConfig
 from advsynth.training.detection.examples import NO_KEYPOINTS
 from advsynth.training.detection.framing import draw_frame

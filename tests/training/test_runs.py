@@ -11,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from advsynth.errors import InputError, OutputError
 from advsynth.evaluation import evaluate, folders
 from advsynth.models.checkpoint import load_model, read_tensors
+from advsynth.models.fcos import Fcos
 from advsynth.recipes.documents import write_yaml
 from advsynth.training import load_config, train
 from advsynth.training.detection.task import DetectionTask
@@ -67,6 +68,26 @@ def test_resuming_with_other_workers_and_live_weather_changes_nothing(optimizer,
     run(config, tmp_path / "stopped", workers=2 * (optimizer == "adamw"))
     run(config, tmp_path / "whole")
     torch.testing.assert_close(weights(tmp_path / "stopped"), weights(tmp_path / "whole"), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("changes", "normalised"),
+    [({}, True), ({"data.crop": 48}, False), ({"data.crop": 48, "model.head_norm": True}, True)],
+)
+def test_fcos_on_crops_has_no_statistics_of_the_whole_input(changes, normalised, tiny, tmp_path):
+    run(tiny(changes), tmp_path)
+    layers = load_model(tmp_path).modules()
+    assert any(isinstance(layer, torch.nn.GroupNorm) for layer in layers) == normalised
+
+
+def test_a_network_that_has_normalisation_keeps_it_on_crops(tiny, tmp_path, monkeypatch):
+    config = tiny({"data.crop": 48, "schedule.steps": 4, "validations": 2})
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Fcos, "spec_for_crops", dict)
+        run(config, tmp_path / "stopped", on_progress=stop_at(3))
+    run(config, tmp_path / "stopped")
+    run(tiny({"data.crop": 48, "model.weights": tmp_path / "stopped"}), tmp_path / "onward")
+    assert all("head_norm" not in load_model(tmp_path / name).spec for name in ("stopped", "onward"))
 
 
 def test_two_processes_learn_what_one_does_in_two_passes(tiny, tmp_path):
@@ -191,6 +212,14 @@ def test_a_broken_image_is_named_and_the_rest_are_used(tiny, make_shapes, tmp_pa
     (skipped,) = run(config, tmp_path / "run", on_message=said.append).runs[0].skipped
     assert "2.png" in skipped
     assert {f"warning: not trained on {skipped}", f"warning: not validated on {skipped}"} <= set(said)
+
+
+def test_broken_images_are_reported_whichever_process_meets_them(tiny, make_shapes, tmp_path):
+    source = make_shapes()
+    for name in ("2.png", "3.png", "4.png", "5.png"):
+        (source / "images" / name).write_bytes((source / "images" / name).read_bytes()[:2000])
+    changes = {"data.source": source, "data.val": make_shapes("val", seed=1), "batch_size": 6, "schedule.steps": 1}
+    assert len(run(tiny(changes), tmp_path / "run", processes=2).runs[0].skipped) == 4
 
 
 def test_a_run_can_start_from_another(tiny, tmp_path):

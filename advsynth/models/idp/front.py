@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from advsynth.errors import InputError
 from advsynth.models.detector import Detections, Detector, InputSize, Target
+from advsynth.models.factory import class_named
 from advsynth.models.idp.dlie import Dlie
 from advsynth.models.idp.tra import WEATHERS, Tra
 from advsynth.models.pretrained import start_detector
@@ -69,6 +70,12 @@ class FilteredDetector(Detector):
         outer, inner = (stored, stored["detector"]) if stored.get("name") == spec["name"] else ({}, stored)
         same = inner.get("name") == spec["detector"].get("name")
         return {**outer, **spec, "detector": {**inner, **spec["detector"]}} if same else None
+
+    @classmethod
+    def spec_for_crops(cls, spec: Mapping[str, Any]) -> dict[str, Any]:
+        """As the detector would be alone."""
+        inner = class_named(spec["detector"].get("name"))
+        return {**spec, "detector": inner.spec_for_crops(spec["detector"])} if issubclass(inner, Detector) else {**spec}
 
     def transfer(self, state: Mapping[str, Tensor], class_names: Sequence[str], source: str) -> None:
         """Filters that the source lacks stay as they start."""

@@ -33,8 +33,9 @@ class PcwFcos(Fcos):
         transform: TransformName = "dtcwt",
         lista_steps: Few = 3,
         reduction: Few = 4,
+        head_norm: bool = True,
     ) -> None:
-        super().__init__(class_names, input_size, backbone, width, head_convs, frozen_stages, freeze_norm)
+        super().__init__(class_names, input_size, backbone, width, head_convs, frozen_stages, freeze_norm, head_norm)
         own: dict[str, Any] = {"pgld": pgld, "luhd": luhd, "transform": transform}
         own |= {"lista_steps": lista_steps, "reduction": reduction}
         self.spec |= {"name": "fcos-pcw-udm", **own}

@@ -16,6 +16,7 @@ from pydantic import (
 from advsynth.checks import unknown
 from advsynth.errors import InputError
 from advsynth.models.factory import MODELS
+from advsynth.recipes import Recipe, load_recipe
 from advsynth.training.config import Amount, Location, Settings, Share, TrainConfig
 
 Side = Annotated[int, Field(ge=32, le=8192)]
@@ -146,6 +147,11 @@ class WeatherConfig(Settings):
             except (TypeError, AttributeError):
                 raise InputError("camera and object_sizes each map names to numbers") from None
         return depth
+
+    def recipes(self) -> tuple[Recipe | None, Recipe | None]:
+        """What is rendered for training, and for validation."""
+        learned, scored = (load_recipe(each) if each else None for each in (self.recipe, self.val_recipe))
+        return learned, scored or learned
 
 
 class DetectionConfig(TrainConfig):

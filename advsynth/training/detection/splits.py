@@ -14,8 +14,9 @@ from advsynth.datasets.coco import annotation_to_coco, coco_writer, image_to_coc
 from advsynth.datasets.splits import duplicates_across_splits, hold_out
 from advsynth.datasets.yolo import class_index
 from advsynth.errors import InputError
-from advsynth.evaluation.boxes import additions, photograph_of
-from advsynth.evaluation.listings import LEARNED_FIELD, ROOT_FIELD
+from advsynth.evaluation.leaks import photograph_hashes, record_hashes
+from advsynth.evaluation.listings import ROOT_FIELD
+from advsynth.evaluation.origins import additions, photograph_of
 from advsynth.evaluation.selection import Selection, choose_split, narrow
 from advsynth.training.detection.config import DataConfig
 
@@ -101,14 +102,10 @@ def digest(dataset: Dataset, *more: object) -> str:
     return total.hexdigest()[:32]
 
 
-def write_listing(dataset: Dataset, path: Path, learned_split: str | None = None) -> None:
-    """A COCO file that points at the images where they are, so that other commands can be given just these.
-
-    Args:
-        learned_split: The split of the same dataset whose other images were learned from.
-    """
+def write_listing(dataset: Dataset, path: Path) -> None:
+    """A COCO file that points at the images where they are, so that other commands can be given just these."""
     ids, here = itertools.count(1), path.parent.resolve()
-    about = {ROOT_FIELD: Path(os.path.relpath(dataset.root, here)).as_posix(), LEARNED_FIELD: learned_split}
+    about = {ROOT_FIELD: Path(os.path.relpath(dataset.root, here)).as_posix()}
     with coco_writer(path, dataset.categories, about) as add:
         for number, record in enumerate(dataset.images, 1):
             name = Path(os.path.relpath(record.path, here)).as_posix()
@@ -165,12 +162,8 @@ def _related(train: Sequence[ImageRecord], val: Sequence[ImageRecord]) -> set[st
     """The training images whose photograph is a validation image's, where advsynth wrote either from it."""
     if not any("source_sha256" in additions(record) for record in (*train, *val)):
         return set()
-    scored = set(map(_photograph_hash, val))
-    return {record.source for record in train if _photograph_hash(record) in scored}
-
-
-def _photograph_hash(record: ImageRecord) -> str:
-    return str(additions(record).get("source_sha256") or hashlib.sha256(record.path.read_bytes()).hexdigest())
+    scored = photograph_hashes(val)
+    return {record.source for record in train if record_hashes(record) & scored}
 
 
 def _labels(dataset: Dataset, config: DataConfig) -> dict[int, int]:

@@ -5,15 +5,16 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from advsynth.evaluation.leaks import photograph_hashes
 from advsynth.evaluation.listings import VAL_FILE
 from advsynth.models.detector import Detector
 from advsynth.models.pretrained import start_detector
-from advsynth.recipes import Recipe, load_recipe
-from advsynth.recipes.schema import Augment
+from advsynth.recipes import Recipe
 from advsynth.training.detection.config import DetectionConfig
 from advsynth.training.detection.examples import FramedExamples
 from advsynth.training.detection.splits import Parts, digest, read_parts, write_listing
 from advsynth.training.detection.validation import Validation
+from advsynth.training.state import begun_with_head_norm
 from advsynth.training.task import Context, Figures, Task
 
 
@@ -27,18 +28,17 @@ class DetectionTask(Task):
     def __init__(self, config: DetectionConfig, context: Context) -> None:
         super().__init__()
         self.config, self.context = config, context
-        recipe, val_recipe = (
-            load_recipe(setting) if setting else None
-            for setting in (config.weather.recipe, config.weather.val_recipe or config.weather.recipe)
-        )
+        recipe, val_recipe = config.weather.recipes()
         parts = read_parts(config.data, context.on_message)
         spec = config.model.spec | {"class_names": parts.class_names, "input_size": config.data.long_side}
-        self.model, weights = start_detector(spec, config.model.weights)
+        on_crops = bool(config.data.crop) and not begun_with_head_norm(context.folder)
+        self.model, weights = start_detector(spec, config.model.weights, on_crops=on_crops)
+        self.model.trained_on |= photograph_hashes(parts.train.images)
         if weights is None and config.model.weights != "none":
             context.on_message(f"warning: {spec['name']} starts from random weights; name a .pt file with --weights")
         self.examples = self.make_examples(parts, recipe)
         self.validation = _validation(parts, val_recipe, config, context)
-        self.skipped = self.validation.skipped
+        self.skipped = self.validation.skipped  # the same list, which grows as validation finds more
         self.skipped += parts.skipped
         self.about = {
             "started_from": weights,
@@ -73,8 +73,7 @@ class DetectionTask(Task):
 
     def validate(self) -> Figures:
         """Precision, recall and mAP in each condition. The images are listed beside the weights."""
-        data = self.config.data
-        write_listing(self.validation.dataset, self.context.folder / VAL_FILE, None if data.val else data.split)
+        write_listing(self.validation.dataset, self.context.folder / VAL_FILE)
         # Photographs are held at their full size until they are batched, so batches stay small.
         batch_size = (
             1 if self.context.device.type == "cpu" else min(8, self.config.batch_size // self.config.accumulate)
@@ -97,16 +96,7 @@ def _examples(parts: Parts, recipe: Recipe | None, config: DetectionConfig, cont
 def _validation(parts: Parts, recipe: Recipe | None, config: DetectionConfig, context: Context) -> Validation:
     if recipe is None:
         return Validation(parts.val, parts.class_names, None)
-    from advsynth.augment import WeatherDataset
-    from advsynth.training.detection.weather import depth_for
+    from advsynth.training.detection.weather import scored_weather
 
-    # The same seed in every run and no augmentation, so that all are scored on the same pixels.
-    weather = WeatherDataset(
-        parts.val,
-        recipe.model_copy(update={"augment": Augment()}),
-        seed=0,
-        split="all",
-        depth=depth_for(parts.val, recipe, config.weather, context),
-        max_side=config.data.long_side,
-    )
+    weather = scored_weather(parts.val, recipe, config.weather, config.data.long_side, context)
     return Validation(parts.val, parts.class_names, weather)

@@ -56,7 +56,8 @@ class Validation:
             raise InputError(f"no validation image can be used; the last: {self.skipped[-1]}")
         scores = score(records, found, self._matcher.scored)
         conditions = scores.by_condition if len(scores.by_condition) > 1 else {}
-        return {name: _figures(row) for name, row in {OVERALL: scores.overall, **conditions}.items()}
+        rows = {OVERALL: scores.overall} | {name: row for name, row in conditions.items() if name != OVERALL}
+        return {name: _figures(row) for name, row in rows.items()}
 
     def _loaded(self, batch_size: int, context: Context) -> Iterator[tuple[ImageRecord, NDArray[np.uint8]]]:
         views = [(index, condition) for condition in self._conditions for index in range(len(self.dataset.images))]

@@ -16,6 +16,7 @@ from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.errors import InputError
 from advsynth.models.detector import Target, fitted_shape
 from advsynth.recipes import Draw, Recipe
+from advsynth.recipes.schema import Augment
 from advsynth.rendering.batch import render_batch
 from advsynth.rendering.measure import ObjectState
 from advsynth.training.detection.config import DetectionConfig, WeatherConfig
@@ -34,6 +35,15 @@ def depth_for(dataset: Dataset, recipe: Recipe, weather: WeatherConfig, context:
     provider = DepthProvider(dataset, settings)
     provider.prepare(dataset.images, context.on_progress)
     return provider
+
+
+def scored_weather(
+    dataset: Dataset, recipe: Recipe, weather: WeatherConfig, max_side: int | None, context: Context
+) -> WeatherDataset:
+    """Weather to validate on: one seed and no augmentation, so that every run is scored on the same pixels."""
+    depth = depth_for(dataset, recipe, weather, context)
+    plain = recipe.model_copy(update={"augment": Augment()})
+    return WeatherDataset(dataset, plain, seed=0, split="all", depth=depth, max_side=max_side)
 
 
 class WeatherExamples(FramedExamples):

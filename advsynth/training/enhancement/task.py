@@ -21,10 +21,9 @@ from advsynth.evaluation.selection import Selection, narrow
 from advsynth.models.checkpoint import load_model, model_file
 from advsynth.models.enhancers.base import Enhancer
 from advsynth.models.factory import class_named, resolve
-from advsynth.recipes import Recipe, load_recipe
-from advsynth.recipes.schema import Augment
+from advsynth.recipes import Recipe
 from advsynth.training.detection.splits import digest, read_parts, write_listing
-from advsynth.training.detection.weather import depth_for
+from advsynth.training.detection.weather import depth_for, scored_weather
 from advsynth.training.enhancement.config import EnhancementConfig, EnhancerConfig
 from advsynth.training.enhancement.objectives import DcpdnObjective, PixelObjective, Turns
 from advsynth.training.enhancement.pairs import LivePairs, Pair, Pairs, WrittenPairs
@@ -42,10 +41,7 @@ class EnhancementTask(Task):
         super().__init__()
         self.config, self.context, self.skipped = config, context, []
         data, weather, physical = config.data, config.weather, config.model.name == "dcpdn"
-        recipe, val_recipe = (
-            load_recipe(setting) if setting else None
-            for setting in (weather.recipe, weather.val_recipe or weather.recipe)
-        )
+        recipe, val_recipe = weather.recipes()
         # Every condition is read, since the clear copies are the pairs of the others.
         parts = read_parts(data.model_copy(update={"conditions": ()}), context.on_message, labelled=False)
         self.skipped += parts.skipped
@@ -123,14 +119,12 @@ class EnhancementTask(Task):
         if not clear:
             raise InputError(f"every image of {dataset.root} has weather already; leave out --weather")
         dataset = replace(dataset, images=clear)
-        depth = depth_for(dataset, recipe, self.config.weather, context)
+        weather = self.config.weather
         if learning:
-            live = WeatherDataset(
-                dataset, recipe, seed=context.seed, split="all", depth=depth, p=self.config.weather.share
-            )
-        else:  # The same seed in every run and no augmentation, so that all are scored on the same pixels.
-            plain = recipe.model_copy(update={"augment": Augment()})
-            live = WeatherDataset(dataset, plain, seed=0, split="all", depth=depth, max_side=data.long_side)
+            depth = depth_for(dataset, recipe, weather, context)
+            live = WeatherDataset(dataset, recipe, seed=context.seed, split="all", depth=depth, p=weather.share)
+        else:
+            live = scored_weather(dataset, recipe, weather, data.long_side, context)
         return LivePairs(live, data, context.seed, layers)
 
 
