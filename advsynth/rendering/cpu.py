@@ -60,7 +60,8 @@ class CpuFrame:
         out = np.empty(self.inverse.shape if stop == kernels.TRANSMISSION else self.image.shape, dtype=dtype)
         stages = self.plan.stages
         noise = (sensor.normals(), sensor.normal_starts(self.plan.seed, self.height)) if stages.night else _NO_NOISE
-        tables = (self.marks, self.plan.drops, self.sprites, *noise)
+        marks = self.marks if stop >= kernels.BEFORE_LENS else _NO_PLANE
+        tables = (marks, self.plan.drops, self.sprites, *noise)
         _shade(self.image, self.inverse, out, self.survey, stages, tables, self.linear, stop)
         return out
 

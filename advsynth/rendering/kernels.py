@@ -253,7 +253,8 @@ def shade(
                     _put(work, _COLOUR + i, (_decode(c[0]), _decode(c[1]), _decode(c[2])))
             _spread(work, fields, index, v, start, count)
 
-            _relight(work, lanes, y, s, stages)
+            if stop != TRANSMISSION:
+                _relight(work, lanes, y, s, stages)
             if stop > RELIT and stages.veil:
                 _veil(work, lanes, y, s, stages)
             if stop == TRANSMISSION:
