@@ -298,6 +298,7 @@ def test_cut_or_missing_weights_are_never_made_up(cut, checkpoint, scenes, write
         depths(scenes, scenes.images[:1], folder)
 
 
+@pytest.mark.slow
 def test_the_published_checkpoint(scenes, cache_dir):
     try:
         (depth,) = depths(scenes, [scenes.images[3]], "depth-anything-v2")
