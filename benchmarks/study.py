@@ -1,7 +1,8 @@
 """Does training on advsynth's weather help on real weather? One resumable command; see docs/realism.md.
 
 The same detector is trained on `clear-road` for the same steps under each arm, with several seeds. Its car AP50 is
-scored on held-out clear photographs, on both tools' synthetic weather, and on one half of `adverse-real`.
+scored on held-out clear photographs and on one half of `adverse-real`; with the reporting half, also on both tools'
+synthetic weather.
 """
 
 import argparse
@@ -9,9 +10,10 @@ import itertools
 import json
 import multiprocessing
 import os
+import random
+import shutil
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,7 @@ from harness import real_data, real_half, target
 from numpy.typing import NDArray
 from scipy import stats
 
-from advsynth.datasets import Dataset, read_dataset
+from advsynth.datasets import read_dataset
 from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.depth.prepare import fill_cache
 from advsynth.evaluation import evaluate
@@ -35,99 +37,116 @@ ALBUMENTATIONS = {
 }
 ARMS = {"none": None, "albumentations": ALBUMENTATIONS, "advsynth": "mixed"}
 SIZES = {
-    "cpu": {"model.width": 64, "model.frozen_stages": 2, "data.crop": 224, "batch_size": 8, "schedule.steps": 700},
-    "gpu": {"model.width": 128, "model.frozen_stages": 1, "data.crop": 384, "batch_size": 16, "schedule.steps": 1500},
+    "cpu": {"model.width": 64, "model.frozen_stages": 2, "data.crop": 224, "batch_size": 8, "schedule.steps": 600},
+    "gpu": {"model.width": 128, "model.frozen_stages": 1, "data.crop": 384, "batch_size": 16, "schedule.steps": 3000},
 }
 # AP50 as measured, then in each resample of the photographs: one row a seed.
 Resampled = NDArray[np.float64]
 
 
-def run(arm: str, recipe: Any, seed: int, options: argparse.Namespace) -> Path:
-    """Train one detector. The held-out fifth is the same in every run, and chooses nothing."""
-    folder = options.out / "runs" / f"{arm}-{seed}"
-    config = {
-        "model": {"name": "fcos", "backbone": "resnet18", "head_convs": 2, "weights": options.backbone},
-        "data": {"size": "native"},
-        "weather": {"recipe": recipe, "val_recipe": {"conditions": {"clear": {}}}, "depth": {"source": options.depth}},
-        "optimizer": {"lr": 5e-4},
-        "schedule": {"warmup_steps": 100},
-        "seeds": [seed],
-        "validations": 1,
-    }
-    changes = SIZES[options.size] | ({"schedule.steps": options.steps} if options.steps else {})
-    data = real_data() / "clear-road"
-    train(config, data=data, out=folder, changes=changes, device=options.device, workers=options.workers)
-    print(f"trained {folder.name}", flush=True)
+def write_subset(dataset: Path, photographs: list[Path], folder: Path) -> Path:
+    """A COCO dataset of only these photographs of `dataset`."""
+    (folder / "images").mkdir(parents=True, exist_ok=True)
+    names = {shutil.copyfile(path, folder / "images" / path.name).name for path in photographs}
+    coco = json.loads((dataset / "annotations.json").read_bytes())
+    coco["images"] = [image for image in coco["images"] if Path(image["file_name"]).name in names]
+    kept = {image["id"] for image in coco["images"]}
+    coco["annotations"] = [label for label in coco["annotations"] if label["image_id"] in kept]
+    (folder / "annotations.json").write_text(json.dumps(coco))
     return folder
 
 
-def test_sets(listing: Path, options: argparse.Namespace) -> dict[str, Path]:
-    """The clear test set, the same under each tool's mix of weathers, and the real photographs."""
-    sets = {"clear": listing}
-    for arm in ("albumentations", "advsynth"):
-        sets[f"{arm} weather"] = options.out / "sets" / arm
-        recipe = load_recipe(ARMS[arm]).model_copy(update={"mix": True})
-        generate(listing, recipe, out=sets[f"{arm} weather"], depth=DepthSettings(source=options.depth), seed=1)
-    return sets | {f"real {name}": real_data() / "adverse-real" / name for name in WEATHERS}
+def prepare(options: argparse.Namespace) -> tuple[Path, dict[str, Path]]:
+    """The training set, with its depth cached, and the test sets by name. A fifth of `clear-road` is held out."""
+    clear, folder = real_data() / "clear-road", options.out / "sets"
+    photographs = sorted((clear / "images").iterdir(), key=lambda path: random.Random(path.name).random())
+    learned = write_subset(clear, photographs[len(photographs) // 5 :], folder / "train")
+    sets = {"clear": write_subset(clear, photographs[: len(photographs) // 5], folder / "clear")}
+    depth, dataset = DepthSettings(source=options.depth), read_dataset(learned)
+    fill_cache(DepthProvider(dataset, depth), dataset.images, workers=os.cpu_count())
+    if options.half == "reporting":
+        for arm in ("albumentations", "advsynth"):
+            sets[f"{arm} weather"] = folder / arm
+            recipe = load_recipe(ARMS[arm]).model_copy(update={"mix": True})
+            generate(sets["clear"], recipe, out=folder / arm, depth=depth, seed=1)
+    for name in WEATHERS:
+        source, half = real_data() / "adverse-real" / name, real_half(name, options.half)
+        sets[f"real {name}"] = write_subset(source, half, folder / f"{name}-{options.half}")
+    return learned, sets
 
 
-def detect(folder: Path, sets: dict[str, Path], options: argparse.Namespace) -> None:
-    """Keep a run's detections on each set. Scoring comes later, so the reporting half can stay unseen."""
+def run(arm: str, recipe: Any, seed: int, data: Path, sets: dict[str, Path], options: argparse.Namespace) -> None:
+    """Train one detector, and keep its detections on each set."""
+    folder = options.out / "runs" / f"{arm}-{seed}"
+    config = {
+        "model": {"name": "fcos", "backbone": "resnet18", "head_convs": 2, "weights": options.backbone},
+        # The last step is what is scored, so training's own validation chooses nothing and can be tiny.
+        "data": {"size": "native", "classes": ["car"], "crop_on_objects": 0.7, "val_share": 0.01},
+        "weather": {"recipe": recipe, "val_recipe": {"conditions": {"clear": {}}}, "depth": {"source": options.depth}},
+        "optimizer": {"lr": 2e-3},
+        "schedule": {"warmup_steps": 50},
+        "seeds": [seed],
+        "validations": 1,
+    }
+    changes = SIZES[options.size] | {"model.backbone_lr_share": 0.25}
+    changes |= {"schedule.steps": options.steps} if options.steps else {}
+    train(config, data=data, out=folder, changes=changes, device=options.device, workers=options.workers)
     where = {"device": options.device, "precision": options.precision}
-    for name, source in sets.items():
-        out = options.out / "found" / folder.name / name
-        if not (out / "predictions.json").exists():
-            evaluate(source, folder, split="all", classes=["car"], out=out, count_flops=False, **where)
+    for source in sets.values():
+        if not (found := found_file(arm, seed, source, options)).exists():
+            evaluate(source, folder, split="all", classes=["car"], out=found.parent, count_flops=False, **where)
+    print(f"done {folder.name}", flush=True)
 
 
-def scored(name: str, source: Path, runs: list[Path], half: str) -> Resampled:
-    """Each run's car AP50 in points on one set, of which only `half` counts if it is real."""
-    labelled: Dataset | Path = source
-    found = [json.loads((run / name / "predictions.json").read_bytes()) for run in runs]
-    if name.startswith("real "):
-        names = {path.name for path in real_half(name.removeprefix("real "), half)}
-        whole = read_dataset(source)
-        labelled = replace(whole, images=[record for record in whole.images if record.path.name in names])
-        found = [[box for box in boxes if Path(box["source"]).name in names] for boxes in found]
-    results = (evaluate(labelled, predictions=boxes, split="all", classes=["car"]) for boxes in found)
+def found_file(arm: str, seed: int, source: Path, options: argparse.Namespace) -> Path:
+    return options.out / "found" / f"{arm}-{seed}" / source.name / "predictions.json"
+
+
+def scored(arm: str, source: Path, options: argparse.Namespace) -> Resampled:
+    """An arm's car AP50 in points on one set."""
+    files = (found_file(arm, seed, source, options) for seed in options.seeds)
+    results = (evaluate(source, predictions=found, split="all", classes=["car"]) for found in files)
     return 100 * np.array([resample(result.scores.matches, "map50") for result in results])
 
 
 def difference(ours: Resampled, theirs: Resampled) -> tuple[float, float]:
-    """The gain and its 95% margin. Variances over photographs and seeds add, under Welch's t."""
-    gains = ours.mean(axis=0) - theirs.mean(axis=0)
-    by_seed = [(rows[:, 0].var(ddof=1) / len(rows), len(rows) - 1) for rows in (ours, theirs)]
-    variance = np.nanvar(gains[1:]) + sum(part for part, _ in by_seed)
-    freedom = variance**2 / max(sum(part**2 / degrees for part, degrees in by_seed), 1e-12)
-    return float(gains[0]), float(stats.t.ppf(0.975, freedom) * np.sqrt(variance))
+    """The gain and its 95% margin.
+
+    Arms share a seed's starting weights and crops, so runs are paired by seed. The variances of the mean gain over
+    seeds and over photographs add, under a t with Satterthwaite's degrees of freedom.
+    """
+    gains = ours - theirs
+    by_seed = gains[:, 0].var(ddof=1) / len(gains)
+    variance = by_seed + np.nanvar(gains[:, 1:].mean(axis=0))
+    freedom = (len(gains) - 1) * (variance / max(by_seed, 1e-12)) ** 2
+    return float(gains[:, 0].mean()), float(stats.t.ppf(0.975, freedom) * np.sqrt(variance))
 
 
 def report(sets: dict[str, Path], arms: list[str], options: argparse.Namespace) -> bool:
-    gains, clear = {}, 0.0
-    print(f"\ncar AP50, mean (deviation) of {options.seeds} seeds; real photographs from the {options.half} half")
+    gains, means = {}, {}
+    print(f"\ncar AP50, mean (deviation) of {len(options.seeds)} seeds; real photographs from the {options.half} half")
     for name, source in sets.items():
-        runs = {arm: [options.out / "found" / f"{arm}-{seed}" for seed in range(options.seeds)] for arm in arms}
-        ap = {arm: scored(name, source, found, options.half) for arm, found in runs.items()}
-        print(
-            f"\n{name}: "
-            + ", ".join(f"{arm} {a[:, 0].mean():.1f} ({a[:, 0].std(ddof=1):.1f})" for arm, a in ap.items())
-        )
+        ap = {arm: scored(arm, source, options) for arm in arms}
+        means[name] = {arm: rows[:, 0].mean() for arm, rows in ap.items()}
+        figures = (f"{arm} {means[name][arm]:.1f} ({rows[:, 0].std(ddof=1):.1f})" for arm, rows in ap.items())
+        print(f"\n{name}: {', '.join(figures)}")
         for other, arm in itertools.combinations(arms, 2):
             gain, margin = gains[name, arm, other] = difference(ap[arm], ap[other])
             verdict = "no difference shown" if abs(gain) <= margin else "shown"
             print(f"  {arm} - {other}: {gain:+.1f} ({gain - margin:+.1f} to {gain + margin:+.1f}), {verdict}")
-        clear = clear or ap["none"][:, 0].mean()
+    if options.trials:
+        return True
 
     def over_both(name: str, margins: float) -> float:
         return min(gain - margins * margin for gain, margin in (gains[name, "advsynth", arm] for arm in arms[:2]))
 
     print()
     results = [
-        target("AP50 of the no-weather arm on clear", clear, at_least=30),
+        target("AP50 of the no-weather arm on clear", means["clear"]["none"], at_least=30),
         target("points over the better other arm on real fog", over_both("real fog", 0), at_least=5),
         *(
-            target(f"low end of that gain on real {name}", over_both(f"real {name}", 1), at_least=0)
-            for name in WEATHERS[1:]
+            target(f"low end of the gain over both on real {name}", over_both(f"real {name}", 1), at_least=0)
+            for name in WEATHERS
         ),
         target("points lost on clear", -gains["clear", "advsynth", "none"][0], at_most=1),
     ]
@@ -140,9 +159,10 @@ def main() -> bool:
     parser.add_argument("--size", choices=SIZES, default="cpu", help="gpu trains a wider detector on larger crops")
     parser.add_argument("--half", choices=["tuning", "reporting"], default="tuning")
     parser.add_argument("--seeds", type=int, choices=range(2, 21), default=3, metavar="2..20")
+    parser.add_argument("--first-seed", type=int, default=0, help="so that a result has seeds that chose nothing")
     parser.add_argument("--steps", type=int)
     parser.add_argument(
-        "--try", dest="trials", type=Path, action="append", default=[], help="a recipe as a further arm"
+        "--try", dest="trials", type=Path, action="append", default=[], help="set this recipe against `mixed` alone"
     )
     parser.add_argument("--jobs", type=int, default=1, help="runs at once")
     parser.add_argument("--workers", type=int, help="loader processes of each run")
@@ -153,14 +173,14 @@ def main() -> bool:
         "--backbone", default="auto", help="a local folder of timm/resnet18.a1_in1k, if there is no hub"
     )
     options = parser.parse_args()
+    options.seeds = range(options.first_seed, options.first_seed + options.seeds)
 
-    arms = ARMS | {path.stem: path for path in options.trials}
-    clear = read_dataset(real_data() / "clear-road")
-    fill_cache(DepthProvider(clear, DepthSettings(source=options.depth)), clear.images, workers=os.cpu_count())
+    trials = {path.stem: str(path) for path in options.trials}
+    arms = {"advsynth": ARMS["advsynth"]} | trials if trials else ARMS
+    data, sets = prepare(options)
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        jobs = [pool.submit(run, arm, arms[arm], seed, options) for seed in range(options.seeds) for arm in arms]
-        sets = test_sets(jobs[0].result() / "val.json", options)
-        for job in [pool.submit(detect, job.result(), sets, options) for job in jobs]:
+        jobs = [pool.submit(run, arm, arms[arm], seed, data, sets, options) for seed in options.seeds for arm in arms]
+        for job in jobs:
             job.result()
     return report(sets, list(arms), options)
 
