@@ -123,7 +123,9 @@ class Warp:
         roll = math.radians(camera.roll_deg)
         gravity = axes @ (math.sin(roll), math.cos(roll)) / focal
         moved = camera.with_intrinsics(Intrinsics(*focal.tolist(), *centre.tolist()), *self.size)
-        return replace(moved, roll_deg=round(math.degrees(math.atan2(*gravity)), 4) + 0.0)
+        whole_px = max(np.linalg.norm([right - centre, below - centre], axis=1) * self.source_size)
+        crop_factor = max(round(camera.crop_factor * whole_px / max(self.size), 4), 1.0)
+        return replace(moved, roll_deg=round(math.degrees(math.atan2(*gravity)), 4) + 0.0, crop_factor=crop_factor)
 
 
 def positions(size: tuple[int, int]) -> NDArray[np.float32]:

@@ -141,7 +141,8 @@ def make_plan(
             case Night():
                 values |= _night(effect)
             case LensDrops():
-                drops = particles.lens_drops(effect, width, height, np.random.default_rng([seed, 0]))
+                rng = np.random.default_rng([seed, 0])
+                drops = particles.lens_drops(effect, camera.crop_factor, width, height, rng)
             case Rain() | Snow() if effect.rate_mm_h > 0 and effect.gain > 0:
                 rng = np.random.default_rng([seed, 1 + len(tables)])
                 tables.append(particles.falling(effect, camera, width, height, rng))

@@ -30,6 +30,7 @@ class Camera:
         pixel_aspect: fy / fx; not 1 after a resize that changed the image's shape.
         aperture_mm: Diameter of the entrance pupil (focal length over f-number), which sets defocus.
         focus_m: The distance that is in focus.
+        crop_factor: The whole photograph's longer side over this image's. Drops and flakes are sized by the whole.
     """
 
     fov_deg: float = 65.0
@@ -41,6 +42,7 @@ class Camera:
     pixel_aspect: float = 1.0
     aperture_mm: float = 2.5
     focus_m: float = 20.0
+    crop_factor: float = 1.0
 
     def __post_init__(self) -> None:
         for name, (low, high) in _LIMITS.items():
@@ -84,7 +86,10 @@ class Camera:
 
     def to_record(self) -> dict[str, float | None]:
         """Plain values; `from_record` gives the camera back."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        record = {field.name: getattr(self, field.name) for field in fields(self)}
+        if self.crop_factor == 1:
+            del record["crop_factor"]
+        return record
 
 
 _LIMITS = {
@@ -97,6 +102,7 @@ _LIMITS = {
     "pixel_aspect": (0.001, 1000.0),
     "aperture_mm": (0.0, 200.0),
     "focus_m": (0.05, 1e6),
+    "crop_factor": (1.0, 1e5),
 }
 
 

@@ -1,7 +1,8 @@
 """Particle tables, drawn on the host from a seed so that every back end draws the same drops.
 
-Drops and flakes are placed in metres and sized in shares of the image's longer side. Pixels enter only at the last
-step, which widens a mark to the pixel grid and keeps its area. So a seed gives the same weather at any image size.
+Drops and flakes are placed in metres and sized in shares of the whole photograph's longer side. Pixels enter only at
+the last step, which widens a mark to the pixel grid and keeps its area. So a seed gives the same weather at any image
+size, and a crop gets weather like that of the same part of its photograph.
 """
 
 import math
@@ -19,7 +20,7 @@ Floats = NDArray[np.float32]
 
 MOST_PARTICLES = 12_000
 _NEAREST_M = 0.2
-# Marks are centred up to this share of the image outside it, so that its edges get as many as its middle.
+# Marks are centred up to this share of the photograph outside the image, whose edges then get as many as its middle.
 _MARGIN = 0.04
 _PIXEL_RADIUS = 0.8
 _LONGEST = 0.25
@@ -57,25 +58,26 @@ _FLAKES = _Kind(smallest=1 / 520, opacity=0.5, most_opaque=0.75, widest=1 / 250,
 def falling(effect: Rain | Snow, camera: Camera, width: int, height: int, rng: np.random.Generator) -> Floats:
     """The drops or flakes that are near enough to be told apart from the veil."""
     kind = _DROPS if isinstance(effect, Rain) else _FLAKES
-    side = max(width, height)
+    side, margin = max(width, height) * camera.crop_factor, _MARGIN * camera.crop_factor
     fx, fy, cx, cy = camera.intrinsics(width, height)
     focal = math.sqrt(fx * fy) / side
 
     # A particle is drawn out to the distance where it shrinks to `smallest`, so the count goes with its size cubed.
     sizes_mm, speeds_m_s, cubed_mm3_per_m3 = _population(kind, effect.rate_mm_h)
     reach_m_per_mm = focal * 1e-3 / kind.smallest
-    frustum = (1 + 2 * _MARGIN) ** 2 * width * height / (fx * fy) / 3
+    frustum = (1 + 2 * margin) ** 2 * width * height / (fx * fy) / 3
     count = frustum * reach_m_per_mm**3 * cubed_mm3_per_m3
-    if count > MOST_PARTICLES:
-        reach_m_per_mm *= (MOST_PARTICLES / count) ** (1 / 3)
+    most = MOST_PARTICLES * ((1 + 2 * margin) / (1 + 2 * _MARGIN) / camera.crop_factor) ** 2
+    if count > most:
+        reach_m_per_mm *= (most / count) ** (1 / 3)
     # A row of draws per particle: a higher rate keeps the particles of a lower one, and adds more.
-    draws = np.ascontiguousarray(rng.random((round(min(count, MOST_PARTICLES)), 7), dtype=np.float32).T)
+    draws = np.ascontiguousarray(rng.random((round(min(count, most)), 7), dtype=np.float32).T)
 
     pick = (draws[0] * (len(sizes_mm) - 0.01)).astype(np.intp)
     size_mm, speed_m_s = sizes_mm[pick], speeds_m_s[pick]
     z_m = np.maximum(reach_m_per_mm * size_mm * np.cbrt(draws[1]), _NEAREST_M)
     inverse = 1 / z_m
-    x, y = (draws[2:4] * (1 + 2 * _MARGIN) - _MARGIN) * np.array([[width], [height]], dtype=np.float32)
+    x, y = (draws[2:4] * (1 + 2 * margin) - margin) * np.array([[width], [height]], dtype=np.float32)
     jitter = draws[4:] - 0.5
 
     down_x, down_y, down_z = camera.down
@@ -118,16 +120,18 @@ def painted(effect: KernelRain | FlatSnow, width: int, height: int, rng: np.rand
     return _table(x, y, *along, effect.length_px / 2, radius, opacity, in_front, 1.0, 0.0, 0.0)
 
 
-def lens_drops(effect: LensDrops, width: int, height: int, rng: np.random.Generator) -> Floats:
+def lens_drops(effect: LensDrops, crop_factor: float, width: int, height: int, rng: np.random.Generator) -> Floats:
     """N x 6: centre and radii as shares of the width and height, then lobes and skew. Drops never overlap."""
-    side = max(width, height)
+    side = max(width, height) * crop_factor
     draws = rng.random((round(effect.count), 6))
     radius_x = effect.size / 2 * 2.0 ** (2 * draws[:, 2] ** 2 - 0.7)
     radius_y = radius_x * (1 + 0.35 * draws[:, 3])
     shape = (draws[:, 4:] - 0.5).T * [[0.35], [0.6]]
-    drops = np.column_stack([draws[:, :2], radius_x * side / width, radius_y * side / height, *shape])
+    centres = draws[:, :2] * crop_factor + (1 - crop_factor) / 2
+    drops = np.column_stack([centres, radius_x * side / width, radius_y * side / height, *shape])
     apart = np.abs(drops[:, None, :2] - drops[None, :, :2]) > drops[:, None, 2:4] + drops[None, :, 2:4]
-    return drops[~np.tril(~apart.any(axis=2), -1).any(axis=1)].astype(np.float32)
+    in_view = (np.abs(centres - 0.5) < 0.5 + drops[:, 2:4]).all(axis=1)
+    return drops[in_view & ~np.tril(~apart.any(axis=2), -1).any(axis=1)].astype(np.float32)
 
 
 @lru_cache(maxsize=64)
