@@ -53,7 +53,7 @@ def command(
     out: Annotated[Path, options.out_option("For the page and the JSON. A stopped run there is resumed.")] = Path(
         "advsynth-stress"
     ),
-    overwrite: Annotated[bool, options.writing("--overwrite", None, options.OVERWRITE_HELP, "--restart")] = False,
+    overwrite: Annotated[bool, options.writing("--overwrite", None, options.OVERWRITE_HELP)] = False,
     failures: Annotated[int, options.writing("--failures", "N", "Photographs to show for each weather.")] = 2,
     as_json: options.JsonOption = False,
     seed: options.SeedOption = 0,
@@ -83,7 +83,7 @@ def command(
             require_relative=require_relative,
             resamples=resamples,
             failures=failures,
-            restart=overwrite,
+            overwrite=overwrite,
             on_progress=on_progress,
             **scoring,
         )

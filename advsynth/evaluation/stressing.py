@@ -86,7 +86,7 @@ def stress(
     max_detections: int | None = None,
     resamples: int = DEFAULT_RESAMPLES,
     failures: int = 2,
-    restart: bool = False,
+    overwrite: bool = False,
     device: str = "auto",
     precision: str = "fp32",
     image_size: int | None = None,
@@ -103,7 +103,7 @@ def stress(
         require: By weather, a level up to which it must not break, as in ``{"haze": 150}``.
         require_relative: The share that it must keep on average over all levels.
         failures: How many photographs to show for each weather.
-        restart: Replace the results that `out` holds.
+        overwrite: Replace the results that `out` holds.
     """
     settings = RunSettings(device, precision, image_size, batch_size)
     required = dict(require or {})
@@ -133,7 +133,7 @@ def stress(
     }
 
     with folders.claimed(folder, "stress") if folder else nullcontext() as private:
-        journal = Journal(private, identity, restart)
+        journal = Journal(private, identity, overwrite)
         stage.provider.prepare(selection.images, on_progress)
         levels = [level for some in plan.values() for level in some]
         trials = run_trials(selection.images, stage, levels, predictor, matcher, journal, on_progress)

@@ -132,9 +132,9 @@ def test_results_of_another_model_or_settings_are_never_mixed_in(dataset, square
     with pytest.raises(OutputError, match="rendered differently"):
         stress(**same)
     with pytest.raises(InputError, match="ZeroDivisionError"):
-        stress(**same | {"model": lambda image: 1 / 0}, restart=True)
+        stress(**same | {"model": lambda image: 1 / 0}, overwrite=True)
     assert before == {path: path.read_bytes() for path in before}
-    assert stress(**same, restart=True).reused == 0
+    assert stress(**same, overwrite=True).reused == 0
 
 
 def test_a_changed_photograph_is_run_again(squares, finder, tmp_path):
@@ -148,7 +148,7 @@ def test_a_changed_photograph_is_run_again(squares, finder, tmp_path):
 def test_a_foreign_busy_or_newer_folder_is_refused(dataset, finder, tmp_path):
     (tmp_path / "stress.html").write_text("mine")
     with pytest.raises(OutputError, match="did not write"):
-        stress(dataset, finder(), out=tmp_path, restart=True, **QUICK)
+        stress(dataset, finder(), out=tmp_path, overwrite=True, **QUICK)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
     out = tmp_path / "out"
     stress(dataset, finder(), out=out, limit=1, **QUICK)

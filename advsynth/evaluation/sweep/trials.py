@@ -104,16 +104,16 @@ class Journal:
 
     Args:
         identity: What all of them share. A folder that holds the trials of anything else is refused.
-        restart: Discard what the folder holds, and its report, once there is a first trial to take their place.
+        overwrite: Discard what the folder holds, and its report, once there is a first trial to take their place.
     """
 
-    def __init__(self, folder: Path | None, identity: Mapping[str, Any], restart: bool = False) -> None:
+    def __init__(self, folder: Path | None, identity: Mapping[str, Any], overwrite: bool = False) -> None:
         self._folder, self._begun = folder, False
         if folder is None:
             return
         self.out, self._header = folder.parents[1], folder / "sweep.json"
         self._identity = ours = json.loads(json.dumps({"format_version": FORMAT_VERSION, **identity}))
-        self._begun = not restart and any(folder.glob("trials/*.json"))
+        self._begun = not overwrite and any(folder.glob("trials/*.json"))
         if self._begun:
             theirs = read_json(self._header)
             check_version(theirs, self.out)
