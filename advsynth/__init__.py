@@ -21,7 +21,7 @@ from advsynth.weather import (
 if TYPE_CHECKING:
     from advsynth.rendering import render
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AdvsynthError",
