@@ -1,52 +1,47 @@
-"""The examples of the README and the docs. Each page runs from top to bottom, beside a small copy of samples."""
+"""The examples of the README and the docs. Each page runs from top to bottom, beside stand-ins for what it names."""
 
-import json
-import os
 import re
 import shlex
-import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
-import datasets
 import pytest
+import torch
 import typer
 import yaml
-from PIL import Image
 
 from advsynth.augment.stages import Stages
 from advsynth.cli.app import app
 from advsynth.depth.mapfiles import read_description
 from advsynth.errors import ModelUnavailableError
-from advsynth.models import hub
 from advsynth.models.factory import build_model
 from advsynth.recipes import load_recipe
 from advsynth.training import load_config
 from advsynth.training.config import DEFAULT_EPOCHS
 from advsynth.training.loading import arms_of
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 PROGRAM = typer.main.get_command(app)
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 RESNET = "timm/resnet18.a1_in1k"
-PHOTOGRAPHS, SHRINK = 4, 4
+MISSED_THRESHOLD = 3
 
-# Commands that match one of these are parsed and not run.
-ONLY_PARSED = {
-    r"--cluster": "needs a scheduler",
-    r"facebook/detr": "downloads a detector",
-    r"^train (paper-|--data|my-config)": "trains a network at its full size",
-    r"--preset paper-rtdetr-rain --generator": "takes 300 steps of VGG19 for each image",
-    r"--depth-unit|--predictions|runs/new": "needs files of the reader's own",
-}
-# Added to a command that starts like this, so that it ends in moments and needs no other model.
+# Added to a command that starts like this, so that it ends in moments and downloads no other model.
 SHORTENED = {
-    "haze|rain|snow|generate|stylize": "--workers 1",
+    "(haze|rain|snow|generate|stylize) (?!.*--cluster)": "--workers 1",
     "stylize .*--styles": f"--features {RESNET} --steps 2",
-    "train": "--steps 1 --batch-size 2 --workers 0 --precision fp32 --set validations=1",
+    "generate .*--styles": f"--features {RESNET} --limit 1",
+    "generate .*--cluster": "--limit 1",
+    "stress ": "--resamples 20",
     "stress runs/": "--depth geometry",
-    "train small": "--size 96",
+    "train": "--batch-size 2 --workers 0 --processes 1 --precision fp32 --set validations=1 --set schedule.epochs=null"
+    " --set schedule.steps=1",
+    "train (?!cyclegan)": "--size 96",
     "train cyclegan": "--set model.width=4 --set model.discriminator_width=4 --set data.size=32 --set data.crop=32",
+    "train (paper-pcw-udm|.*--model rtdetr)": "--backbone test_resnet --weights none",
+    "train paper-rtdetr-rain": "--set compare.detector.rtdetr.model.name=yolov8n"
+    " --set compare.detector.yolov8.model.name=yolov8n",
 }
 
 
@@ -67,71 +62,29 @@ def commands(text):
             yield (words[:-2], words[-1]) if words[-2:-1] == [">"] else (words, None)
 
 
-def parse(words):
-    """The real parser takes the options, and the shipped recipes and configs that they name exist."""
-    given = PROGRAM.commands[words[0]].make_context(words[0], words[1:]).params
-    shipped = {key: value for key, value in given.items() if not str(value).endswith(".yaml")}
-    for recipe in filter(None, map(shipped.get, ("preset", "weather"))):
-        load_recipe(recipe)
-    if words[0] == "train" and "config" in shipped:
-        settings = dict(each.split("=", 1) for each in given["settings"] or ())
-        arms_of(load_config(given["config"], {key: yaml.safe_load(value) for key, value in settings.items()}))
-
-
 def run(words, output, capsys):
     line = shlex.join(words)
-    if any(re.search(pattern, line) for pattern in ONLY_PARSED):
-        return
     added = " ".join(more for start, more in SHORTENED.items() if re.match(start, line))
-    capsys.readouterr()
-    assert not app([*words, *added.split()], standalone_mode=False), line
+    words = [word.replace("/shared/", "shared/") for word in words]
+    with ExitStack() as stack:
+        if "--cluster" in words:
+            loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "local_directory": "dask"}
+            cluster = pytest.importorskip("distributed").LocalCluster(n_workers=1, processes=False, **loopback)
+            words[words.index("--cluster") + 1] = stack.enter_context(cluster).scheduler_address
+        if any(word.endswith(".pt") for word in words):
+            write_yolo_files(word.rpartition("=")[2] for word in words if word.endswith(".pt"))
+        capsys.readouterr()
+        status = app([*words, *added.split()], standalone_mode=False)
+    # The stand-in detector is untrained, so it meets no threshold.
+    assert (status or 0) == (MISSED_THRESHOLD if "--require-" in line else 0), line
     if output:
         Path(output).write_text(capsys.readouterr().out, encoding="utf-8")
 
 
-@pytest.fixture(scope="module")
-def given(samples, tmp_path_factory):
-    """A folder with the inputs that examples name."""
-    folder = tmp_path_factory.mktemp("given")
-    for name in ("samples/images", "samples/depth", "real-rain"):
-        (folder / name).mkdir(parents=True)
-    coco = json.loads((samples / "annotations.json").read_bytes())
-    coco["images"] = coco["images"][:PHOTOGRAPHS]
-    for image in coco["images"]:
-        size = image["width"], image["height"] = image["width"] // SHRINK, image["height"] // SHRINK
-        name = Path(image["file_name"])
-        for file in (Path("images", name), Path("depth", name.with_suffix(".png"))):
-            with Image.open(samples / file) as picture:
-                picture.resize(size, Image.Resampling.NEAREST).save(folder / "samples" / file)
-        with Image.open(folder / "samples/images" / name) as picture:
-            picture.point(lambda code: code // 3 + 100).save(folder / f"real-rain/{image['id']}.jpg")
-    coco["annotations"] = [
-        {key: each[key] for key in ("id", "image_id", "category_id")} | {"bbox": [x / SHRINK for x in each["bbox"]]}
-        for each in coco["annotations"]
-        if each["image_id"] <= PHOTOGRAPHS
-    ]
-    (folder / "samples/annotations.json").write_text(json.dumps(coco))
-    shutil.copy(samples / "depth/depth.yaml", folder / "samples/depth")
-    for name in ("roads", "my-dataset"):
-        shutil.copytree(folder / "samples", folder / name)
-    return folder
-
-
-@pytest.fixture
-def scratch(given, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(given, tmp_path / "work"))
-    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
-    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
-    # On one core, a dataset is written without starting workers.
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0}, raising=False)
-    download = hub._download
-
-    def only_the_resnet(name, revision):
-        assert name == RESNET, f"the example would download {name}"
-        return download(name, revision)
-
-    monkeypatch.setattr(hub, "_download", only_the_resnet)
+def write_yolo_files(names):
+    pytest.importorskip("ultralytics")
+    for name in names:
+        torch.save({"model": build_model({"name": "yolov8n", "class_names": ["cat"]}).net}, name)
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -143,7 +96,6 @@ def test_a_page_runs(page, scratch, capsys):
             if language == "python" and page != "dataloaders.md":
                 exec(compile(text, page, "exec"), variables)
             for words, output in commands(text) if language not in ("python", "yaml") else ():
-                parse(words)
                 run(words, output, capsys)
     except ModelUnavailableError as error:
         pytest.skip(str(error))
