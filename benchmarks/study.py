@@ -37,9 +37,10 @@ ALBUMENTATIONS = {
 }
 ARMS = {"none": None, "albumentations": ALBUMENTATIONS, "advsynth": "mixed"}
 SIZES = {
-    "cpu": {"model.width": 64, "model.frozen_stages": 2, "data.crop": 224, "batch_size": 8, "schedule.steps": 600},
+    "cpu": {"model.width": 64, "model.frozen_stages": 2, "data.crop": 160, "batch_size": 8, "schedule.steps": 450},
     "gpu": {"model.width": 128, "model.frozen_stages": 1, "data.crop": 384, "batch_size": 16, "schedule.steps": 3000},
 }
+SYNTHETIC_PHOTOGRAPHS = {"cpu": 32, "gpu": None}
 # AP50 as measured, then in each resample of the photographs: one row a seed.
 Resampled = NDArray[np.float64]
 
@@ -68,7 +69,9 @@ def prepare(options: argparse.Namespace) -> tuple[Path, dict[str, Path]]:
         for arm in ("albumentations", "advsynth"):
             sets[f"{arm} weather"] = folder / arm
             recipe = load_recipe(ARMS[arm]).model_copy(update={"mix": True})
-            generate(sets["clear"], recipe, out=folder / arm, depth=depth, seed=1)
+            generate(
+                sets["clear"], recipe, folder / arm, depth=depth, seed=1, limit=SYNTHETIC_PHOTOGRAPHS[options.size]
+            )
     for name in WEATHERS:
         source, half = real_data() / "adverse-real" / name, real_half(name, options.half)
         sets[f"real {name}"] = write_subset(source, half, folder / f"{name}-{options.half}")
@@ -125,8 +128,11 @@ def difference(ours: Resampled, theirs: Resampled) -> tuple[float, float]:
 def report(sets: dict[str, Path], arms: list[str], options: argparse.Namespace) -> bool:
     gains, means = {}, {}
     print(f"\ncar AP50, mean (deviation) of {len(options.seeds)} seeds; real photographs from the {options.half} half")
-    for name, source in sets.items():
-        ap = {arm: scored(arm, source, options) for arm in arms}
+    scores = {name: {arm: scored(arm, source, options) for arm in arms} for name, source in sets.items()}
+    scores["mean of the real weathers"] = {
+        arm: np.mean([scores[f"real {name}"][arm] for name in WEATHERS], axis=0) for arm in arms
+    }
+    for name, ap in scores.items():
         means[name] = {arm: rows[:, 0].mean() for arm, rows in ap.items()}
         figures = (f"{arm} {means[name][arm]:.1f} ({rows[:, 0].std(ddof=1):.1f})" for arm, rows in ap.items())
         print(f"\n{name}: {', '.join(figures)}")
@@ -158,7 +164,7 @@ def main() -> bool:
     parser.add_argument("--out", type=Path, default=Path("runs/study"))
     parser.add_argument("--size", choices=SIZES, default="cpu", help="gpu trains a wider detector on larger crops")
     parser.add_argument("--half", choices=["tuning", "reporting"], default="tuning")
-    parser.add_argument("--seeds", type=int, choices=range(2, 21), default=3, metavar="2..20")
+    parser.add_argument("--seeds", type=int, choices=range(2, 21), default=4, metavar="2..20")
     parser.add_argument("--first-seed", type=int, default=0, help="so that a result has seeds that chose nothing")
     parser.add_argument("--steps", type=int)
     parser.add_argument(
