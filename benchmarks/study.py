@@ -37,7 +37,7 @@ ALBUMENTATIONS = {
 }
 ARMS = {"none": None, "albumentations": ALBUMENTATIONS, "advsynth": "mixed"}
 SIZES = {
-    "cpu": {"model.width": 64, "model.frozen_stages": 2, "data.crop": 160, "batch_size": 8, "schedule.steps": 450},
+    "cpu": {"model.width": 64, "model.frozen_stages": 2, "data.crop": 224, "batch_size": 8, "schedule.steps": 300},
     "gpu": {"model.width": 128, "model.frozen_stages": 1, "data.crop": 384, "batch_size": 16, "schedule.steps": 3000},
 }
 SYNTHETIC_PHOTOGRAPHS = {"cpu": 32, "gpu": None}
