@@ -48,8 +48,7 @@ class Networks:
             [0.229, 0.224, 0.225]
         )
         batches = torch.from_numpy(pixels).permute(0, 3, 1, 2).split(8)
-        with torch.autocast("cpu", dtype=torch.bfloat16):
-            found = [[self.dino(batch).pooler_output for batch in batches], [self.resnet(batch) for batch in batches]]
+        found = [[self.dino(batch).pooler_output for batch in batches], [self.resnet(batch) for batch in batches]]
         return {name: torch.cat(parts).double().numpy() for name, parts in zip(NETWORKS, found, strict=True)}
 
 
