@@ -224,6 +224,7 @@ def _ground(back: Primitives, coarse: Grid, fine: Grid, lit: Colour, found: Surv
     # Where depth shows a thing standing in a box, the box's open ground needs little guarding. Elsewhere all does.
     boxes, flat = back.in_boxes(ramp(level / (wide + 1e-9), 1.3, 1.8), lambda standing: ramp(standing, 0.12, 0.04))
     guarded = boxes * at_least(flat, 0.22 + 0.78 * ramp(near_up, 0.97, 0.75))
+    guarded = at_least(guarded, _busy(back, fine) * (1.0 - s.on_road))
     found.put(
         Field.FACING_UP, ramp(near_up, 0.03, 0.5), descent * below * carried, unit(1.65 * _blur(back, guarded, 0.7))
     )
@@ -236,6 +237,17 @@ def _ground(back: Primitives, coarse: Grid, fine: Grid, lit: Colour, found: Surv
 
     total = gathered(open_ground)
     found.put(Field.AROUND_R, *(gathered(channel * open_ground) / total for channel in lit))
+
+
+def _busy(back: Primitives, grid: Grid) -> Value:
+    """1 where fine, strong detail shows a tower, wires or trees.
+
+    From the air, depth often lays such things on the ground. If only boxes were guarded, the labelled objects would be
+    all that snow leaves dark, and a detector could learn that.
+    """
+    light = sqrt(luma(grid.colour))
+    detail = abs(light - _blur(back, light, 0.8))
+    return ramp(_blur(back, detail, 1.2), 0.02, 0.042)
 
 
 def _ground_plan(u: Value, v: Value, s: Settings) -> tuple[Value, Value, Value]:

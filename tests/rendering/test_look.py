@@ -79,6 +79,19 @@ def test_snow_never_buries_a_labelled_object_that_lies_flat(colour):
     assert unlabelled[80:110, 80:110].mean() > 150
 
 
+def test_from_the_air_snow_spares_an_unlabelled_lattice_as_it_does_a_labelled_one():
+    image = np.full((384, 384, 3), 130, np.uint8)
+    bars = np.zeros((384, 384), bool)
+    bars[100:280, 100:280] = np.add.outer(np.arange(180) % 14 < 4, np.arange(180) % 14 < 4)
+    image[bars] = 40
+    options = {"depth": Depth.from_metres(np.full((384, 384), 30)), "camera": Camera(pitch_deg=-90, height_m=30)}
+    labelled, unlabelled = (
+        render(image, SnowCover(1), boxes=b, **options).image for b in ([[100, 100, 180, 180]], None)
+    )
+    assert unlabelled[bars].mean() == pytest.approx(labelled[bars].mean(), abs=5)
+    assert unlabelled[bars].mean() < 60 < 180 < unlabelled[:60].mean()
+
+
 def test_a_lens_drop_shows_the_scene_upside_down():
     image = np.broadcast_to(np.linspace(240, 20, 256)[:, None, None], (256, 256, 3)).astype(np.uint8)
     out = render(image, LensDrops(count=1, size=0.15), Depth.from_metres(np.full((256, 256), 20)), seed=3)
