@@ -69,8 +69,8 @@ def command(
 
 
 def _print_report(report: Record) -> None:
-    say, dataset, baseline = console.out.print, report["dataset"], report["baseline"]
-    say(f"{report['model']['name']} on {dataset['name']}, split {dataset['split']}: {report['images']:,} images\n")
+    say, baseline = console.out.print, report["baseline"]
+    say(shared.heading(report, report["images"]))
     erased = not report["visible"] or report["visible"]["labels"] < report["labels"]
     change = baseline["change"] if baseline else {}
 

@@ -4,12 +4,14 @@ from typing import Any
 
 from advsynth.cli import options, stylizer_options
 from advsynth.cli.run_options import writes_dataset
+from advsynth.cli.weather_options import PlainOption
 
 
 @writes_dataset
 def command(
     preset: options.PresetOption,
     condition: options.ConditionOption = None,
+    plain: PlainOption = False,
     styles: stylizer_options.StylesOption = None,
     generator: stylizer_options.GeneratorOption = None,
     features: stylizer_options.FeaturesOption = None,
@@ -17,9 +19,9 @@ def command(
     share_styles: stylizer_options.ShareStylesOption = False,
 ) -> Any:
     """Write a labelled dataset from a preset or a recipe of your own."""
-    from advsynth.recipes import load_recipe
+    from advsynth.recipes import bare_laws, load_recipe
 
-    return stylizer_options.fitted(
+    recipe = stylizer_options.fitted(
         load_recipe(preset),
         condition,
         styles=styles,
@@ -28,3 +30,4 @@ def command(
         fast=fast,
         share_styles=share_styles,
     )
+    return bare_laws(recipe) if plain else recipe

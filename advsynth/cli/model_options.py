@@ -44,7 +44,8 @@ def scoring_arguments(
         _model("--class-map", "MODEL=DATASET", "Pair two class names, as in motorbike=motorcycle. Repeatable."),
     ] = None,
     image_size: Annotated[
-        int | None, _model("--image-size", "PX", "The long side that the network sees. Default: the model's own.")
+        int | None,
+        _model("--image-size", "PX", "The long side that the network sees. Default: the model's own.", "--size"),
     ] = None,
     batch_size: Annotated[
         int | None, options.running("--batch-size", "N", "Images at once. Default: 1 on the CPU, 8 on a GPU.")
@@ -71,6 +72,12 @@ def parse_class_map(texts: list[str] | None) -> dict[str, str]:
             if pairs.setdefault(theirs, ours) != ours:
                 raise InputError(f"--class-map pairs {theirs!r} with both {pairs[theirs]!r} and {ours!r}")
     return pairs
+
+
+def heading(report: Mapping[str, Any], images: int) -> str:
+    """What was scored on what."""
+    dataset = report["dataset"]
+    return f"{report['model']['name']} on {dataset['name']}, split {dataset['split']}: {counted(images, 'image')}\n"
 
 
 def warn_of_unscored(report: Mapping[str, Any], problems: Mapping[str, int]) -> None:

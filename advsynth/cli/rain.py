@@ -10,7 +10,7 @@ from advsynth.weather import Rain
 @writes_dataset
 def command(
     rate: Annotated[
-        float, shared.option("--rate", "MM/H", "Rainfall: 5 is moderate, 25 heavy, 100 a cloudburst.")
+        float, shared.option("--rate", "MM/H", "Rainfall: 5 is steady rain, 25 a downpour, 100 a cloudburst.")
     ] = 25.0,
     wind: shared.WindOption = None,
     exposure: shared.ExposureOption = None,

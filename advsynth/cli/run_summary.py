@@ -31,7 +31,7 @@ def print_result(result: "Result", invisible: str) -> None:
         rate = f"{result.not_intact:,} of {counted(result.stylized, 'stylised object')}"
         out.print(f"{rate} failed the structure check ({result.not_intact / result.stylized:.1%})")
     hint = "; --camera-height or --object-size would set them" if "assumed" in result.scale_sources else ""
-    out.print(f"Source of the metres: {_listed(result.scale_sources)}{hint}")
+    out.print(f"Images by the source of their metres: {_listed(result.scale_sources)}{hint}")
     print_problems(problem for problem in result.problems if not problem.whole_image)
     for note in result.notes:
         warn(note)

@@ -12,6 +12,7 @@ from advsynth.cli.depth_options import depth_settings
 from advsynth.cli.tables import print_table
 from advsynth.cli.weather_options import PlainOption
 from advsynth.errors import InputError
+from advsynth.reports.words import counted
 
 if TYPE_CHECKING:
     from advsynth.depth import DepthSettings
@@ -114,23 +115,27 @@ def _number(text: str) -> float:
 def _print_report(report: Record) -> None:
     from advsynth.reports.stress_page import METRIC_NAMES
 
+    resampled = report["dataset"]["images"] > 1
+
+    def cells(figure: Record, form: str) -> list[str]:
+        return [f"{figure['value']:{form}}", f"{figure['low']:{form}} to {figure['high']:{form}}" if resampled else ""]
+
     def row(name: str, figures: Record) -> list[str]:
         kept = figures.get("relative")
-        shares = [f"{kept['value']:.0%}", "{low:.0%} to {high:.0%}".format(**kept)] if kept else ["", ""]
-        return [name, f"{figures['ap']['value']:.3f}", "{low:.3f} to {high:.3f}".format(**figures["ap"]), *shares]
+        return [name, *cells(figures["ap"], ".3f"), *(cells(kept, ".0%") if kept else ["", ""])]
 
-    say, dataset, mean = console.out.print, report["dataset"], report["under_weather"]
-    say(f"{report['model']['name']} on {dataset['name']}, split {dataset['split']}: {dataset['images']:,} images\n")
-    groups = {"": [row("clear", report["clear"]), row(f"mean of {mean['levels']} levels", mean)]}
+    say, mean = console.out.print, report["under_weather"]
+    say(shared.heading(report, report["dataset"]["images"]))
+    groups = {"": [row("clear", report["clear"]), row(f"mean of {counted(mean['levels'], 'level')}", mean)]}
     for weather, sweep in report["sweeps"].items():
         groups[weather] = [row(f"{level['value']:g} {sweep['unit']}", level) for level in sweep["levels"]]
     print_table(["", METRIC_NAMES[report["metric"]], "95% interval", "kept", "95% interval"], groups)
     say()
+    say("\n".join([report["metres"]["sentence"], *report["caveats"]]), style="yellow")
     for weather, sweep in report["sweeps"].items():
         interval = sweep["breaking_point"]["interval_text"]
-        spread = f" (95% interval of the breaking point: {interval})" if interval else ""
+        spread = f" (95% interval of the breaking point: {interval})" if interval and resampled else ""
         say(f"{weather.capitalize()}: it {sweep['sentence']}{spread}.")
-    say("\n".join([report["metres"]["sentence"], *report["caveats"]]))
     for threshold in report["thresholds"]:
         share = "" if threshold["share"] is None else f", and keeps {threshold['share']:.1%}"
         verdict, style = ("Passed", "green") if threshold["passed"] else ("Failed", "red")

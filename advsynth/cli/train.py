@@ -1,5 +1,6 @@
 """`advsynth train`: train from a config, from flags, or from both."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -32,7 +33,9 @@ def command(
     crop: Annotated[int | None, reading("--crop", "PX", "Train on random squares of this side.")] = None,
     weather: Annotated[str | None, _weather("--weather", "NAME|FILE", "Render this preset or recipe live.")] = None,
     render: Annotated[str | None, _weather("--render", "PLACE", "Where it is rendered: workers or device.")] = None,
-    depth: Annotated[str | None, _weather("--depth", "SOURCE", "Its depth, as for `advsynth generate`.")] = None,
+    depth: Annotated[
+        str | None, _weather("--depth", "SOURCE", "Its depth. For a camera or a unit, --set weather.depth.KEY.")
+    ] = None,
     model: Annotated[str | None, _model("--model", "MODEL", _MODELS)] = None,
     backbone: Annotated[
         str | None, _model("--backbone", "NAME", "A timm ResNet, for fcos, faster-rcnn and rtdetr.")
@@ -139,16 +142,23 @@ def _setting(text: str) -> tuple[str, Any]:
 
 
 def _print_table(results: "Results") -> None:
+    from advsynth.evaluation.listings import VAL_FILE
+
     rows = {
         arm: [[group, *map(_cell, figures.values())] for group, figures in groups.items()]
         for arm, groups in results.summary().items()
     }
-    print_table(["", *next(iter(results.runs[-1].figures.values()))], rows)
+    names = list(next(iter(results.runs[-1].figures.values())))
+    print_table(["", *names], rows)
     seeds = len({run.seed for run in results.runs})
     spread = f", as the mean and deviation of {seeds} seeds" if seeds > 1 else ""
     console.out.print(
         f"Scored at the last step{spread}. Weights, results.json and TensorBoard logs are in {results.out}"
     )
+    if "map50" in names:
+        last = results.runs[-1].folder
+        line = ["advsynth", "stress", str(last / VAL_FILE), "--model", str(last)]
+        console.out.print(f"To find where it breaks: {shlex.join(line)}")
 
 
 def _cell(figure: dict[str, float | None]) -> str:

@@ -28,7 +28,7 @@ def command(
     generator: stylizer_options.GeneratorOption = None,
     features: stylizer_options.FeaturesOption = None,
 ) -> None:
-    """Check a dataset's hashes and labels, and render its images again from their records."""
+    """Check a dataset's hashes and labels. With --source, also render its images again from their records."""
     if source is None and (image or limit or depth or styles or generator or features):
         raise InputError("rendering again needs the dataset's source: give --source")
     from advsynth.recipes import load_recipe

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import textwrap
 import threading
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -120,8 +121,8 @@ def _reason(error: Exception) -> str:
     status = getattr(getattr(error, "response", None), "status_code", None)
     if status is not None:
         return f"there is no such folder, and the hub refused it (HTTP {status})"
-    detail = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
-    return f"it is not on this machine and could not be downloaded ({detail})"
+    detail = textwrap.shorten(re.sub(r" https?://\S+", " the hub:", str(error)), 60) or type(error).__name__
+    return f"there is no such folder, and it could not be downloaded ({detail})"
 
 
 def _has_weights(folder: Path) -> bool:

@@ -3,6 +3,7 @@
 from advsynth.recipes.choosing import refuse_stylizers, set_stylizers
 from advsynth.recipes.loading import (
     RecipeLike,
+    bare_laws,
     load_recipe,
     pin,
     preset_names,
@@ -23,6 +24,7 @@ __all__ = [
     "RecipeLike",
     "Step",
     "Stylize",
+    "bare_laws",
     "draw",
     "load_recipe",
     "pin",

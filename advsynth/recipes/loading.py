@@ -71,6 +71,16 @@ def recipe_to_yaml(recipe: Recipe) -> str:
     return write_yaml(recipe.to_record())
 
 
+def bare_laws(recipe: Recipe) -> Recipe:
+    """The recipe with uniform density, and with no light, ground or lens added."""
+    record = recipe.to_record()
+    for condition in record["conditions"].values():
+        condition["plain"] = True
+        for effect in condition.get("effects", ()):
+            effect.pop("patchiness", None)
+    return load_recipe(record)
+
+
 def pin(recipe: RecipeLike, effect: str, values: Mapping[str, Any], *, plain: bool = False) -> Recipe:
     """The recipe with `values` in place of its own, wherever it uses `effect`.
 

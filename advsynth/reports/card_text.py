@@ -202,7 +202,9 @@ def _licences(run: Run) -> Iterator[str]:
     if not run.get("models"):
         yield "No pretrained model was used."
     info = run["source"].get("info")
-    keys = ("description", "contributor", "url", "version", "year")
+    if isinstance(info, dict) and isinstance(info.get("roboflow"), dict):
+        info = info["roboflow"] | info
+    keys = ("description", "contributor", "workspace", "project", "url", "version", "year")
     if isinstance(info, dict) and (said := [[key, str(info[key])] for key in keys if info.get(key)]):
         yield table(["The source's own", "says"], said)
 
@@ -218,6 +220,11 @@ def _limits(run: Run, summary: Summary) -> Iterator[str]:
         limits.append(
             f"Distances are estimated in {counted(estimated, 'image')}. A twofold error in scale is a twofold error "
             "in the stated visibility, and errors in depth show as misplaced veil."
+        )
+    if any(source == "geometry" for source, _ in summary.depth):
+        limits.append(
+            "Depth was worked out with the labels' help, so labelled objects can stand out from the weather more than "
+            "unlabelled ones. Scores on these images may flatter a detector."
         )
     if problems := run.get("problems"):
         found = "; ".join(f"{text(kind)} ({count:,})" for kind, count in problems.items())

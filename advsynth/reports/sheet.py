@@ -92,8 +92,9 @@ def _with_boxes(tile: Tile, width: int, height: int) -> Image.Image:
         right, bottom = left + box.width * width - 1, top + box.height * height - 1
         _draw_box(pen, (left, top, max(left, right), max(top, bottom)), box.visible)
     # One name a class, on its largest object, keeps a crowded picture readable.
-    named = {box.label: box for box in reversed(largest_first) if box.label}
-    for box in list(named.values())[-_LABELS_A_TILE:]:
+    labelled = [box for box in reversed(largest_first) if box.label]
+    named = {box.label: box for box in labelled}
+    for box in labelled if len(labelled) <= _LABELS_A_TILE else list(named.values())[-_LABELS_A_TILE:]:
         label = fitted(box.label, 11, width / 2)
         length = font(11).getlength(label) + 4
         left, top = min(box.x * width, width - length), max(box.y * height - 13, 0)

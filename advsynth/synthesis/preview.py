@@ -20,7 +20,7 @@ from advsynth.errors import InputError, OutputError
 from advsynth.files import LITTER, write_whole
 from advsynth.models.devices import resolve_device
 from advsynth.progress import OnProgress, quiet
-from advsynth.recipes import Draw, Recipe, draw, load_recipe, sample_seed
+from advsynth.recipes import Draw, Recipe, bare_laws, draw, sample_seed
 from advsynth.reports.captions import weather_caption
 from advsynth.reports.depth_picture import depth_picture
 from advsynth.reports.drawing import encoded, legible
@@ -71,7 +71,7 @@ def write_preview(
         plain: Render the bare laws, without light, ground or patches.
     """
     path = _destination(out, dataset)
-    recipe = _plain(recipe) if plain else recipe
+    recipe = bare_laws(recipe) if plain else recipe
     device = str(resolve_device(settings.device if settings else "auto")) if wanted_stylizers(recipe) else "cpu"
     stylizers = prepare_stylizers(recipe, {dataset.images[0].path: _SPLIT}, device)
     painter = _Painter(recipe, Stages(recipe, dataset.categories), Painter(stylizers), dataset.class_names, seed)
@@ -176,15 +176,6 @@ def _candidates(records: Sequence[ImageRecord], seed: int, count: int) -> list[I
     """Photographs in an order that the seed fixes, those with objects first."""
     shuffled = random.Random(seed).sample(records, len(records))
     return sorted(shuffled, key=lambda record: not record.annotations)[:count]
-
-
-def _plain(recipe: Recipe) -> Recipe:
-    record = recipe.to_record()
-    for condition in record["conditions"].values():
-        condition["plain"] = True
-        for effect in condition.get("effects", ()):
-            effect.pop("patchiness", None)
-    return load_recipe(record)
 
 
 def _destination(out: Path, dataset: Dataset) -> Path:

@@ -55,6 +55,12 @@ def test_the_weather_commands_pin_what_is_given(advsynth, line, expected, bare):
     assert (len(found) == 1) == bare
 
 
+def test_generate_renders_a_presets_bare_laws(advsynth):
+    assert advsynth("generate samples --preset haze --plain --limit 1 --workers 1")[0] == 0
+    found = effects("advsynth-haze")
+    assert list(found) == ["Haze"] and found["Haze"]["patchiness"] == 0
+
+
 def test_the_recorded_command_makes_the_same_dataset(advsynth):
     options = "--seed 3 --format yolo --invisible drop --layers --image-format webp --fov 50 --object-size kite=1"
     assert advsynth(f"haze samples --beta 0.1 --variants 2 --splits 1:1 --limit 2 --workers 1 {options}")[0] == 0

@@ -40,8 +40,21 @@ def test_intervals_from_a_handful_of_photographs_carry_a_caveat(swept):
     (caveat,) = swept.report["caveats"]
     assert "too narrow" in caveat
     assert caveat in swept.page
-    assert verdicts.caveats(60, ["haze"]) == []
-    assert "stronger than physics" in verdicts.caveats(60, ["haze", "rain"])[0]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"weathers": ["haze", "rain"]}, "stronger than physics"),
+        ({"clear_ap": 0.025}, "only 0.025"),
+        ({"depth": "geometry"}, "only labelled objects"),
+    ],
+)
+def test_each_doubt_has_its_caveat(change, words):
+    sound = {"photographs": 60, "weathers": ["haze"], "clear_ap": 0.3, "trained_on": 0, "depth": "files"}
+    assert verdicts.caveats(**sound) == []
+    (caveat,) = verdicts.caveats(**sound | change)
+    assert words in caveat
 
 
 def test_the_breaking_point_lies_between_the_levels_around_it(swept):

@@ -12,6 +12,7 @@ NO_CLEAR_AP = "finds nothing even in clear weather, so it has no breaking point"
 
 # Resampling fewer photographs than this gives intervals that are much too narrow.
 FEW_PHOTOGRAPHS = 20
+WEAK_AP = 0.05
 
 _SCALE_WORDS = {
     "measured": "measured",
@@ -79,13 +80,17 @@ def metres_sentence(scale_sources: Mapping[str, int]) -> str:
     return f"Distances were {'' if 'measured' in scale_sources else 'not measured but '}{', or '.join(how)}. {caveat}"
 
 
-def caveats(photographs: int, weathers: Collection[str], trained_on: int = 0) -> list[str]:
+def caveats(photographs: int, weathers: Collection[str], *, clear_ap: float, trained_on: int, depth: str) -> list[str]:
     """What else keeps the figures from being taken at their word."""
     found = []
     if trained_on:
         found.append(f"The model was trained on {trained_on:,} of the photographs, which flatters it.")
     if photographs < FEW_PHOTOGRAPHS:
         found.append(f"With fewer than {FEW_PHOTOGRAPHS} photographs, the intervals are too narrow to rely on.")
+    if 0 < clear_ap < WEAK_AP:
+        found.append(f"The clear AP is only {clear_ap:.3f}, so shares of it are mostly chance.")
+    if depth == "geometry":
+        found.append("Geometry depth outlines only labelled objects, which may stand out and flatter the model.")
     if {"rain", "snow"} & set(weathers):
         found.append("Streaks and flakes are drawn stronger than physics, so use their rates to compare detectors.")
     return found
