@@ -145,18 +145,21 @@ def wet(c: Colour, bare: Value, mirror: Colour, gloss: Value, around: Colour, s:
 def snowed(c: Colour, inverse: Value, bare: Value, drift: Value, free: Value, around: Colour, s: Settings) -> Colour:
     """Snow settles first on the bright side of the ground's own texture and on the lit side of plants.
 
-    `drift` is about 0 and says where more gathers; `free` is 0 in labelled boxes.
+    `drift` is about 0 and says where more gathers; `free` is 0 under guard. From the air a box is mostly fields and
+    trees, and a green patch would give the label away: there it pales like all else, and its plants catch some snow.
     """
+    aerial = 1.0 - s.on_road
     grain = luma(c) / (luma(c) + luma(around) + 1e-3) - 0.5
     depth = s.cover * 1.5 - 0.45 + drift + 0.8 * grain
     lying = bare * ramp(depth, -0.15, 0.75)
     plant = ramp((c[1] - at_least(c[2], c[0] * 0.75)) / (c[1] + 0.01), 0.08, 0.3)
-    caught = plant * ramp(brightness(c), 0.12, 0.5) * free * (1.0 - skyness(inverse)) * s.cover * 0.85
+    catching = plant * at_least(free, 0.45 * aerial)
+    caught = catching * ramp(brightness(c), 0.12, 0.5) * (1.0 - skyness(inverse)) * s.cover * 0.85
     share = at_least(lying * at_most(s.cover * 5.0, 0.97), caught)
 
     white = at_most(luma(airlight(1.15 * s.daylight, s)), 0.82) * (0.94 + 0.25 * grain + 0.2 * drift)
     grey = luma(c)
-    frosted = blended(c, (grey, grey, grey), s.cover * 0.45 * free)
+    frosted = blended(c, (grey, grey, grey), s.cover * 0.45 * at_least(free, aerial))
     return blended(frosted, (white * 0.97, white * 0.985, white * 1.04), share)
 
 
