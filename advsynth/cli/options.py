@@ -78,8 +78,7 @@ OrientationOption = Annotated[
     str, reading("--orientation", "POLICY", "Which way up the labels were drawn: auto, exif, stored or ignore.")
 ]
 
-OVERWRITE_HELP = "Replace another run of this command in --out."
-OverwriteOption = Annotated[bool, writing("--overwrite", None, OVERWRITE_HELP)]
+OverwriteOption = Annotated[bool, writing("--overwrite", None, "Replace another run of this command in --out.")]
 ImageFormatOption = Annotated[str, writing("--image-format", "FORMAT", "jpg, png or webp.")]
 JsonOption = Annotated[bool, writing("--json", None, "Print the report as JSON, and nothing else.")]
 

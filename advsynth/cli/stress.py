@@ -54,7 +54,7 @@ def command(
     out: Annotated[Path, options.out_option("For the page and the JSON. A stopped run there is resumed.")] = Path(
         "advsynth-stress"
     ),
-    overwrite: Annotated[bool, options.writing("--overwrite", None, options.OVERWRITE_HELP)] = False,
+    overwrite: options.OverwriteOption = False,
     failures: Annotated[int, options.writing("--failures", "N", "Photographs to show for each weather.")] = 2,
     as_json: options.JsonOption = False,
     seed: options.SeedOption = 0,

@@ -122,11 +122,12 @@ def stress(
     left_out = set() if include_trained else learned
     selection = narrow(without_learned(selection, left_out), limit=limit)
     matcher = ClassMatcher(dataset.class_names, selection.images, predictor.class_names, class_map, classes)
+    depth_record: dict[str, Any] = stage.provider.describe() | {"settings": depth.to_record()}
     identity = {
         # Weights are known by their hash, so they may be moved or renamed.
         "model": predictor.describe() | ({} if predictor.opaque else {"name": None}),
         "dataset": [dataset.root.resolve().name, sorted(dataset.class_names.items())],
-        "depth": stage.provider.describe() | {"settings": depth.to_record()},
+        "depth": depth_record,
         "seed": seed,
         "look": "plain" if plain else "full",
         "advsynth version": __version__,
@@ -164,7 +165,7 @@ def stress(
                 summary["sweeps"],
                 clear_ap=summary["clear"]["ap"]["value"],
                 trained_on=trained_on,
-                depth=stage.provider.describe()["source"],
+                depth=depth_record["source"],
             ),
             "failures": worst,
             "model": predictor.describe(),

@@ -91,7 +91,7 @@ def _with_boxes(tile: Tile, width: int, height: int) -> Image.Image:
         left, top = box.x * width, box.y * height
         right, bottom = left + box.width * width - 1, top + box.height * height - 1
         _draw_box(pen, (left, top, max(left, right), max(top, bottom)), box.visible)
-    # One name a class, on its largest object, keeps a crowded picture readable.
+    # A crowded picture stays readable with one name a class, on its largest object.
     labelled = [box for box in reversed(largest_first) if box.label]
     named = {box.label: box for box in labelled}
     for box in labelled if len(labelled) <= _LABELS_A_TILE else list(named.values())[-_LABELS_A_TILE:]:
