@@ -75,6 +75,8 @@ def test_snow_never_buries_a_labelled_object_that_lies_flat(colour):
     options = {"depth": Depth.from_metres(np.full((192, 192), 30)), "camera": Camera(pitch_deg=-90, height_m=30)}
     labelled, unlabelled = (render(image, SnowCover(1), boxes=boxes, **options).image for boxes in (box, None))
     assert labelled[70:120, 70:120].mean(axis=2).max() < labelled[:50].mean() - 40
+    if len(set(colour)) == 1:  # Frost pales colours and dusts green; a grey stays as it was.
+        assert np.abs(labelled.astype(int) - image)[70:120, 70:120].max() <= 4
     assert labelled[:50].mean() > 180
     assert unlabelled[80:110, 80:110].mean() > 150
 
