@@ -18,11 +18,11 @@ from harness import real_data, target
 from torch.utils.data import DataLoader, Dataset
 
 from advsynth.augment import WeatherDataset, collate
-from advsynth.augment.steps import A
 from advsynth.augment.targets import image_tensor
 from advsynth.datasets import read_dataset
 from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.depth.prepare import fill_cache
+from advsynth.pipeline.steps import A
 
 WORKERS = 2
 BATCH = 8

@@ -13,11 +13,11 @@ from torchvision import tv_tensors
 from torchvision.ops import box_convert
 from torchvision.transforms.v2.functional import convert_bounding_box_format
 
-from advsynth.augment.warp import PADDING_INVERSE
 from advsynth.augment.workers import rank, worker_info
 from advsynth.checks import number, unknown
 from advsynth.depth.geometry import geometry_depth
 from advsynth.errors import InputError
+from advsynth.pipeline.warp import PADDING_INVERSE
 from advsynth.recipes import Draw, RecipeLike, draw, load_recipe, refuse_stylizers, sample_seed
 from advsynth.rendering.batch import render_batch
 from advsynth.rendering.tensors import as_floats

@@ -13,9 +13,6 @@ import torch
 from torch import Tensor
 
 from advsynth.augment.epochs import Epochs
-from advsynth.augment.photos import Photos, select_split
-from advsynth.augment.sample import MAX_SIDE_PX, Sample, Weathered, weather_sample
-from advsynth.augment.stages import Stages
 from advsynth.augment.targets import Target, Transform, collate, image_tensor, instance_arrays, transformed
 from advsynth.augment.workers import limit_threads_in_worker, worker_info
 from advsynth.checks import number
@@ -23,6 +20,9 @@ from advsynth.datasets import Dataset, ImageRecord, problem_report, read_dataset
 from advsynth.datasets.yolo import class_index
 from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.errors import InputError
+from advsynth.pipeline.loading import Photos, select_split
+from advsynth.pipeline.sample import MAX_SIDE_PX, Sample, Weathered, weather_sample
+from advsynth.pipeline.stages import Stages
 from advsynth.recipes import Draw, RecipeLike, draw, load_recipe, refuse_stylizers, sample_seed
 from advsynth.recipes.schema import CLEAR
 from advsynth.recipes.values import weighted_index

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from advsynth.augment.warp import PADDING_INVERSE
 from advsynth.errors import InputError
+from advsynth.pipeline.warp import PADDING_INVERSE
 from advsynth.scene import Depth
 
 DEPTH_KEYS = ("depth", "depth_m")

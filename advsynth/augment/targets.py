@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-from advsynth.augment.keypoints import keypoint_rows
-from advsynth.augment.labels import instance_mask
-from advsynth.augment.sample import Sample
 from advsynth.errors import InputError
+from advsynth.pipeline.keypoints import keypoint_rows
+from advsynth.pipeline.labels import instance_mask
+from advsynth.pipeline.sample import Sample
 
 _INLINE_BYTES = 16_384
 _PLANES = ("masks", "depth", "transmission", "particles")

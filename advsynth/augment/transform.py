@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from advsynth.augment.given_depth import DEPTH_KEYS, given_depth
-from advsynth.augment.sample import Sample, with_padding
-from advsynth.augment.stages import Stages
-from advsynth.augment.steps import A
 from advsynth.augment.workers import limit_threads_in_worker, rank, worker_info
 from advsynth.checks import number, unknown
 from advsynth.depth.geometry import geometry_depth
 from advsynth.depth.sizes import object_heights
 from advsynth.errors import InputError
+from advsynth.pipeline.sample import Sample, with_padding
+from advsynth.pipeline.stages import Stages
+from advsynth.pipeline.steps import A
 from advsynth.recipes import RecipeLike, draw, load_recipe, preset_names, recipe_to_yaml, refuse_stylizers
 from advsynth.rendering import render
 from advsynth.scene import Camera

@@ -142,7 +142,7 @@ def _setting(text: str) -> tuple[str, Any]:
 
 
 def _print_table(results: "Results") -> None:
-    from advsynth.evaluation.listings import VAL_FILE
+    from advsynth.datasets.listings import VAL_FILE
 
     rows = {
         arm: [[group, *map(_cell, figures.values())] for group, figures in groups.items()]

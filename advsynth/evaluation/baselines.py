@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from advsynth.datasets.selection import PathLike, Selection
 from advsynth.errors import InputError
 from advsynth.evaluation.bootstrap import METRICS, difference
 from advsynth.evaluation.boxes import Found
@@ -12,7 +13,6 @@ from advsynth.evaluation.classes import ClassMatcher
 from advsynth.evaluation.folders import check_version
 from advsynth.evaluation.metrics import FIGURES, Scores, score
 from advsynth.evaluation.results import Results, parse_results, read_json
-from advsynth.evaluation.selection import PathLike, Selection
 
 REPORT_FILE, PREDICTIONS_FILE = "evaluation.json", "predictions.json"
 

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from advsynth.datasets.provenance import additions, condition_of, every_label, source_image_of
 from advsynth.datasets.records import Annotation, ImageRecord
 from advsynth.errors import InputError
-from advsynth.evaluation.origins import additions, condition_of, every_label, photograph_of
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -76,7 +76,7 @@ class Labels:
         labels = every_label(record)
         return cls(
             name=record.source,
-            photograph=photograph_of(record),
+            photograph=source_image_of(record),
             condition=condition_of(record),
             width=record.width,
             boxes=np.array([label.bbox for label in labels], np.float64).reshape(-1, 4),

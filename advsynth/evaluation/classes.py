@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from advsynth.checks import unknown
+from advsynth.datasets.provenance import every_label
 from advsynth.datasets.records import ImageRecord
 from advsynth.errors import InputError
 from advsynth.evaluation.boxes import Found
-from advsynth.evaluation.origins import every_label
 from advsynth.evaluation.predictors import Prediction
 
 _LISTED = 8

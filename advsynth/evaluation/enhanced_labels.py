@@ -8,8 +8,8 @@ from typing import Any
 
 from advsynth.datasets import Dataset, ImageRecord
 from advsynth.datasets.coco import AddImage, annotation_to_coco, coco_writer, image_to_coco
+from advsynth.datasets.provenance import additions
 from advsynth.datasets.yolo import data_yaml, label_text, yolo_layout
-from advsynth.evaluation.origins import additions
 from advsynth.files import write_whole
 
 # These name files of the source, which are not copied.

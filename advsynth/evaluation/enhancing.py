@@ -12,15 +12,15 @@ from advsynth import __version__
 from advsynth.datasets import Dataset, ImageRecord, Photo, count_problems, encode_image, read_dataset, read_photo
 from advsynth.datasets.names import output_names
 from advsynth.datasets.privacy import strip_private
+from advsynth.datasets.provenance import clear_pairs, condition_of
+from advsynth.datasets.selection import EVERY_SPLIT, PathLike, Selection, choose_split, narrow
 from advsynth.errors import InputError, OutputError
 from advsynth.evaluation.enhanced_labels import write_labels
 from advsynth.evaluation.enhancers import ImageEnhancer, load_enhancer
 from advsynth.evaluation.folders import FORMAT_VERSION
 from advsynth.evaluation.leaks import learned_images
-from advsynth.evaluation.origins import clear_pairs, condition_of
 from advsynth.evaluation.quality import compare, mean_by_condition
 from advsynth.evaluation.running import ahead
-from advsynth.evaluation.selection import EVERY_SPLIT, PathLike, Selection, choose_split, narrow
 from advsynth.files import write_whole
 from advsynth.progress import OnProgress, quiet
 from advsynth.synthesis.folder import OutputFolder

@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from advsynth.datasets import ImageRecord
+from advsynth.datasets.listings import LEARNED_FIELD, ROOT_FIELD, VAL_FILE
+from advsynth.datasets.provenance import additions, source_image_of
+from advsynth.datasets.selection import Selection
 from advsynth.errors import InputError
-from advsynth.evaluation.listings import LEARNED_FIELD, ROOT_FIELD, VAL_FILE
-from advsynth.evaluation.origins import additions, photograph_of
 from advsynth.evaluation.results import read_json
 from advsynth.evaluation.running import ahead
-from advsynth.evaluation.selection import Selection
 from advsynth.files import file_hash
 
 # 64 bits tell millions of photographs apart, and keep a checkpoint's header small.
 _HASH_DIGITS = 16
 
 
-def photograph_hashes(images: Iterable[ImageRecord]) -> frozenset[str]:
+def source_hashes(images: Iterable[ImageRecord]) -> frozenset[str]:
     """What a model's ``trained_on`` holds once it has learned from these images."""
     return frozenset(digest for own in ahead(record_hashes, images) for digest in own)
 
@@ -27,7 +27,7 @@ def learned_images(selection: Selection, trained_on: Set[str], model: Any) -> se
     """The sources of the images that show a photograph which the model was trained on. Bytes decide, never names.
 
     Args:
-        trained_on: See `photograph_hashes`.
+        trained_on: See `source_hashes`.
         model: As the user gave it. A checkpoint that records no hashes is judged by the list in its run's folder.
     """
     images = selection.images
@@ -35,7 +35,7 @@ def learned_images(selection: Selection, trained_on: Set[str], model: Any) -> se
         return _learned_by_listing(selection, model)
     learned = [record for record, own in zip(images, ahead(record_hashes, images), strict=True) if own & trained_on]
     # A mosaic has only the names of its other photographs, which hold within its own dataset.
-    names = set(map(photograph_of, learned))
+    names = set(map(source_image_of, learned))
     mosaics = [record for record in images if names.intersection(additions(record).get("partners", ()))]
     return {record.source for record in (*learned, *mosaics)}
 

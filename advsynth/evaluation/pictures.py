@@ -5,11 +5,11 @@ from pathlib import Path
 
 from advsynth.datasets import read_photo
 from advsynth.datasets.names import output_names
+from advsynth.datasets.selection import Selection
 from advsynth.evaluation.boxes import Found, Labels
 from advsynth.evaluation.matching import FALSE, HIT, pair_up
 from advsynth.evaluation.predictors import Predictor
 from advsynth.evaluation.running import readable
-from advsynth.evaluation.selection import Selection
 from advsynth.files import write_whole
 from advsynth.progress import OnProgress
 from advsynth.reports.detections import Mark, draw_detections

@@ -11,11 +11,11 @@ from typing import Any, Literal
 import numpy as np
 
 from advsynth.datasets.records import Dataset, ImageRecord
+from advsynth.datasets.selection import EVERY_SPLIT, Selection, choose_split
 from advsynth.datasets.yolo import class_index
 from advsynth.errors import InputError
 from advsynth.evaluation.boxes import Found, Labels, overlaps
 from advsynth.evaluation.predictors import Prediction
-from advsynth.evaluation.selection import EVERY_SPLIT, Selection, choose_split
 
 LARGEST_FILE_BYTES = 2 << 30
 

@@ -11,18 +11,18 @@ import numpy as np
 from advsynth import __version__
 from advsynth.checks import number
 from advsynth.datasets import Dataset
+from advsynth.datasets.listings import read_labelled
+from advsynth.datasets.selection import PathLike, Selection, choose_split, narrow
 from advsynth.errors import InputError
 from advsynth.evaluation import baselines, folders
 from advsynth.evaluation.boxes import Found, Labels
 from advsynth.evaluation.classes import ClassMatcher
 from advsynth.evaluation.leaks import learned_images, without_learned
-from advsynth.evaluation.listings import read_labelled
 from advsynth.evaluation.metrics import DEFAULT_CONFIDENCE, Scores, score
 from advsynth.evaluation.pictures import marks, write_pictures
 from advsynth.evaluation.predictors import Predictor, RunSettings, load_predictor
 from advsynth.evaluation.results import Results, parse_results, read_json, to_results
 from advsynth.evaluation.running import run_detector
-from advsynth.evaluation.selection import PathLike, Selection, choose_split, narrow
 from advsynth.files import write_whole
 from advsynth.progress import OnProgress, quiet
 

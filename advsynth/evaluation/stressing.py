@@ -12,6 +12,9 @@ import numpy as np
 from advsynth import __version__
 from advsynth.checks import number, unknown
 from advsynth.datasets import Dataset
+from advsynth.datasets.listings import read_labelled
+from advsynth.datasets.provenance import has_weather
+from advsynth.datasets.selection import PathLike, Selection, choose_split, narrow
 from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.errors import InputError
 from advsynth.evaluation import folders
@@ -19,12 +22,9 @@ from advsynth.evaluation.bootstrap import COVERAGE, DEFAULT_RESAMPLES, METRICS, 
 from advsynth.evaluation.boxes import Labels
 from advsynth.evaluation.classes import ClassMatcher
 from advsynth.evaluation.leaks import learned_images, without_learned
-from advsynth.evaluation.listings import read_labelled
 from advsynth.evaluation.matching import match
 from advsynth.evaluation.metrics import DEFAULT_CONFIDENCE, Scores
-from advsynth.evaluation.origins import has_weather
 from advsynth.evaluation.predictors import RunSettings, load_predictor
-from advsynth.evaluation.selection import PathLike, Selection, choose_split, narrow
 from advsynth.evaluation.sweep import verdicts
 from advsynth.evaluation.sweep.curves import Analysis, summarise
 from advsynth.evaluation.sweep.failures import failure_pictures, worst_failures

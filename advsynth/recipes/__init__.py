@@ -10,6 +10,7 @@ from advsynth.recipes.loading import (
     preset_path,
     recipe_to_yaml,
     select_conditions,
+    weather_recipe,
 )
 from advsynth.recipes.sampling import Draw, draw, sample_seed
 from advsynth.recipes.schema import Augment, Condition, Copy, Recipe, Step
@@ -35,4 +36,5 @@ __all__ = [
     "sample_seed",
     "select_conditions",
     "set_stylizers",
+    "weather_recipe",
 ]

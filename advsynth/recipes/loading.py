@@ -10,6 +10,7 @@ from advsynth.errors import InputError
 from advsynth.files import PRESETS_DIR
 from advsynth.recipes.documents import read_yaml, validated, write_yaml
 from advsynth.recipes.schema import Recipe
+from advsynth.weather import Rain
 
 RecipeLike = str | os.PathLike[str] | Mapping[str, Any] | Recipe
 
@@ -100,3 +101,15 @@ def pin(recipe: RecipeLike, effect: str, values: Mapping[str, Any], *, plain: bo
         ]
         condition["plain"] = plain or condition.get("plain", False)
     return validated(Recipe, record, None)
+
+
+def weather_recipe(weather: str, *, plain: bool = False, **values: Any) -> Recipe:
+    """The recipe of `advsynth haze`, `rain` or `snow`: that preset, with the given effect values pinned.
+
+    >>> weather_recipe("haze", visibility_m=100).conditions["haze"].effects[0].record["visibility_m"]
+    100
+    """
+    pinned = {"gain": Rain.gain} if weather == "rain" else {}
+    pinned |= {key: value for key, value in values.items() if value is not None}
+    # The preset's description tells of its own ranges.
+    return pin(weather, weather.capitalize(), pinned, plain=plain).model_copy(update={"description": ""})

@@ -32,7 +32,7 @@ def _step(step: dict[str, Any]) -> dict[str, Any]:
     return step
 
 
-# An Albumentations transform by name, with its arguments. `advsynth.augment.pipeline` checks those.
+# An Albumentations transform by name, with its arguments. `advsynth.pipeline.augmentation` checks those.
 Step = Annotated[dict[str, Any], AfterValidator(_step)]
 Share = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
 Variants = Annotated[int, Field(strict=True, ge=1, le=MAX_VARIANTS)]

@@ -9,7 +9,6 @@ from typing import Any
 import cv2
 
 import advsynth
-from advsynth.augment.stages import Stages
 from advsynth.checks import whole_number
 from advsynth.datasets import Dataset, Problem, read_dataset
 from advsynth.datasets.privacy import strip_private
@@ -19,6 +18,7 @@ from advsynth.depth.maps import open_folders
 from advsynth.errors import InputError
 from advsynth.files import source_digest
 from advsynth.models.devices import resolve_device
+from advsynth.pipeline.stages import Stages
 from advsynth.recipes import Recipe
 from advsynth.stylize.step import Stylizers, prepare_stylizers, wanted_stylizers
 from advsynth.synthesis.options import Options

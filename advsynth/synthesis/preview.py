@@ -10,15 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from advsynth.augment.photos import Photos
-from advsynth.augment.sample import Partners, Sample, weather_sample
-from advsynth.augment.stages import Stages
 from advsynth.datasets import Dataset, ImageRecord
 from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.depth.arrays import resize
 from advsynth.errors import InputError, OutputError
 from advsynth.files import LITTER, write_whole
 from advsynth.models.devices import resolve_device
+from advsynth.pipeline.loading import Photos
+from advsynth.pipeline.sample import Partners, Sample, weather_sample
+from advsynth.pipeline.stages import Stages
 from advsynth.progress import OnProgress, quiet
 from advsynth.recipes import Draw, Recipe, bare_laws, draw, sample_seed
 from advsynth.reports.captions import weather_caption

@@ -9,9 +9,9 @@ from advsynth.progress import OnProgress
 from advsynth.synthesis.folder import OtherRunError, OtherVersionsError, OutputFolder
 from advsynth.synthesis.job import Planned
 from advsynth.synthesis.journal import Head
-from advsynth.synthesis.making import input_files
 from advsynth.synthesis.plan import Task
 from advsynth.synthesis.stamps import Stamps
+from advsynth.synthesis.worker import input_files
 from advsynth.synthesis.writing import cannot_write
 
 

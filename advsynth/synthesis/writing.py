@@ -13,9 +13,9 @@ from advsynth.files import write_whole
 from advsynth.synthesis.folder import OutputFolder
 from advsynth.synthesis.job import Job
 from advsynth.synthesis.journal import Head, journal_line
-from advsynth.synthesis.making import Inputs, Maker
 from advsynth.synthesis.plan import Task
 from advsynth.synthesis.stamps import stamp
+from advsynth.synthesis.worker import Inputs, Maker
 
 _FOLDERS_OF_A_PATH = re.compile(r"(?<![\w.])(?:[A-Za-z]:)?[\\/](?:[^\s\\/'\"]+[\\/])+")
 # Faults of one file's name. Any other fault in writing would meet every image.

@@ -32,7 +32,7 @@ TASKS = {
         "advsynth.training.detection.config:DetectionConfig", "advsynth.training.detection.task:DetectionTask"
     ),
     "pcw-udm": TaskEntry(
-        "advsynth.training.teaching.config:TeachingConfig", "advsynth.training.teaching.task:TeachingTask"
+        "advsynth.training.distillation.config:TeachingConfig", "advsynth.training.distillation.task:TeachingTask"
     ),
     "enhancement": TaskEntry(
         "advsynth.training.enhancement.config:EnhancementConfig", "advsynth.training.enhancement.task:EnhancementTask"

@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 
 from advsynth import Camera, Depth
-from advsynth.augment.sample import Sample
 from advsynth.datasets import Annotation
 from advsynth.datasets.masks import mask_to_rle
+from advsynth.pipeline.sample import Sample
 
 WIDTH, HEIGHT = 160, 120
 CATEGORIES = [

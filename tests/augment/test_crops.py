@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from advsynth import Camera, Depth, LensDrops, Rain, Snow, render
-from advsynth.augment.warp import Warp
+from advsynth.pipeline.warp import Warp
 
 WHOLE = (960, 540)
 CROP = Warp(WHOLE, (160, 160), np.array([[1.0, 0, -400], [0, 1, -200], [0, 0, 1]]))

@@ -219,7 +219,7 @@ def test_each_part_imports_only_what_it_needs(source):
     script = """
 import json, sys, cv2
 threads = cv2.getNumThreads()
-import advsynth.augment.stages
+import advsynth.pipeline.stages
 assert not {"torch", "albumentations"} & set(sys.modules)
 from advsynth.augment import WeatherDataset
 WeatherDataset(sys.argv[1], json.loads(sys.argv[2]))[0]

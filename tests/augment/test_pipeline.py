@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from advsynth import Haze, InputError, Rain, full_look
-from advsynth.augment.keypoints import FlipMaps
-from advsynth.augment.pipeline import Pipeline
-from advsynth.augment.sample import weather_sample
-from advsynth.augment.stages import Stages
 from advsynth.datasets.masks import annotation_mask
+from advsynth.pipeline.augmentation import Pipeline
+from advsynth.pipeline.keypoints import FlipMaps
+from advsynth.pipeline.sample import weather_sample
+from advsynth.pipeline.stages import Stages
 from advsynth.recipes import Draw, load_recipe
 
 CHANNEL = {0: 0, 3: 1, 7: 2}

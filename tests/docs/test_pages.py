@@ -10,11 +10,11 @@ import torch
 import typer
 import yaml
 
-from advsynth.augment.stages import Stages
 from advsynth.cli.app import app
 from advsynth.depth.mapfiles import read_description
 from advsynth.errors import ModelUnavailableError
 from advsynth.models.factory import build_model
+from advsynth.pipeline.stages import Stages
 from advsynth.recipes import load_recipe
 from advsynth.training import load_config
 from advsynth.training.config import DEFAULT_EPOCHS

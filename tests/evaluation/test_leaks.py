@@ -7,11 +7,11 @@ import pytest
 from PIL import Image
 
 from advsynth.datasets import read_dataset
+from advsynth.datasets.provenance import source_image_of
 from advsynth.errors import InputError
 from advsynth.evaluation import evaluate, stress
 from advsynth.evaluation.enhancing import enhance
-from advsynth.evaluation.leaks import photograph_hashes
-from advsynth.evaluation.origins import photograph_of
+from advsynth.evaluation.leaks import source_hashes
 from advsynth.models.checkpoint import load_model, save_model
 from advsynth.models.factory import build_model
 from advsynth.models.pretrained import start_detector
@@ -27,7 +27,7 @@ UNSEEN = ["4.png", "5.png"]
 
 def saved(path, images):
     model = build_model(SPEC)
-    model.trained_on = photograph_hashes(images)
+    model.trained_on = source_hashes(images)
     save_model(model, path)
     return path
 
@@ -35,7 +35,7 @@ def saved(path, images):
 def scored(dataset, model, **options):
     """The photographs that were scored, how many images were left out, and how many scored though trained on."""
     result = evaluate(dataset, model, count_flops=False, device="cpu", **options)
-    names = sorted(photograph_of(record).rpartition("/")[2] for record in result.selection.images)
+    names = sorted(source_image_of(record).rpartition("/")[2] for record in result.selection.images)
     return names, result.details["left_out_as_trained"], result.details["trained_on"]
 
 
@@ -74,7 +74,7 @@ def test_what_advsynth_made_of_a_photograph_counts_as_that_photograph(dataset, f
 
 def test_a_mosaic_with_a_training_photograph_is_left_out(foggy, weights):
     data = read_dataset(foggy)
-    data.images[4].extra["advsynth"]["partners"] = [photograph_of(data.images[0])]
+    data.images[4].extra["advsynth"]["partners"] = [source_image_of(data.images[0])]
     assert scored(data, weights) == (["5.png"], 5, 0)
 
 

@@ -16,7 +16,7 @@ from advsynth.datasets import count_problems, encode_image, read_photo
 from advsynth.depth import DepthProvider
 from advsynth.recipes import load_recipe, pin
 from advsynth.scene import linear_to_srgb, srgb_to_linear
-from advsynth.synthesis import forecast, making, rerender
+from advsynth.synthesis import forecast, rerender, worker
 
 # Leaves the car at 5 m and erases the kite at 150 m.
 DENSE = pin("haze", "Haze", {"visibility_m": 60, "airlight": 0.8}, plain=True)
@@ -73,7 +73,7 @@ def test_clear_copies_go_through_the_same_encoder_once(run, source):
 
 def test_each_photograph_is_decoded_and_given_depth_once(run, monkeypatch):
     calls = []
-    for owner, name in ((making, "read_photo"), (DepthProvider, "get")):
+    for owner, name in ((worker, "read_photo"), (DepthProvider, "get")):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *args, real=real, name=name: calls.append(name) or real(*args))
     assert run("robustness").images == 40
@@ -180,7 +180,7 @@ def test_an_unforeseen_error_costs_one_image_and_names_no_folder(run, monkeypatc
             raise ValueError("cannot open /home/ann/lib/codec.so")
         return read_photo(record)
 
-    monkeypatch.setattr(making, "read_photo", fussy)
+    monkeypatch.setattr(worker, "read_photo", fussy)
     assert run().skipped == {"images/photo-1.jpg": "ValueError: cannot open codec.so"}
 
 

@@ -34,7 +34,7 @@ def test_dead_workers_are_replaced_and_an_image_that_always_kills_is_skipped(run
     (tmp_path / "deadly.py").write_text(DEADLY)
     with monkeypatch.context() as patch:
         patch.syspath_prepend(tmp_path)
-        patch.setattr("advsynth.synthesis.run.Writer", importlib.import_module("deadly").DeadlyWriter)
+        patch.setattr("advsynth.synthesis.generation.Writer", importlib.import_module("deadly").DeadlyWriter)
         result = run(workers=2)
     assert result.skipped == {"images/photo-1.jpg": "its worker died each time (signal 9)"}
     assert (tmp_path / "died").exists() and result.images == 3

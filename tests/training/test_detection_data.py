@@ -7,12 +7,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from advsynth.augment.labels import move_annotations
 from advsynth.datasets import Annotation
+from advsynth.datasets.listings import read_labelled
+from advsynth.datasets.provenance import condition_of, source_image_of
 from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.errors import InputError
-from advsynth.evaluation.listings import read_labelled
-from advsynth.evaluation.origins import condition_of, photograph_of
+from advsynth.pipeline.labels import move_annotations
 from advsynth.training.detection.config import DataConfig
 from advsynth.training.detection.examples import NO_KEYPOINTS
 from advsynth.training.detection.framing import draw_frame
@@ -81,7 +81,7 @@ def test_variants_of_a_photograph_stay_on_one_side(make_shapes):
     source = make_shapes(count=20, edit=as_variants)
     every, rainy = (read_parts(DataConfig(source=source, conditions=some), print) for some in ([], ["rain"]))
     assert (len(every.train.images), len(every.val.images)) == (16, 4)
-    assert not set(map(photograph_of, every.train.images)) & set(map(photograph_of, every.val.images))
+    assert not set(map(source_image_of, every.train.images)) & set(map(source_image_of, every.val.images))
     assert set(map(condition_of, rainy.train.images)) == {"rain"}
     assert rainy.val.images == every.val.images
 
@@ -192,7 +192,7 @@ def test_no_mosaic_joins_the_two_sides(make_shapes):
 
     parts = read_parts(DataConfig(source=make_shapes(count=20, edit=as_mosaics)), print)
     train, val = (
-        {name for record in side.images for name in (photograph_of(record), *record.extra["advsynth"]["partners"])}
+        {name for record in side.images for name in (source_image_of(record), *record.extra["advsynth"]["partners"])}
         for side in (parts.train, parts.val)
     )
     assert (len(train), len(val), train & val) == (8, 2, set())

@@ -9,9 +9,9 @@ from advsynth.models.enhancers.base import unveil
 from advsynth.progress import quiet
 from advsynth.synthesis import generate
 from advsynth.training import load_config, train
+from advsynth.training.distillation.task import TeachingTask
 from advsynth.training.enhancement.task import EnhancementTask
 from advsynth.training.task import Context
-from advsynth.training.teaching.task import TeachingTask
 
 SLIM_DCPDN = {"model.width": 4, "model.growth": 4, "model.layers": 1, "model.airlight_width": 2}
 SLIM_DCPDN |= {"dcpdn.edge_weights": "none", "dcpdn.discriminator_width": 4}

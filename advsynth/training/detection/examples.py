@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from advsynth.augment.keypoints import FlipMaps
-from advsynth.augment.labels import move_annotations
-from advsynth.augment.photos import Photos
 from advsynth.datasets import Annotation, read_photo
 from advsynth.models.detector import PAD_GREY, Target
+from advsynth.pipeline.keypoints import FlipMaps
+from advsynth.pipeline.labels import move_annotations
+from advsynth.pipeline.loading import Photos
 from advsynth.recipes import sample_seed
 from advsynth.training.detection.config import DataConfig
 from advsynth.training.detection.framing import Frame, draw_frame

@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from advsynth.augment.warp import Warp
 from advsynth.datasets import Annotation
 from advsynth.models.detector import fitted_shape, resize
+from advsynth.pipeline.warp import Warp
 from advsynth.training.detection.config import DataConfig
 
 

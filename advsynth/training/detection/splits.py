@@ -11,13 +11,13 @@ from pathlib import Path
 from advsynth.checks import unknown
 from advsynth.datasets import Annotation, Dataset, ImageRecord, problem_report, read_dataset
 from advsynth.datasets.coco import annotation_to_coco, coco_writer, image_to_coco
+from advsynth.datasets.listings import ROOT_FIELD
+from advsynth.datasets.provenance import additions, source_image_of
+from advsynth.datasets.selection import Selection, choose_split, narrow
 from advsynth.datasets.splits import duplicates_across_splits, hold_out
 from advsynth.datasets.yolo import class_index
 from advsynth.errors import InputError
-from advsynth.evaluation.leaks import photograph_hashes, record_hashes
-from advsynth.evaluation.listings import ROOT_FIELD
-from advsynth.evaluation.origins import additions, photograph_of
-from advsynth.evaluation.selection import Selection, choose_split, narrow
+from advsynth.evaluation.leaks import record_hashes, source_hashes
 from advsynth.training.detection.config import DataConfig
 
 
@@ -119,7 +119,7 @@ def _hold_out(dataset: Dataset, config: DataConfig, labelled: bool) -> tuple[lis
     everything = dict.fromkeys((record.source for record in dataset.images), "train")
     splits = hold_out(dataset, everything, config.val_share, seed=config.split_seed, group_by=config.group_by)
     train, val = ([record for record in dataset.images if splits[record.source] == name] for name in ("train", "val"))
-    held = set(map(photograph_of, val))
+    held = set(map(source_image_of, val))
     val = [record for record in val if _shown(record) <= held]
     if not train or not any(record.annotations or not labelled for record in val):
         raise InputError(
@@ -137,9 +137,9 @@ def _without_leaks(
     both += [replace(record, split="train") for record in train.images]
     copies = {source for group in duplicates_across_splits(replace(train, images=both)) for source in group}
     copies |= _related(train.images, val)
-    scored = {photograph_of(record) for record in train.images if record.source in copies}
+    scored = {source_image_of(record) for record in train.images if record.source in copies}
     if same_source:  # Names say nothing across datasets, where each may have its own 0001.jpg.
-        scored |= set(map(photograph_of, val))
+        scored |= set(map(source_image_of, val))
     kept = [record for record in train.images if not _shown(record) & scored]
     if not kept:
         raise InputError(
@@ -155,14 +155,14 @@ def _without_leaks(
 
 def _shown(record: ImageRecord) -> set[str]:
     """The photographs in an image: its own, and those that a mosaic took in."""
-    return {photograph_of(record), *additions(record).get("partners", ())}
+    return {source_image_of(record), *additions(record).get("partners", ())}
 
 
 def _related(train: Sequence[ImageRecord], val: Sequence[ImageRecord]) -> set[str]:
     """The training images whose photograph is a validation image's, where advsynth wrote either from it."""
     if not any("source_sha256" in additions(record) for record in (*train, *val)):
         return set()
-    scored = photograph_hashes(val)
+    scored = source_hashes(val)
     return {record.source for record in train if record_hashes(record) & scored}
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from advsynth.evaluation.leaks import photograph_hashes
-from advsynth.evaluation.listings import VAL_FILE
+from advsynth.datasets.listings import VAL_FILE
+from advsynth.evaluation.leaks import source_hashes
 from advsynth.models.detector import Detector
 from advsynth.models.pretrained import start_detector
 from advsynth.recipes import Recipe
@@ -33,7 +33,7 @@ class DetectionTask(Task):
         spec = config.model.spec | {"class_names": parts.class_names, "input_size": config.data.long_side}
         on_crops = bool(config.data.crop) and not begun_with_head_norm(context.folder)
         self.model, weights = start_detector(spec, config.model.weights, on_crops=on_crops)
-        self.model.trained_on |= photograph_hashes(parts.train.images)
+        self.model.trained_on |= source_hashes(parts.train.images)
         if weights is None and config.model.weights != "none":
             context.on_message(f"warning: {spec['name']} starts from random weights; name a .pt file with --weights")
         self.examples = self.make_examples(parts, recipe)

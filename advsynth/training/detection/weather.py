@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from advsynth.augment import WeatherDataset
-from advsynth.augment.sample import Sample, weather_sample
-from advsynth.augment.warp import PADDING_INVERSE
 from advsynth.datasets import Annotation, Dataset
 from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.errors import InputError
 from advsynth.models.detector import Target, fitted_shape
+from advsynth.pipeline.sample import Sample, weather_sample
+from advsynth.pipeline.warp import PADDING_INVERSE
 from advsynth.recipes import Draw, Recipe
 from advsynth.recipes.schema import Augment
 from advsynth.rendering.batch import render_batch

@@ -10,11 +10,11 @@ import torch
 from numpy.typing import NDArray
 
 from advsynth.augment import WeatherDataset
-from advsynth.augment.sample import Sample
-from advsynth.augment.stages import Stages
 from advsynth.datasets import Dataset, ImageRecord, read_photo
+from advsynth.datasets.provenance import additions, clear_pairs, condition_of
 from advsynth.errors import InputError
-from advsynth.evaluation.origins import additions, clear_pairs, condition_of
+from advsynth.pipeline.sample import Sample
+from advsynth.pipeline.stages import Stages
 from advsynth.recipes import Recipe, sample_seed
 from advsynth.synthesis.folder import is_inside
 from advsynth.training.detection.config import DataConfig

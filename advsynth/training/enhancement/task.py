@@ -10,14 +10,14 @@ from torch import nn
 
 from advsynth.augment import WeatherDataset
 from advsynth.datasets import Dataset, read_dataset
+from advsynth.datasets.listings import VAL_FILE
+from advsynth.datasets.provenance import has_weather, is_clear_copy
+from advsynth.datasets.selection import Selection, narrow
 from advsynth.errors import InputError
 from advsynth.evaluation.enhancers import load_enhancer
-from advsynth.evaluation.leaks import photograph_hashes
-from advsynth.evaluation.listings import VAL_FILE
-from advsynth.evaluation.origins import has_weather, is_clear_copy
+from advsynth.evaluation.leaks import source_hashes
 from advsynth.evaluation.quality import compare, mean_by_condition
 from advsynth.evaluation.running import ahead
-from advsynth.evaluation.selection import Selection, narrow
 from advsynth.models.checkpoint import load_model, model_file
 from advsynth.models.enhancers.base import Enhancer
 from advsynth.models.factory import class_named, resolve
@@ -53,7 +53,7 @@ class EnhancementTask(Task):
             raise InputError("some of this haze was mixed in linear light and some in sRGB; DCPDN inverts only one")
         derived = {"input_size": data.long_side, "blend": min(self.examples.blends, default=None)}
         self.model = _started(config.model, derived)
-        self.model.trained_on |= photograph_hashes(parts.train.images)
+        self.model.trained_on |= source_hashes(parts.train.images)
         self.objective = DcpdnObjective(config.dcpdn) if physical else PixelObjective(config.pixel_loss)
         self.about = {
             "started_from": None if config.model.weights == "none" else model_file(config.model.weights).name,

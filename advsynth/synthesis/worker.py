@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from advsynth.augment.sample import Partners, Sample, Weathered, weather_sample
-from advsynth.augment.stages import Stages
 from advsynth.datasets import ImageRecord, encode_image, read_photo
 from advsynth.datasets.coco import annotation_to_coco, image_to_coco
 from advsynth.datasets.splits import origin_of
 from advsynth.datasets.yolo import label_text
 from advsynth.errors import InputError
 from advsynth.files import file_hash
+from advsynth.pipeline.sample import Partners, Sample, Weathered, weather_sample
+from advsynth.pipeline.stages import Stages
 from advsynth.recipes import Draw, draw, sample_seed
 from advsynth.rendering import VISIBLE_CONTRAST
 from advsynth.stylize.step import Painter

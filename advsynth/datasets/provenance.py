@@ -7,10 +7,11 @@ from typing import Any
 
 from advsynth.datasets import Annotation, ImageRecord
 from advsynth.datasets.splits import origin_of
-from advsynth.recipes.schema import CLEAR
 
 # The condition of an image that advsynth did not write.
 ORIGINAL = "original"
+# The condition of the copies that it wrote without weather.
+CLEAR = "clear"
 
 _WEATHER_STEPS = frozenset({"RandomFog", "RandomRain", "RandomSnow"})
 
@@ -32,7 +33,7 @@ def condition_of(record: ImageRecord) -> str:
     return str(additions(record).get("condition", ORIGINAL))
 
 
-def photograph_of(record: ImageRecord) -> str:
+def source_image_of(record: ImageRecord) -> str:
     """The source that advsynth made the image from, or the image's own name."""
     return origin_of(record) or record.source
 
@@ -66,7 +67,7 @@ def clear_pairs(
     named |= {_bare(record.source): record for record in originals}
     pairs = {}
     for record in images:
-        name = _bare(photograph_of(record))
+        name = _bare(source_image_of(record))
         original = None if additions(record).get("copy") else named.get(name) or named.get(PurePosixPath(name).name)
         pair = original or copies.get(_view(record))
         if pair and not is_clear_copy(record) and (pair.width, pair.height) == (record.width, record.height):
@@ -80,4 +81,4 @@ def _bare(source: str) -> str:
 
 def _view(record: ImageRecord) -> str:
     added, boxes = additions(record), sorted(label.bbox for label in every_label(record))
-    return repr([photograph_of(record), added.get("copy"), added.get("camera"), boxes])
+    return repr([source_image_of(record), added.get("copy"), added.get("camera"), boxes])

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from advsynth.datasets import read_dataset, read_photo
+from advsynth.datasets.provenance import clear_pairs, is_clear_copy
 from advsynth.errors import InputError
-from advsynth.evaluation.origins import clear_pairs, is_clear_copy
 from advsynth.models.detector import Target
 from advsynth.training.detection.config import DataConfig
 from advsynth.training.detection.examples import Example, FramedExamples

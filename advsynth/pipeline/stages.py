@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from advsynth.augment.sample import check_after
+from advsynth.pipeline.sample import check_after
 from advsynth.recipes import Recipe
 
 if TYPE_CHECKING:
-    from advsynth.augment.pipeline import Pipeline
+    from advsynth.pipeline.augmentation import Pipeline
 
 
 class Stages:
@@ -42,6 +42,6 @@ def _optional(steps: Sequence[Any], categories: list[Mapping[str, Any]]) -> "Pip
 
 
 def _pipeline(steps: Sequence[Any], categories: list[Mapping[str, Any]]) -> "Pipeline":
-    from advsynth.augment.pipeline import Pipeline
+    from advsynth.pipeline.augmentation import Pipeline
 
     return Pipeline(steps, categories)

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from advsynth.datasets import Dataset, read_dataset
-from advsynth.evaluation.selection import PathLike
+from advsynth.datasets.selection import PathLike
 
 VAL_FILE = "val.json"
 # The way from the list's folder to the dataset's.

@@ -18,10 +18,10 @@ from advsynth.recipes import Recipe
 from advsynth.training.detection.examples import FramedExamples
 from advsynth.training.detection.splits import Parts
 from advsynth.training.detection.task import DetectionTask
+from advsynth.training.distillation.config import TeachingConfig
+from advsynth.training.distillation.examples import DevicePairs, LivePairs, WrittenPairs
 from advsynth.training.enhancement.pairs import check_alignment
 from advsynth.training.task import Context
-from advsynth.training.teaching.config import TeachingConfig
-from advsynth.training.teaching.examples import DevicePairs, LivePairs, WrittenPairs
 
 
 class TeachingTask(DetectionTask):

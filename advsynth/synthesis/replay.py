@@ -11,11 +11,11 @@ from advsynth.errors import InputError
 from advsynth.files import file_hash
 from advsynth.progress import OnProgress, quiet
 from advsynth.recipes import Draw, RecipeLike, load_recipe
-from advsynth.synthesis.checking import condition_files, read_rows, read_run
 from advsynth.synthesis.job import Job, plan_run
-from advsynth.synthesis.making import Inputs, Maker
 from advsynth.synthesis.options import Options
 from advsynth.synthesis.plan import Output, Task
+from advsynth.synthesis.verification import condition_files, read_rows, read_run
+from advsynth.synthesis.worker import Inputs, Maker
 from advsynth.weather import effect_from_record
 
 

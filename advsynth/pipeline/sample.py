@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from advsynth.augment.keypoints import FlipMaps
-from advsynth.augment.labels import move_annotations
-from advsynth.augment.warp import PADDING_INVERSE, Warp
 from advsynth.datasets.masks import box_mask
 from advsynth.datasets.records import Annotation
 from advsynth.depth.arrays import resize
 from advsynth.errors import InputError
+from advsynth.pipeline.keypoints import FlipMaps
+from advsynth.pipeline.labels import move_annotations
+from advsynth.pipeline.warp import PADDING_INVERSE, Warp
 from advsynth.recipes import Draw
 from advsynth.rendering import Blend, ObjectState, Rendered, render
 from advsynth.scene import Camera, Depth
@@ -21,7 +21,7 @@ from advsynth.stylize.states import with_structure
 from advsynth.stylize.structure import check_structure
 
 if TYPE_CHECKING:
-    from advsynth.augment.pipeline import Pipeline
+    from advsynth.pipeline.augmentation import Pipeline
 
 # The largest picture that a size or a mosaic may ask for.
 MAX_SIDE_PX = 16_384

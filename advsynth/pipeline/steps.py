@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from advsynth.augment.mosaic import Mosaic
 from advsynth.checks import number, unknown
 from advsynth.errors import InputError
 from advsynth.offline import silence
+from advsynth.pipeline.mosaic import Mosaic
 
 silence("albumentations")
 

@@ -14,13 +14,13 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from advsynth.augment.keypoints import FlipMaps
-from advsynth.augment.labels import LEAST_SHOWN, instance_mask
-from advsynth.augment.mosaic import Mosaic
-from advsynth.augment.sample import Partners, Sample
-from advsynth.augment.steps import A, Group, build, leaves
-from advsynth.augment.warp import Warp, positions
 from advsynth.errors import AdvsynthError, InputError
+from advsynth.pipeline.keypoints import FlipMaps
+from advsynth.pipeline.labels import LEAST_SHOWN, instance_mask
+from advsynth.pipeline.mosaic import Mosaic
+from advsynth.pipeline.sample import Partners, Sample
+from advsynth.pipeline.steps import A, Group, build, leaves
+from advsynth.pipeline.warp import Warp, positions
 
 _MIRRORS = (A.HorizontalFlip, A.VerticalFlip, A.Transpose, A.D4)
 _ERASERS = (A.CoarseDropout, A.ConstrainedCoarseDropout, A.Erasing, A.GridDropout, A.XYMasking, A.MaskDropout)

@@ -8,10 +8,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from advsynth.augment.keypoints import FlipMaps, keypoint_fields, keypoint_rows
-from advsynth.augment.warp import Points, Warp
 from advsynth.datasets.masks import annotation_mask, mask_to_rle, polygons_of
 from advsynth.datasets.records import Annotation
+from advsynth.pipeline.keypoints import FlipMaps, keypoint_fields, keypoint_rows
+from advsynth.pipeline.warp import Points, Warp
 
 # An instance is dropped when less than this share of it is left in the picture.
 LEAST_SHOWN = 0.1

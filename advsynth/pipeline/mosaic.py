@@ -7,13 +7,13 @@ from typing import get_args
 
 import numpy as np
 
-from advsynth.augment.keypoints import FlipMaps
-from advsynth.augment.labels import move_annotations
-from advsynth.augment.sample import MAX_SIDE_PX, Sample
-from advsynth.augment.warp import Warp
 from advsynth.checks import number
 from advsynth.depth.arrays import resize
 from advsynth.errors import InputError
+from advsynth.pipeline.keypoints import FlipMaps
+from advsynth.pipeline.labels import move_annotations
+from advsynth.pipeline.sample import MAX_SIDE_PX, Sample
+from advsynth.pipeline.warp import Warp
 from advsynth.scene import Depth, ScaleSource
 
 

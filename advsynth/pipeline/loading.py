@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from advsynth.augment.sample import Sample
 from advsynth.datasets import Dataset, ImageRecord, read_photo
 from advsynth.depth import DepthProvider
 from advsynth.errors import InputError
+from advsynth.pipeline.sample import Sample
 from advsynth.scene import Camera, Depth
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from advsynth.checks import unknown, whole_number
 from advsynth.datasets import Dataset, ImageRecord, Problem, count_problems
+from advsynth.datasets.provenance import condition_of, every_label, source_image_of
 from advsynth.datasets.splits import named_split, path_split
 from advsynth.errors import InputError
-from advsynth.evaluation.origins import condition_of, every_label, photograph_of
 
 PathLike = str | os.PathLike[str]
 
@@ -88,10 +88,10 @@ def narrow(selection: Selection, conditions: Iterable[str] | None = None, limit:
     if limit is not None:
         limit = whole_number("the limit", limit, 1, 10**9)
         shuffled = sorted(
-            set(map(photograph_of, images)), key=lambda name: hashlib.sha256(ascii(name).encode()).digest()
+            set(map(source_image_of, images)), key=lambda name: hashlib.sha256(ascii(name).encode()).digest()
         )
         kept = set(shuffled[:limit])
-        images = [record for record in images if photograph_of(record) in kept]
+        images = [record for record in images if source_image_of(record) in kept]
     if not images:
         raise InputError(f"{selection.dataset.root} has no images to score")
     return Selection(selection.dataset, selection.split, images)

@@ -23,12 +23,12 @@ from advsynth.synthesis.dispatch import dispatch
 from advsynth.synthesis.finishing import finish
 from advsynth.synthesis.folder import OutputFolder, default_folders
 from advsynth.synthesis.job import Job, Planned, plan_run
-from advsynth.synthesis.making import needs_bytes, output_files
 from advsynth.synthesis.options import Options
 from advsynth.synthesis.plan import Task
 from advsynth.synthesis.pool import InlinePool, Pool, ProcessPool, WorkerDiedError, default_workers, usable_memory_bytes
 from advsynth.synthesis.resuming import claim
 from advsynth.synthesis.stamps import Stamps
+from advsynth.synthesis.worker import needs_bytes, output_files
 from advsynth.synthesis.writing import ClusterWriter, Writer, Written, cannot_write
 
 MAX_WORKERS = 1024

@@ -14,13 +14,13 @@ from advsynth.errors import InputError
 from advsynth.progress import OnProgress, quiet
 from advsynth.recipes import RecipeLike, load_recipe
 from advsynth.rendering import warm_up
+from advsynth.synthesis.generation import as_settings, checked_workers, local_workers
 from advsynth.synthesis.job import Job, plan_run
 from advsynth.synthesis.journal import Head, journal_line
-from advsynth.synthesis.making import Inputs, Maker, needs_bytes
 from advsynth.synthesis.options import Options
 from advsynth.synthesis.plan import Task
 from advsynth.synthesis.pool import usable_cores, usable_memory_bytes
-from advsynth.synthesis.run import as_settings, checked_workers, local_workers
+from advsynth.synthesis.worker import Inputs, Maker, needs_bytes
 
 _TRIALS = 6
 _TRIAL_BUDGET_S = 20.0

@@ -1,0 +1,1 @@
+"""One sample: load, draw, augment, render and measure."""
