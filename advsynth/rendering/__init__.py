@@ -5,4 +5,8 @@ from advsynth.rendering.plan import Blend
 from advsynth.rendering.result import Rendered
 from advsynth.rendering.single import render, warm_up
 
-__all__ = ["VISIBLE_CONTRAST", "Blend", "ObjectState", "Rendered", "render", "warm_up"]
+# Resume keys hold this. Raise it with any change to what a recipe and a seed render, or to what `measure` reports:
+# tests/rendering/test_version.py fails until you do.
+RENDERER_VERSION = 1
+
+__all__ = ["RENDERER_VERSION", "VISIBLE_CONTRAST", "Blend", "ObjectState", "Rendered", "render", "warm_up"]
