@@ -27,7 +27,7 @@ conditions:
   cyclegan: {stylize: {method: cyclegan}}
   style-transfer: {stylize: {method: style-transfer}}
 augment:
-  # Of 5,322 photographs, 1,000 for each transform and 2,003 mosaics. The paper gives no arguments: these are ours.
+  # Of 5,322 images, 1,000 for each transform and 2,003 mosaics. The paper gives no arguments: these are ours.
   copies:
     affine:
       share: &each 0.1879

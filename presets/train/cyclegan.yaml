@@ -1,6 +1,6 @@
 format_version: 1
 task: cyclegan
-description: CycleGAN as the rain paper trains it, from clear photographs (--data) to real weather (--adverse).
+description: CycleGAN as the rain paper trains it, from clear images (--data) to real weather (--adverse).
 # The paper gives the networks, Adam, the batch and the epochs. The rest is as in the original CycleGAN.
 model: {width: 64, blocks: 9, discriminator_width: 64, discriminator_layers: 3}
 data: {size: 286, crop: 256}

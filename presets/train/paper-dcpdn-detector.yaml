@@ -1,5 +1,5 @@
 format_version: 1
-description: Faster R-CNN, with which the DCPDN paper scores dehazed images. Give it clear photographs.
+description: Faster R-CNN, with which the DCPDN paper scores dehazed images. Give it clear images.
 # The paper gives no settings for its detector; these are the usual 1x schedule at its image size.
 model: {name: faster-rcnn, backbone: resnet50, frozen_stages: 2}
 data: {size: 512}

@@ -1,5 +1,5 @@
 format_version: 1
-description: The PCW-UDM paper's baseline, FCOS-R50 on the 1x schedule. Give it a paper-pcw-udm dataset.
+description: The PCW-UDM paper's Baseline-2, FCOS-R50 on mixed weather. Give it a paper-pcw-udm dataset.
 model: {name: fcos, backbone: resnet50, frozen_stages: 2}
 data: {size: 640, zoom: [1, 1]}
 # The paper gives the rate and the epochs; the rest is MMDetection's 1x schedule, which it names.

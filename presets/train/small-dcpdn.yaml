@@ -1,5 +1,5 @@
 format_version: 1
-description: A slim DCPDN, for a CPU. Give it clear photographs; the paper's haze is rendered live.
+description: A slim DCPDN, for a CPU. Give it clear images; the paper's haze is rendered live.
 task: enhancement
 model: {name: dcpdn, width: 16, growth: 8, layers: 2, airlight_width: 8, airlight_px: 32}
 data: {size: 128, zoom: [1, 1.4]}

@@ -1,5 +1,5 @@
 format_version: 1
-description: TRA and DLIE in front of a slim FCOS-R18, with no need for Ultralytics. Give it clear photographs.
+description: TRA and DLIE in front of a slim FCOS-R18, with no need for Ultralytics. Give it clear images.
 model:
   name: idp
   detector: {name: fcos, backbone: resnet18, width: 64, head_convs: 2, frozen_stages: 2}

@@ -1,5 +1,5 @@
 format_version: 1
-description: IDP on the smallest YOLOv9, for a CPU. Give it clear photographs; their weather is rendered live.
+description: IDP on the smallest YOLOv9, for a CPU. Give it clear images; their weather is rendered live.
 model: {name: idp-yolov9t}
 data: {size: 256}
 weather: {recipe: mixed, share: 0.75}

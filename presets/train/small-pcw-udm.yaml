@@ -1,5 +1,5 @@
 format_version: 1
-description: A slim FCOS-R18 with PCW-UDM, for a CPU. Give it clear photographs; their weather is rendered live.
+description: A slim FCOS-R18 with PCW-UDM, for a CPU. Give it clear images; their weather is rendered live.
 task: pcw-udm
 model: {name: fcos-pcw-udm, backbone: resnet18, width: 64, head_convs: 2, frozen_stages: 2, reduction: 2}
 data: {size: 256}

@@ -1,8 +1,8 @@
 format_version: 1
-description: A small U-Net that removes streaks and flakes, for a CPU. Give it clear photographs.
+description: A small U-Net that removes streaks and flakes, for a CPU. Give it clear images.
 task: enhancement
 model: {name: restorer, width: 24, blocks: 1}
-# These marks are measured in pixels, so the network learns and works at the photographs' own size.
+# These marks are measured in pixels, so the network learns and works at the images' own size.
 data: {size: native, crop: 96, zoom: [1, 1]}
 weather:
   recipe:

@@ -7,10 +7,12 @@ from advsynth.errors import InputError
 from advsynth.models.checkpoint import load_model
 from advsynth.models.enhancers.base import unveil
 from advsynth.progress import quiet
+from advsynth.recipes import draw, load_recipe
 from advsynth.synthesis import generate
 from advsynth.training import load_config, train
 from advsynth.training.distillation.task import TeachingTask
 from advsynth.training.enhancement.task import EnhancementTask
+from advsynth.training.loading import arms_of
 from advsynth.training.task import Context
 
 SLIM_DCPDN = {"model.width": 4, "model.growth": 4, "model.layers": 1, "model.airlight_width": 2}
@@ -46,6 +48,40 @@ def teaching(tiny, changes=None):
 
 def batch_of(task):
     return task.examples.collate([task.examples.load(index, 0) for index in range(2)])
+
+
+def test_pcw_udm_is_compared_with_both_baselines_over_three_seeds():
+    comparison = load_config("paper-pcw-udm-comparison")
+    arms = arms_of(comparison)
+    clean, mixed = load_config("paper-pcw-udm-clean"), load_config("paper-pcw-udm-baseline")
+    assert len(comparison.seeds) == 3
+    assert list(arms) == ["baseline-clean", "baseline-mixed", "pcw-udm"]
+    assert [config.data.conditions for config in (clean, mixed, *arms.values())] == [("clear",), (), ("clear",), (), ()]
+    for config in (clean, mixed, *arms.values()):
+        assert (config.model.backbone, config.data.size, config.schedule.epochs) == ("resnet50", 640, 12)
+        assert (config.optimizer.name, config.optimizer.lr) == ("sgd", 0.01)
+    weights = [(arm.teacher.spatial_weight, arm.teacher.frequency_weight) for arm in arms.values()]
+    assert weights == [(0, 0), (0, 0), (0.2, 0.05)]
+    branches = [(arm.model.spec.get("pgld", True), arm.model.spec.get("luhd", True)) for arm in arms.values()]
+    assert branches == [(False, False), (False, False), (True, True)]
+
+
+def test_the_clean_baseline_learns_from_clear_images_and_is_scored_in_weather(written, make_task):
+    slim = {"model": {"backbone": "test_resnet", "width": 64, "weights": "none"}, "data.size": 96}
+    task = make_task(load_config("paper-pcw-udm-clean", slim | {"data.source": written}))
+    assert 2 * task.about["train_images"] + task.about["val_images"] == 12
+    assert set(task.eval().validate()) == {"all", "clear", "fog"}
+
+
+def test_pcw_udms_three_severities_lie_about_its_training_weather():
+    severities, main = load_recipe("paper-pcw-udm-severities"), load_recipe("paper-pcw-udm")
+    assert (severities.blend, severities.splits) == (main.blend, main.splits)
+    for weather, middle in (("haze", 0.045), ("rain", 0.0125)):
+        names = [f"{weather}-{level}" for level in ("mild", "moderate", "severe")]
+        mild, moderate, severe = (draw(severities, 0, name).effects[0] for name in names)
+        assert mild.beta < moderate.beta == middle < severe.beta
+        assert mild.airlight < moderate.airlight < severe.airlight
+        assert all(severities.conditions[name].effects[1:] == main.conditions[weather].effects[1:] for name in names)
 
 
 @pytest.mark.parametrize("origin", ["workers", "device", "written", "written fog alone"])
