@@ -3,9 +3,11 @@
 import importlib
 import os
 import sys
-from typing import Annotated
+from collections import Counter
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from advsynth import __version__
 from advsynth.cli.console import ERROR_STATUS, fail
@@ -29,7 +31,38 @@ COMMANDS = (
     "enhance",
 )
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+def _with_bare_switches(parameters: list[Any]) -> list[Any]:
+    """Typer's help would show ``<bool>`` after a switch, as if it took a value."""
+    for parameter in parameters:
+        if isinstance(parameter, TyperOption) and parameter.is_flag:
+            parameter.metavar = ""
+    return parameters
+
+
+class _Program(TyperGroup):
+    """The list of commands, with ``--version`` and ``--help``."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_switches(super().get_params(ctx))
+
+
+class _Subcommand(TyperCommand):
+    """A command that refuses a second value for an option that takes one. Typer would drop the first silently."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_switches(super().get_params(ctx))
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(given).items():
+            if times > 1 and isinstance(option, TyperOption) and not (option.multiple or option.is_flag):
+                name = option.opts[0] + "".join(f" (or {spelling})" for spelling in option.opts[1:])
+                ctx.fail(f"{name} takes one value and was given {times} times; give it once")
+        return super().parse_args(ctx, args)
+
+
+app = typer.Typer(cls=_Program, add_completion=False, pretty_exceptions_enable=False)
 
 
 def _print_version(asked: bool) -> None:
@@ -48,7 +81,7 @@ def _options(
 
 
 for _name in COMMANDS:
-    app.command(_name)(importlib.import_module(f"advsynth.cli.{_name}").command)
+    app.command(_name, cls=_Subcommand)(importlib.import_module(f"advsynth.cli.{_name}").command)
 
 
 def main() -> None:

@@ -1,17 +1,18 @@
-"""Messages and progress bars, alike for every command. Results go to standard output, the rest to standard error."""
+"""Messages, tables and progress bars of every command. Results go to standard output, the rest to standard error."""
 
 import json
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING
 
 import typer
+from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
 from advsynth.progress import OnProgress
-from advsynth.reports.words import counted
+from advsynth.reports.formatting import counted
 
 if TYPE_CHECKING:
     from advsynth.datasets import Problem
@@ -33,6 +34,32 @@ def warn(message: str) -> None:
 def fail(message: str) -> None:
     """Print why the command stops."""
     err.print(f"error: {message}", style="red")
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    """Warn of what an output directory reports, such as edited files that were kept."""
+    for note in notes:
+        warn(note)
+
+
+def print_table(header: Sequence[str], groups: Mapping[str, Sequence[Sequence[str]]]) -> None:
+    """Print groups of rows, each under its title, uncut however narrow the terminal. A header may have two lines."""
+    heads = list(zip(*(cell.rpartition("\n")[::2] for cell in header), strict=True))
+    indented = {title: [[("  " if title else "") + row[0], *row[1:]] for row in rows] for title, rows in groups.items()}
+    every = [*heads, *(row for rows in indented.values() for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*every, strict=True)]
+
+    def line(row: Sequence[str]) -> str:
+        first, *rest = ((cell, " " * (width - cell_len(cell))) for cell, width in zip(row, widths, strict=True))
+        return "  ".join(["".join(first), *(gap + cell for cell, gap in rest)]).rstrip()
+
+    for head in filter(any, heads):
+        out.print(line(head), style="bold")
+    for title, rows in indented.items():
+        if title:
+            out.print(title, style="bold")
+        for row in rows:
+            out.print(line(row))
 
 
 def print_json(record: object) -> None:

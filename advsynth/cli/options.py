@@ -1,4 +1,4 @@
-"""The options that mean the same in every command, and sharing a whole group of them."""
+"""The options that mean the same in every command, and groups of options that commands have in common."""
 
 import inspect
 import os
@@ -14,7 +14,7 @@ Command = Callable[..., Any]
 def with_groups(**groups: Command) -> Callable[[Command], Command]:
     """Replace each named parameter of a command by its function's options. The command gets that function's result.
 
-    Groups that declare the same option share it.
+    An option that two groups declare appears once.
     """
 
     def decorate(inner: Command) -> Command:
@@ -40,7 +40,7 @@ def with_groups(**groups: Command) -> Callable[[Command], Command]:
 
 
 def panel(title: str | None) -> Callable[..., Any]:
-    """A maker of options that `--help` lists under `title`."""
+    """Return a function that declares options, which `--help` lists under `title`."""
 
     def option(flag: str, metavar: str | None, text: str, *spellings: str, **settings: Any) -> Any:
         return typer.Option(flag, *spellings, metavar=metavar, help=text, rich_help_panel=title, **settings)
@@ -57,7 +57,7 @@ def _at_home(path: Path | None) -> Path | None:
 
 
 def out_option(text: str, metavar: str = "DIR") -> Any:
-    """``--out``, of which `text` says what goes there."""
+    """The ``--out`` option, with `text` as its help."""
     return writing("--out", metavar, text, callback=_at_home)
 
 
@@ -73,12 +73,12 @@ OutputArgument = Annotated[Path, _argument("OUT", "A dataset that advsynth wrote
 
 PresetOption = Annotated[str, reading("--preset", "NAME|FILE", "One of `advsynth presets`, or a recipe's file.")]
 ConditionOption = Annotated[list[str] | None, reading("--condition", "NAME", "Use only this condition. Repeatable.")]
-LimitOption = Annotated[int | None, reading("--limit", "N", "Use at most this many photographs.", min=1)]
+LimitOption = Annotated[int | None, reading("--limit", "N", "Use at most this many source images.", min=1)]
 OrientationOption = Annotated[
     str, reading("--orientation", "POLICY", "Which way up the labels were drawn: auto, exif, stored or ignore.")
 ]
 
-OverwriteOption = Annotated[bool, writing("--overwrite", None, "Replace another run of this command in --out.")]
+OverwriteOption = Annotated[bool, writing("--overwrite", None, "Replace another run in the folder named by --out.")]
 ImageFormatOption = Annotated[str, writing("--image-format", "FORMAT", "jpg, png or webp.")]
 JsonOption = Annotated[bool, writing("--json", None, "Print the report as JSON, and nothing else.")]
 

@@ -14,12 +14,12 @@ from PIL import Image
 from advsynth.errors import InputError
 from advsynth.files import write_whole
 from advsynth.reports import card_text, hub
-from advsynth.reports.captions import weather_caption
 from advsynth.reports.croissant import croissant
 from advsynth.reports.drawing import encoded
+from advsynth.reports.formatting import weather_caption
+from advsynth.reports.metadata import DatasetStats, FolderStats, MetadataRow, summarise
 from advsynth.reports.plots import parameter_plot, visibility_plot
 from advsynth.reports.sheet import Tile, contact_sheet, tile_boxes
-from advsynth.reports.summary import Folder, Row, Summary, summarise
 
 FORMAT_VERSION = 1  # of run.json
 
@@ -42,29 +42,29 @@ def write_card(out: Path) -> None:
             f"{out / 'run.json'} has format version {run.get('format_version')!r}, and this advsynth reads "
             f"version {FORMAT_VERSION}; upgrade advsynth"
         )
-    summary = summarise(out, list(_read(out, "recipe.yaml", yaml.safe_load).get("conditions", ())))
-    if not summary.images:
+    stats = summarise(out, list(_read(out, "recipe.yaml", yaml.safe_load).get("conditions", ())))
+    if not stats.images:
         raise InputError(f"{out} holds no finished images to describe")
 
     drawn = {
-        card_text.CONTACT_SHEET: _examples(out, summary),
-        card_text.PARAMETER_PLOT: parameter_plot(summary),
-        card_text.VISIBILITY_PLOT: visibility_plot(summary),
+        card_text.CONTACT_SHEET: _examples(out, stats),
+        card_text.PARAMETER_PLOT: parameter_plot(stats),
+        card_text.VISIBILITY_PLOT: visibility_plot(stats),
     }
     try:
         title, licences = card_text.title(run), card_text.source_licences(run)
-        body = card_text.body(run, summary, [name for name, picture in drawn.items() if picture])
+        body = card_text.body(run, stats, [name for name, picture in drawn.items() if picture])
     except (LookupError, TypeError, AttributeError) as error:
         raise InputError(f"{out / 'run.json'} is not as advsynth wrote it ({error!r})") from error
-    header = hub.front_matter(summary, title, [name for name, _ in licences])
-    described = croissant(summary, title, card_text.description(run, summary), [url or name for name, url in licences])
+    header = hub.front_matter(stats, title, [name for name, _ in licences])
+    described = croissant(stats, title, card_text.description(run, stats), [url or name for name, url in licences])
 
     for name, picture in drawn.items():
         if picture:
             write_whole(out / name, encoded(picture, Path(name).suffix))
         else:
             (out / name).unlink(missing_ok=True)
-    hub.write_typed_indexes(out, summary)
+    hub.write_typed_indexes(out, stats)
     write_whole(out / "croissant.json", json.dumps(described, indent=2) + "\n")
     front_matter = yaml.safe_dump(header, sort_keys=False, allow_unicode=True, width=math.inf)
     write_whole(out / "README.md", f"---\n{front_matter}---\n\n{body}".encode(errors="replace"))
@@ -87,9 +87,9 @@ def _read(out: Path, name: str, parse: Callable[[bytes], Any]) -> dict[str, Any]
     return content
 
 
-def _examples(out: Path, summary: Summary) -> Image.Image:
+def _examples(out: Path, stats: DatasetStats) -> Image.Image:
     """Each photograph in every condition side by side, for as many photographs as fit."""
-    conditions = list(summary.conditions.values())[:_MOST_CONDITIONS]
+    conditions = list(stats.conditions.values())[:_MOST_CONDITIONS]
     count = len(conditions)
     columns = 4 if count < 3 else math.ceil(count / math.ceil(count / _MOST_COLUMNS))
     tiles = [
@@ -101,7 +101,7 @@ def _examples(out: Path, summary: Summary) -> Image.Image:
     return contact_sheet([tiles[start : start + columns] for start in range(0, len(tiles), columns)], _TILE_WIDTH)
 
 
-def _tile(out: Path, folder: Folder, row: Row) -> Tile:
+def _tile(out: Path, folder: FolderStats, row: MetadataRow) -> Tile:
     width, height, objects = row["width"], row["height"], row["objects"]
     path = out / folder.path / row["file_name"]
     # A JPEG decodes several times faster at a fraction of its size.

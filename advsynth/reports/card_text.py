@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from advsynth.reports import hub
-from advsynth.reports.markdown import code, table, text
-from advsynth.reports.summary import Summary
-from advsynth.reports.words import counted
+from advsynth.reports.formatting import code, counted, table, text
+from advsynth.reports.metadata import DatasetStats
 
 CONTACT_SHEET = "card/contact-sheet.jpg"
 PARAMETER_PLOT = "card/parameters.png"
@@ -27,24 +26,24 @@ _POLICIES = {
     "drop": "Their labels were dropped, so the counts and plots here leave them out.",
 }
 
-Run = Mapping[str, Any]
+RunRecord = Mapping[str, Any]
 
 
-def title(run: Run) -> str:
+def title(run: RunRecord) -> str:
     """The dataset's name, on one line."""
     return " ".join(f"{run['source']['name']} in synthetic weather".split())
 
 
-def description(run: Run, summary: Summary) -> str:
+def description(run: RunRecord, stats: DatasetStats) -> str:
     """One sentence on what the dataset is."""
     return (
-        f"{counted(summary.images, 'image')} with {counted(summary.objects, 'labelled object')} in "
-        f"{counted(len(summary.conditions), 'condition')}, made by advsynth {run['versions']['advsynth']} from "
+        f"{counted(stats.images, 'image')} with {counted(stats.objects, 'labelled object')} in "
+        f"{counted(len(stats.conditions), 'condition')}, made by advsynth {run['versions']['advsynth']} from "
         f"{counted(run['source']['images'], 'photograph')}. The weather is synthetic."
     )
 
 
-def source_licences(run: Run) -> list[tuple[str, str]]:
+def source_licences(run: RunRecord) -> list[tuple[str, str]]:
     """Name and address of each licence that the source states. Export tools write blank ones, which state nothing."""
     stated = run["source"].get("licenses") or []
     entries = [each if isinstance(each, dict) else {"name": each} for each in _listed(stated)]
@@ -52,27 +51,27 @@ def source_licences(run: Run) -> list[tuple[str, str]]:
     return list(dict.fromkeys((name or url, url) for name, url in pairs if url or name.lower() not in ("", "unknown")))
 
 
-def body(run: Run, summary: Summary, pictures: Collection[str]) -> str:
+def body(run: RunRecord, stats: DatasetStats, pictures: Collection[str]) -> str:
     """The card below its front matter. `pictures` are those that were drawn."""
     blocks = [
         f"# {text(title(run))}",
-        text(description(run, summary)),
+        text(description(run, stats)),
         f"![Examples of each condition]({CONTACT_SHEET})",
-        *_use(run, summary),
-        *_counts(run, summary),
-        *_weather(run, summary, pictures),
-        *_visibility(run, summary, pictures),
+        *_use(run, stats),
+        *_counts(run, stats),
+        *_weather(run, stats, pictures),
+        *_visibility(run, stats, pictures),
         *_stylizers(run),
-        *_depth(summary),
+        *_depth(stats),
         *_licences(run),
-        *_limits(run, summary),
+        *_limits(run, stats),
         *_reproduce(run),
     ]
     return "\n\n".join(blocks) + "\n"
 
 
-def _use(run: Run, summary: Summary) -> Iterator[str]:
-    config = list(hub.config_names(summary).values())[-1]
+def _use(run: RunRecord, stats: DatasetStats) -> Iterator[str]:
+    config = list(hub.config_names(stats).values())[-1]
     yield "## Use"
     yield code(
         "from datasets import load_dataset\n\n"
@@ -80,7 +79,7 @@ def _use(run: Run, summary: Summary) -> Iterator[str]:
         f'one_condition = load_dataset("path/to/this/folder", "{config}")',
         "python",
     )
-    names = (*hub.split_names(summary).items(), *hub.config_names(summary).items())
+    names = (*hub.split_names(stats).items(), *hub.config_names(stats).items())
     if renamed := [f"{text(name)} as {text(known_as)}" for name, known_as in names if name != known_as]:
         yield f"The loader knows {', '.join(renamed)}."
     files = [
@@ -96,16 +95,16 @@ def _use(run: Run, summary: Summary) -> Iterator[str]:
     yield "\n".join(files)
 
 
-def _counts(run: Run, summary: Summary) -> Iterator[str]:
-    splits = summary.splits
-    images = Counter({(folder.condition, folder.split): folder.images for folder in summary.folders})
+def _counts(run: RunRecord, stats: DatasetStats) -> Iterator[str]:
+    splits = stats.splits
+    images = Counter({(folder.condition, folder.split): folder.images for folder in stats.folders})
     yield "## Images"
-    yield _by_split("Condition", summary.conditions, splits, images)
-    if summary.objects:
+    yield _by_split("Condition", stats.conditions, splits, images)
+    if stats.objects:
         declared = [str(category["name"]) for category in run.get("categories", ())]
         yield "## Objects"
-        names = dict.fromkeys([*declared, *sorted(name for name, _ in summary.classes)])
-        yield _by_split("Class", names, splits, summary.classes, summary.invisible)
+        names = dict.fromkeys([*declared, *sorted(name for name, _ in stats.classes)])
+        yield _by_split("Class", names, splits, stats.classes, stats.invisible)
 
 
 def _by_split(
@@ -124,9 +123,9 @@ def _by_split(
     return table([heading, *splits, "Total", *([] if invisible is None else ["Invisible"])], rows)
 
 
-def _weather(run: Run, summary: Summary, pictures: Collection[str]) -> Iterator[str]:
+def _weather(run: RunRecord, stats: DatasetStats, pictures: Collection[str]) -> Iterator[str]:
     rows = []
-    for name, condition in summary.conditions.items():
+    for name, condition in stats.conditions.items():
         effects: dict[str, list[str]] = {}
         for (effect, parameter), counts in condition.values.items():
             low, high = min(counts), max(counts)
@@ -140,14 +139,14 @@ def _weather(run: Run, summary: Summary, pictures: Collection[str]) -> Iterator[
     if PARAMETER_PLOT in pictures:
         yield f"![Images by the value of each parameter]({PARAMETER_PLOT})"
     yield table(["Condition", "Effect", "Values drawn"], rows)
-    rescaled = any(name == "depth_scale" for each in summary.conditions.values() for _, name in each.values)
+    rescaled = any(name == "depth_scale" for each in stats.conditions.values() for _, name in each.values)
     per = "metre or, with `depth_scale`, per unit of depth rescaled to run from 0 to that" if rescaled else "metre"
     yield f"Names end in their units, and `beta` is extinction per {per}. `recipe.yaml` holds the distributions."
 
 
-def _visibility(run: Run, summary: Summary, pictures: Collection[str]) -> Iterator[str]:
+def _visibility(run: RunRecord, stats: DatasetStats, pictures: Collection[str]) -> Iterator[str]:
     dropped = run.get("dropped_invisible", 0)
-    if not summary.objects and not dropped:
+    if not stats.objects and not dropped:
         return
     yield "## Object visibility"
     yield (
@@ -159,14 +158,14 @@ def _visibility(run: Run, summary: Summary, pictures: Collection[str]) -> Iterat
     if VISIBILITY_PLOT in pictures:
         yield f"![Objects by the share of their contrast that is left]({VISIBILITY_PLOT})"
     rows = []
-    for name in summary.conditions:
-        folders = [folder for folder in summary.folders if folder.condition == name]
+    for name in stats.conditions:
+        folders = [folder for folder in stats.folders if folder.condition == name]
         objects, invisible = sum(f.objects for f in folders), sum(f.invisible for f in folders)
         rows.append([name, objects, invisible, f"{invisible / objects:.1%}" if objects else ""])
     yield table(["Condition", "Objects", "Invisible", "Share"], rows)
 
 
-def _stylizers(run: Run) -> Iterator[str]:
+def _stylizers(run: RunRecord) -> Iterator[str]:
     rows = []
     for name, stylizer in run.get("stylizers", {}).items():
         styles = ", ".join(
@@ -184,15 +183,15 @@ def _stylizers(run: Run) -> Iterator[str]:
         yield table(["Condition", "Method", "Styles", "Objects", "Failed", "Share"], rows)
 
 
-def _depth(summary: Summary) -> Iterator[str]:
+def _depth(stats: DatasetStats) -> Iterator[str]:
     yield "## Depth and scale"
     yield table(
         ["Images", "Depth source", "Scale source", "The metres come from"],
-        [[count, *key, _SCALE_SOURCES.get(key[1], "")] for key, count in sorted(summary.depth.items())],
+        [[count, *key, _SCALE_SOURCES.get(key[1], "")] for key, count in sorted(stats.depth.items())],
     )
 
 
-def _licences(run: Run) -> Iterator[str]:
+def _licences(run: RunRecord) -> Iterator[str]:
     stated = [name if url in ("", name) else f"{name} ({url})" for name, url in source_licences(run)]
     rows = [[run["source"]["name"], "source images and labels", licence] for licence in stated or [_NOT_STATED]]
     rows += [[model["name"], model["role"], model.get("licence") or _NOT_STATED] for model in run.get("models", ())]
@@ -209,19 +208,19 @@ def _licences(run: Run) -> Iterator[str]:
         yield table(["The source's own", "says"], said)
 
 
-def _limits(run: Run, summary: Summary) -> Iterator[str]:
+def _limits(run: RunRecord, stats: DatasetStats) -> Iterator[str]:
     limits = [
         "Synthetic weather is not real weather. Check a model on real adverse images before relying on it.",
         "Labels come from the clear photographs, with whatever errors they had.",
         "Variants of one photograph are not independent samples. Keep them in one split.",
         "Cloud, wet ground, lying snow, night and the gain on drops and flakes are artistic, not physical.",
     ]
-    if estimated := sum(count for (_, scale), count in summary.depth.items() if scale not in ("measured", "none")):
+    if estimated := sum(count for (_, scale), count in stats.depth.items() if scale not in ("measured", "none")):
         limits.append(
             f"Distances are estimated in {counted(estimated, 'image')}. A twofold error in scale is a twofold error "
             "in the stated visibility, and errors in depth show as misplaced veil."
         )
-    if any(source == "geometry" for source, _ in summary.depth):
+    if any(source == "geometry" for source, _ in stats.depth):
         limits.append(
             "Depth was worked out with the labels' help, so labelled objects can stand out from the weather more than "
             "unlabelled ones. Scores on these images may flatter a detector."
@@ -242,7 +241,7 @@ def _limits(run: Run, summary: Summary) -> Iterator[str]:
     yield "\n".join(f"- {limit}" for limit in limits)
 
 
-def _reproduce(run: Run) -> Iterator[str]:
+def _reproduce(run: RunRecord) -> Iterator[str]:
     versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
     yield "## Reproduce"
     yield "Copy `recipe.yaml` to the folder that holds the source, and run there:"

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from advsynth.reports.metadata import METADATA_FILE
-from advsynth.reports.summary import Summary
+from advsynth.reports.metadata import METADATA_FILE, DatasetStats
 
 _TERMS = (
     *("citeAs", "column", "extract", "field", "fileObject", "fileProperty", "fileSet", "format", "includes"),
@@ -44,9 +43,9 @@ _OBJECT_COLUMNS = {
 }
 
 
-def croissant(summary: Summary, title: str, description: str, licences: Sequence[str]) -> dict[str, Any]:
+def croissant(stats: DatasetStats, title: str, description: str, licences: Sequence[str]) -> dict[str, Any]:
     """JSON-LD with two record sets: ``images``, the files, and ``labels``, a row of objects for each."""
-    suffixes = sorted({suffix for folder in summary.folders for suffix in folder.suffixes})
+    suffixes = sorted({suffix for folder in stats.folders for suffix in folder.suffixes})
     images = [
         _field("images/path", "sc:Text", "Its path in the dataset.", "image-files", {"fileProperty": "fullpath"}),
         _field("images/image", "sc:ImageObject", "The picture.", "image-files", {"fileProperty": "content"}),
@@ -66,7 +65,7 @@ def croissant(summary: Summary, title: str, description: str, licences: Sequence
         "conformsTo": "http://mlcommons.org/croissant/1.0",
         "name": title,
         "description": description,
-        "keywords": ["synthetic", "adverse weather", *summary.conditions],
+        "keywords": ["synthetic", "adverse weather", *stats.conditions],
         **({"license": list(licences)} if licences else {}),
         "distribution": [
             _file_set("image-files", [_MEDIA_TYPES[s] for s in suffixes], [f"images/**/*.{s}" for s in suffixes]),

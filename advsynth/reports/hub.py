@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from advsynth.files import atomic
-from advsynth.reports.metadata import METADATA_FILE
-from advsynth.reports.summary import Folder, Summary
+from advsynth.reports.metadata import METADATA_FILE, DatasetStats, FolderStats
 
 # The loader takes column types from this much of one metadata file in each split.
 _INFERRED_FROM_BYTES = 10 << 20
@@ -31,45 +30,45 @@ def hub_names(names: Iterable[str], *, reserved: str, allowed: str) -> dict[str,
     return cleaned
 
 
-def split_names(summary: Summary) -> dict[str, str]:
+def split_names(stats: DatasetStats) -> dict[str, str]:
     """The name that the loader knows each split by."""
-    return hub_names(summary.splits, reserved="all", allowed=r"\w")
+    return hub_names(stats.splits, reserved="all", allowed=r"\w")
 
 
-def config_names(summary: Summary) -> dict[str, str]:
+def config_names(stats: DatasetStats) -> dict[str, str]:
     """The name of each condition's config."""
-    return hub_names(summary.conditions, reserved="default", allowed=r"\w.-")
+    return hub_names(stats.conditions, reserved="default", allowed=r"\w.-")
 
 
-def front_matter(summary: Summary, title: str, licence_names: Sequence[str]) -> dict[str, Any]:
+def front_matter(stats: DatasetStats, title: str, licence_names: Sequence[str]) -> dict[str, Any]:
     """The YAML header: a default config of every condition, and a config for each."""
-    configs = [_config("default", list(summary.conditions), summary) | {"default": True}]
-    configs += [_config(config, [condition], summary) for condition, config in config_names(summary).items()]
+    configs = [_config("default", list(stats.conditions), stats) | {"default": True}]
+    configs += [_config(config, [condition], stats) for condition, config in config_names(stats).items()]
     return {
         "pretty_name": title,
         "license": _licence_id(licence_names),
-        "task_categories": ["object-detection" if summary.objects else "image-to-image"],
-        "size_categories": [next((label for limit, label in _SIZES if summary.images < limit), "10M<n<100M")],
+        "task_categories": ["object-detection" if stats.objects else "image-to-image"],
+        "size_categories": [next((label for limit, label in _SIZES if stats.images < limit), "10M<n<100M")],
         "tags": ["advsynth", "synthetic", "adverse-weather", "image"],
         "configs": configs,
     }
 
 
-def write_typed_indexes(out: Path, summary: Summary) -> None:
+def write_typed_indexes(out: Path, stats: DatasetStats) -> None:
     """Give the loader its own index of each split whose column types it could not infer.
 
     Empty lists have no type, and the loader refuses a dataset whose splits seem to differ, as an unlabelled test
     split does from a labelled training one. The index repeats the split's rows after one that only shows the
     types. That row is in no condition, so the configs filter it out.
     """
-    untyped = _untyped_splits(summary)
-    for split in summary.splits:
+    untyped = _untyped_splits(stats)
+    for split in stats.splits:
         index = out / "images" / split / METADATA_FILE
         if split not in untyped:
             index.unlink(missing_ok=True)
             continue
         with atomic(index) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
-            for folder in (folder for folder in summary.folders if folder.split == split):
+            for folder in (folder for folder in stats.folders if folder.split == split):
                 with (out / folder.path / METADATA_FILE).open("rb") as lines:
                     for row in (json.loads(line) for line in lines if line.strip()):
                         if not file.tell():
@@ -78,23 +77,23 @@ def write_typed_indexes(out: Path, summary: Summary) -> None:
                         file.write(json.dumps(row | {"file_name": f"{folder.condition}/{row['file_name']}"}) + "\n")
 
 
-def _untyped_splits(summary: Summary) -> set[str]:
-    late = (f for f in summary.folders if f.first_object_at is None or f.first_object_at >= _INFERRED_FROM_BYTES)
-    return {folder.split for folder in late} if summary.objects else set()
+def _untyped_splits(stats: DatasetStats) -> set[str]:
+    late = (f for f in stats.folders if f.first_object_at is None or f.first_object_at >= _INFERRED_FROM_BYTES)
+    return {folder.split for folder in late} if stats.objects else set()
 
 
-def _config(name: str, conditions: list[str], summary: Summary) -> dict[str, Any]:
-    untyped = _untyped_splits(summary)
+def _config(name: str, conditions: list[str], stats: DatasetStats) -> dict[str, Any]:
+    untyped = _untyped_splits(stats)
     data_files = []
-    for split, known_as in split_names(summary).items():
-        folders = [folder for folder in summary.folders if folder.split == split and folder.condition in conditions]
+    for split, known_as in split_names(stats).items():
+        folders = [folder for folder in stats.folders if folder.split == split and folder.condition in conditions]
         if folders:
             data_files.append({"split": known_as, "path": _patterns(folders, split in untyped)})
     filters = {"filters": [["condition", "in", conditions]]} if untyped else {}
     return {"config_name": name, "data_files": data_files, **filters}
 
 
-def _patterns(folders: Sequence[Folder], indexed: bool) -> list[str]:
+def _patterns(folders: Sequence[FolderStats], indexed: bool) -> list[str]:
     split = f"images/{glob.escape(folders[0].split)}"
     where = f"{split}/{glob.escape(folders[0].condition) if len(folders) == 1 else '*'}"
     suffixes = sorted({suffix for folder in folders for suffix in folder.suffixes})

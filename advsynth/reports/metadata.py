@@ -1,17 +1,26 @@
-"""One line of `metadata.jsonl`: an image and its objects, as the Hugging Face image loader takes them."""
+"""`metadata.jsonl`: a row for each image, as the Hugging Face image loader takes it, and counts over those rows."""
 
 import json
+import zlib
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-METADATA_FILE = "metadata.jsonl"
+from advsynth.errors import InputError
 
+METADATA_FILE = "metadata.jsonl"
+CONTRAST_BINS = 20
+_EXAMPLES = 12
 _MEASURES = ("transmission", "contrast", "occlusion")
+
+MetadataRow = dict[str, Any]
 
 
 def metadata_row(
     coco_image: Mapping[str, Any], coco_annotations: Sequence[Mapping[str, Any]], class_names: Mapping[int, str]
-) -> dict[str, Any]:
+) -> MetadataRow:
     """The row for one image of the output, from its COCO records.
 
     The loader infers a column's type from its values and refuses files that disagree. So nothing here is null or
@@ -48,3 +57,138 @@ def metadata_row(
 def _unicode(name: object) -> str:
     """A file's name need not be valid UTF-8, and one such name makes the loader refuse the whole dataset."""
     return str(name).encode(errors="replace").decode()
+
+
+@dataclass(slots=True)
+class FolderStats:
+    """The images of one split in one condition.
+
+    Attributes:
+        first_object_at: How many bytes into the metadata file the first object is; None if it has none.
+    """
+
+    split: str
+    condition: str
+    images: int = 0
+    objects: int = 0
+    invisible: int = 0
+    suffixes: set[str] = field(default_factory=set)
+    first_object_at: int | None = None
+
+    @property
+    def path(self) -> str:
+        """Where it is, relative to the output folder."""
+        return f"images/{self.split}/{self.condition}"
+
+
+@dataclass(slots=True)
+class ConditionStats:
+    """One condition over all splits.
+
+    Attributes:
+        values: For each effect and parameter, how often each value was drawn, to four digits.
+        transforms: How often each Albumentations step ran.
+        contrast: How many objects fall in each of `CONTRAST_BINS` equal bins of the contrast left.
+        examples: A few images as (rank, folder, row). Every condition ranks photographs alike.
+    """
+
+    values: dict[tuple[str, str], Counter[float]] = field(default_factory=lambda: defaultdict(Counter))
+    transforms: Counter[str] = field(default_factory=Counter)
+    contrast: Counter[int] = field(default_factory=Counter)
+    examples: list[tuple[tuple[bool, int], FolderStats, MetadataRow]] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class DatasetStats:
+    """Counts over a whole output.
+
+    Attributes:
+        classes: Objects by class name and split.
+        invisible: Invisible objects by class name.
+        depth: Images by depth source and scale source.
+    """
+
+    folders: list[FolderStats] = field(default_factory=list)
+    conditions: dict[str, ConditionStats] = field(default_factory=dict)
+    classes: Counter[tuple[str, str]] = field(default_factory=Counter)
+    invisible: Counter[str] = field(default_factory=Counter)
+    depth: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+    @property
+    def splits(self) -> list[str]:
+        """Split names, training first."""
+        return list(dict.fromkeys(folder.split for folder in self.folders))
+
+    @property
+    def images(self) -> int:
+        """How many images there are."""
+        return sum(folder.images for folder in self.folders)
+
+    @property
+    def objects(self) -> int:
+        """How many labelled objects there are."""
+        return self.classes.total()
+
+
+def summarise(out: Path, condition_order: Sequence[str]) -> DatasetStats:
+    """Count the output in `out`, in one pass and in bounded memory. Conditions come in the given order."""
+    found = [FolderStats(path.parts[-3], path.parts[-2]) for path in out.glob(f"images/*/*/{METADATA_FILE}")]
+    stats = DatasetStats()
+    for name in sorted({folder.condition for folder in found}, key=lambda name: _place(name, condition_order)):
+        stats.conditions[name] = ConditionStats()
+    splits = ("train", "val", "valid", "validation", "test")
+    for folder in sorted(found, key=lambda f: (_place(f.split, splits), _place(f.condition, condition_order))):
+        _count_file(out, folder, stats)
+        if not folder.images:
+            raise InputError(f"{out / folder.path / METADATA_FILE} is empty; run the command again")
+        stats.folders.append(folder)
+    return stats
+
+
+def _place(name: str, order: Sequence[str]) -> tuple[int, str]:
+    return order.index(name) if name in order else len(order), name
+
+
+def _count_file(out: Path, folder: FolderStats, stats: DatasetStats) -> None:
+    path, offset = out / folder.path / METADATA_FILE, 0
+    with path.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                if line.strip():
+                    _count_row(json.loads(line), folder, stats)
+            except (ValueError, LookupError, TypeError, AttributeError) as error:
+                raise InputError(
+                    f"line {number} of {path} is not as advsynth wrote it ({error!r}); run the command again"
+                ) from error
+            if folder.objects and folder.first_object_at is None:
+                folder.first_object_at = offset
+            offset += len(line)
+
+
+def _count_row(row: MetadataRow, folder: FolderStats, stats: DatasetStats) -> None:
+    condition, objects = stats.conditions[folder.condition], row["objects"]
+    erased = [name for name, visible in zip(objects["category"], objects["visible"], strict=True) if not visible]
+    folder.images += 1
+    folder.objects += len(objects["category"])
+    folder.invisible += len(erased)
+    folder.suffixes.add(row["file_name"].rpartition(".")[2])
+    stats.classes.update((name, folder.split) for name in objects["category"])
+    stats.invisible.update(erased)
+    stats.depth[row["depth_source"], row["scale_source"]] += 1
+    condition.contrast.update(min(int(left * CONTRAST_BINS), CONTRAST_BINS - 1) for left in objects["contrast"])
+    condition.transforms.update(row["transforms"].split())
+    for effect in json.loads(row["effects"]):
+        if effect.get("depth_scale"):
+            effect.pop("visibility_m", None)  # On rescaled depth it is no distance in metres.
+        for name, value in effect.items():
+            level = sum(value) / len(value) if name == "airlight" and isinstance(value, list) else value
+            if type(level) in (int, float):
+                condition.values[effect["effect"], name][float(f"{level:.4g}")] += 1
+
+    # A hash spreads the examples over the dataset, and picks the same photographs in every condition.
+    rank = (not objects["id"], zlib.crc32(row["source"].encode(errors="replace")))
+    examples = condition.examples
+    if len(examples) < _EXAMPLES or rank < examples[-1][0]:
+        examples.append((rank, folder, row))
+        examples.sort(key=lambda example: example[0])
+        del examples[_EXAMPLES:]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from PIL import Image, ImageDraw
 
 from advsynth.reports.drawing import ALARM, INK, MUTED, PAPER, RULE, SERIES, fitted, font
-from advsynth.reports.summary import CONTRAST_BINS, Summary
+from advsynth.reports.metadata import CONTRAST_BINS, DatasetStats
 
 _PANEL_WIDTH, _PANEL_HEIGHT = 250, 150
 _COLUMNS = 4
@@ -25,27 +25,27 @@ class _Panel:
     ticks: Mapping[float, str]
 
 
-def parameter_plot(summary: Summary) -> Image.Image | None:
+def parameter_plot(stats: DatasetStats) -> Image.Image | None:
     """Images by the value of each parameter that varies, or else of each effect's first; None with no effects."""
     drawn: dict[tuple[str, str], set[float]] = {}
-    for condition in summary.conditions.values():
+    for condition in stats.conditions.values():
         for key, counts in condition.values.items():
             drawn.setdefault(key, set()).update(counts)
     keys = [key for key, values in drawn.items() if len(values) > 1]
     keys = keys or list({key[0]: key for key in reversed(drawn)}.values())[::-1]
     # Where there are too many, the weather itself goes before the light and ground that follow from it.
     keys.sort(key=lambda key: key[0] not in ("Haze", "Rain", "Snow"))
-    colours = _colours(summary)
-    panels = [_histogram(summary, key, min(drawn[key]), max(drawn[key]), colours) for key in keys[:_MOST_PANELS]]
-    legend = {name: colours[name] for name, condition in summary.conditions.items() if condition.values}
+    colours = _colours(stats)
+    panels = [_histogram(stats, key, min(drawn[key]), max(drawn[key]), colours) for key in keys[:_MOST_PANELS]]
+    legend = {name: colours[name] for name, condition in stats.conditions.items() if condition.values}
     return _figure(panels, legend) if panels else None
 
 
-def visibility_plot(summary: Summary) -> Image.Image | None:
+def visibility_plot(stats: DatasetStats) -> Image.Image | None:
     """Objects by the share of their contrast that is left, a panel a condition; None with no objects."""
     panels = []
-    for name, colour in _colours(summary).items():
-        counts = [summary.conditions[name].contrast[index] for index in range(CONTRAST_BINS)]
+    for name, colour in _colours(stats).items():
+        counts = [stats.conditions[name].contrast[index] for index in range(CONTRAST_BINS)]
         if any(counts):
             layers = [(ALARM, [counts[0]] + [0] * (CONTRAST_BINS - 1)), (colour, [0, *counts[1:]])]
             panels.append(_Panel(name, layers, {0.0: "0", 0.5: "50%", 1.0: "100%"}))
@@ -53,16 +53,18 @@ def visibility_plot(summary: Summary) -> Image.Image | None:
     return _figure(panels[:_MOST_PANELS], legend) if panels else None
 
 
-def _colours(summary: Summary) -> dict[str, str]:
-    return {name: SERIES[index % len(SERIES)] for index, name in enumerate(summary.conditions)}
+def _colours(stats: DatasetStats) -> dict[str, str]:
+    return {name: SERIES[index % len(SERIES)] for index, name in enumerate(stats.conditions)}
 
 
-def _histogram(summary: Summary, key: tuple[str, str], low: float, high: float, colours: Mapping[str, str]) -> _Panel:
+def _histogram(
+    stats: DatasetStats, key: tuple[str, str], low: float, high: float, colours: Mapping[str, str]
+) -> _Panel:
     logarithmic = low > 0 and high / low > _LOG_FROM_RATIO
     forward, back = (math.log, math.exp) if logarithmic else (float, float)
     start, span = forward(low), forward(high) - forward(low)
     layers = []
-    for name, condition in summary.conditions.items():
+    for name, condition in stats.conditions.items():
         bins = [0] * _BINS
         for value, count in condition.values.get(key, {}).items():
             share = (forward(value) - start) / span if span else 0.5

@@ -1,11 +1,15 @@
-"""Contact sheets: a grid of captioned pictures with their boxes."""
+"""Contact sheets: a grid of captioned images with their boxes, and depth maps in colour."""
 
 import itertools
+import math
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import cv2
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from advsynth.reports.drawing import ALARM, INK, MUTED, PAPER, fitted, font
@@ -14,12 +18,14 @@ _GAP = 8
 _LINE = 17
 _FOOT = 26
 _TALLEST = 4 / 3
-_SEEN = "#2bf06a"
-_LABELS_A_TILE = 6
+_VISIBLE = "#2bf06a"
+_MOST_LABELS = 6
+_SKY = (226, 234, 245)
+_BAR_HEIGHT = 16
 
 
-class Box(NamedTuple):
-    """An object on a tile. Its place and size are shares of the picture's width and height."""
+class TileBox(NamedTuple):
+    """An object on a tile, in normalised coordinates."""
 
     x: float
     y: float
@@ -36,16 +42,16 @@ class Tile:
     picture: Image.Image
     title: str
     note: str = ""
-    boxes: Sequence[Box] = ()
+    boxes: Sequence[TileBox] = ()
 
 
 def tile_boxes(
     boxes: Iterable[Sequence[float]], size: tuple[int, int], visible: Iterable[bool], labels: Iterable[str] = ()
-) -> list[Box]:
+) -> list[TileBox]:
     """Boxes for a tile, from x, y, width and height in pixels of an image of this width and height."""
     names = itertools.chain(labels, itertools.repeat(""))
     return [
-        Box(x / size[0], y / size[1], width / size[0], height / size[1], seen, next(names))
+        TileBox(x / size[0], y / size[1], width / size[0], height / size[1], seen, next(names))
         for (x, y, width, height), seen in zip(boxes, visible, strict=True)
     ]
 
@@ -76,6 +82,31 @@ def contact_sheet(rows: Sequence[Sequence[Tile | None]], tile_width: int) -> Ima
     return sheet
 
 
+def depth_picture(inverse: NDArray[np.float32]) -> Image.Image:
+    """Inverse metres from red (near) to blue (far) on a logarithmic scale, above a bar that gives the metres."""
+    solid = inverse > 0
+    if not solid.any():
+        return Image.new("RGB", inverse.shape[::-1], _SKY)
+    log_metres = -np.log(np.where(solid, inverse, 1))
+    near, far = np.percentile(log_metres[solid], (1, 99)).tolist()
+    far = max(far, near + 0.1)
+    fractions = (log_metres - near) / (far - near)
+    fractions[-_BAR_HEIGHT:], solid[-_BAR_HEIGHT:] = np.linspace(0, 1, inverse.shape[1]), True
+    # The ends of the colour map are nearly black.
+    levels = (235 - 215 * fractions.clip(0, 1)).astype(np.uint8)
+    colours = cv2.cvtColor(cv2.applyColorMap(levels, cv2.COLORMAP_TURBO), cv2.COLOR_BGR2RGB)
+    colours[~solid] = _SKY
+    picture = Image.fromarray(colours)
+    pen = ImageDraw.Draw(picture)
+    pen.line((0, picture.height - _BAR_HEIGHT, picture.width, picture.height - _BAR_HEIGHT), PAPER)
+    for fraction, anchor in ((0.0, "lm"), (0.5, "mm"), (1.0, "rm")):
+        metres = math.exp(near + fraction * (far - near))
+        at = (4 + fraction * (picture.width - 8), picture.height - _BAR_HEIGHT / 2)
+        label = f"{metres:,.0f} m" if metres >= 10 else f"{metres:.1f} m"
+        pen.text(at, label, "#000000" if anchor == "mm" else PAPER, font(12), anchor=anchor)
+    return picture
+
+
 def _row_height(row: Sequence[Tile | None], tile_width: int) -> int:
     shape = statistics.median(tile.picture.height / tile.picture.width for tile in row if tile)
     return max(round(tile_width * min(shape, _TALLEST)), 1)
@@ -94,18 +125,18 @@ def _with_boxes(tile: Tile, width: int, height: int) -> Image.Image:
     # A crowded picture stays readable with one name a class, on its largest object.
     labelled = [box for box in reversed(largest_first) if box.label]
     named = {box.label: box for box in labelled}
-    for box in labelled if len(labelled) <= _LABELS_A_TILE else list(named.values())[-_LABELS_A_TILE:]:
+    for box in labelled if len(labelled) <= _MOST_LABELS else list(named.values())[-_MOST_LABELS:]:
         label = fitted(box.label, 11, width / 2)
         length = font(11).getlength(label) + 4
         left, top = min(box.x * width, width - length), max(box.y * height - 13, 0)
-        pen.rectangle((left, top, left + length, top + 13), fill=_SEEN if box.visible else ALARM)
+        pen.rectangle((left, top, left + length, top + 13), fill=_VISIBLE if box.visible else ALARM)
         pen.text((left + 2, top), label, INK, font(11))
     return picture
 
 
 def _draw_box(pen: ImageDraw.ImageDraw, corners: tuple[float, float, float, float], visible: bool) -> None:
     """An erased object is crossed out as well as red, so that colour is not the only sign."""
-    pen.rectangle(corners, outline=_SEEN if visible else ALARM)
+    pen.rectangle(corners, outline=_VISIBLE if visible else ALARM)
     if not visible:
         left, top, right, bottom = corners
         pen.line((left, bottom, right, top), ALARM)

@@ -1,6 +1,3 @@
-"""Wording that the card and the command line share."""
+from advsynth.reports.formatting import counted
 
-
-def counted(count: int, noun: str) -> str:
-    """Such as ``1 image`` or ``40,500 images``."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+__all__ = ["counted"]

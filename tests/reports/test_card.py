@@ -14,10 +14,9 @@ from typer.testing import CliRunner
 
 from advsynth import InputError, Rain, full_look
 from advsynth.cli.app import app
-from advsynth.reports import markdown
-from advsynth.reports.captions import weather_caption
 from advsynth.reports.card import write_card
-from advsynth.reports.summary import summarise
+from advsynth.reports.formatting import table, weather_caption
+from advsynth.reports.metadata import summarise
 
 SPLITS = {"val": {"c.jpg": 1}, "train": {"a.jpg": 3, "b.jpg": 0}}
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -86,7 +85,7 @@ def test_users_text_stays_text(make_output):
 @settings(derandomize=True, deadline=None, max_examples=150)
 @given(st.text("ab_*`\\[]()<>|&;#~!$-é ", min_size=1).filter(str.strip))
 def test_any_cell_reads_back_as_it_was(name):
-    cell = [token for token in MARKDOWN.parse(markdown.table(["h"], [[name]])) if token.type == "inline"][1]
+    cell = [token for token in MARKDOWN.parse(table(["h"], [[name]])) if token.type == "inline"][1]
     assert [(child.type, child.content) for child in cell.children] == [("text", " ".join(name.split()))]
 
 
