@@ -18,10 +18,12 @@ from advsynth.depth.settings import DepthSettings
 from advsynth.depth.sizes import object_heights
 from advsynth.depth.view import View
 from advsynth.errors import InputError
-from advsynth.files import source_digest
 from advsynth.models.hub import is_hub_id
 from advsynth.progress import OnProgress, quiet
 from advsynth.scene import Camera, Depth
+
+# Part of cache and resume keys. Raise it with any change to the maps that this package makes from the same input.
+DEPTH_VERSION = 1
 
 _CAMERA_FIELDS = frozenset(field.name for field in fields(Camera))
 _PREDICTION_SIDE_PX = 518
@@ -41,7 +43,7 @@ class DepthProvider:
         _check_sized_classes(settings, list(self._class_names.values()))
         self._folders, self._model = _open_source(dataset, settings, self.cache)
         self._key = make_key(
-            source_digest("depth/**/*.py"),  # so that an improved algorithm never serves the maps of an older one
+            DEPTH_VERSION,
             self._model and (self._model.name, self._model.revision),
             dict(settings.object_sizes),
             settings.near_m,

@@ -9,7 +9,10 @@ if TYPE_CHECKING:
     from advsynth.stylize.transfer import StyleTransfer
     from advsynth.stylize.translation import CycleGan
 
-__all__ = ["INTACT_STRUCTURE", "CycleGan", "Structure", "StyleTransfer", "check_structure"]
+__all__ = ["INTACT_STRUCTURE", "STYLIZER_VERSION", "CycleGan", "Structure", "StyleTransfer", "check_structure"]
+
+# Part of resume keys. Raise it with any change to the pixels or scores that this package makes from the same input.
+STYLIZER_VERSION = 1
 
 _MODULES = {"CycleGan": "translation", "StyleTransfer": "transfer"}
 

@@ -1,0 +1,68 @@
+"""What cache and resume keys rely on: the same version makes the same maps, and stored predictions stay valid."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+from advsynth.datasets import read_dataset, read_photo
+from advsynth.depth import DEPTH_VERSION, DepthProvider, DepthSettings, model, provider
+
+# The root of inverse depth, averaged over each quarter of the maps of three samples. Rounding differs between CPUs.
+RECORDED_VERSION = 1
+RECORDED = {
+    'geometry': [0.0755, 0.0458, 0.1559, 0.1393, 0.0414, 0.0615, 0.2155, 0.2169, 0.1519, 0.1614, 0.1726, 0.1754],
+    'sparse maps': [0.0909, 0.0617, 0.1706, 0.1454, 0.0383, 0.0693, 0.1515, 0.1735, 0.1532, 0.1664, 0.1746, 0.1747],
+    'relative model': [0.0902, 0.0616, 0.1687, 0.1436, 0.0539, 0.0942, 0.2104, 0.2423, 0.1528, 0.1663, 0.1744, 0.1748],
+    'metric model': [0.0914, 0.0546, 0.1688, 0.1438, 0.0444, 0.0728, 0.1525, 0.1755, 0.1528, 0.1663, 0.1744, 0.1748],
+}
+
+
+@pytest.mark.parametrize("source", ["geometry", "sparse maps", "relative model", "metric model"])
+def test_the_same_version_makes_the_same_maps(source, samples, write, monkeypatch):
+    dataset = read_dataset(samples)
+    records = [dataset.images[3], replace(dataset.images[7], extra={}), dataset.images[14]]
+    checkpoint = model.DepthModel("", "", "", None, cap_m=80 if source == "metric model" else None)
+    if source.endswith("model"):
+        monkeypatch.setattr(provider, "open_model", lambda *_: checkpoint)
+    found = []
+    for record in records:
+        photo = read_photo(record)
+        centimetres = cv2.imread(str(samples / "depth" / f"{record.path.stem}.png"), cv2.IMREAD_UNCHANGED)
+        inverse = np.where(centimetres == 65535, 0, 100 / centimetres)
+        if source == "sparse maps":
+            centimetres[(np.arange(480) % 4 > 0)[:, None] | (inverse == 0)] = 0
+            settings = DepthSettings(write({f"{record.path.stem}.png": centimetres}), unit="cm")
+        else:
+            settings = DepthSettings("geometry" if source == "geometry" else "depth-anything-v2")
+        depths = DepthProvider(dataset, settings)
+        prediction = np.maximum(inverse, 1 / 80) if checkpoint.cap_m else inverse / inverse.max()
+        depths.cache.write(checkpoint.prediction_key(photo.sha256, 1), prediction[::4, ::4], {})
+        roots = np.sqrt(depths.get(record, photo)[0].inverse.astype(np.float32))
+        found += [round(float(mean), 4) for mean in roots.reshape(2, 240, 2, 320).mean(axis=(1, 3)).flat]
+    advice = f"depth maps changed: raise DEPTH_VERSION, and record it here with {source!r}: {found}"
+    assert found == pytest.approx(RECORDED[source], rel=0.005), advice
+    assert DEPTH_VERSION == RECORDED_VERSION, advice
+
+
+def test_a_prediction_cached_by_0_2_0_is_still_a_hit(cache_dir, tmp_path, monkeypatch):
+    name = b'"depth-anything/Depth-Anything-V2-Small-hf"'
+    stored = {
+        "3d/3d135921f87e3f88dacfa4188eb13127a1786224": b'{"format_version": 1, "shape": [0], "notes": {"location": %b, '
+        b'"name": %b, "revision": "abc123", "licence": "apache-2.0", "cap_m": null}, "checksum": "f93e50ea95a871fb"}\n'
+        % (name, name),
+        "60/60119f57d965a941363a2bcd8cb96626d7f8cf22": b'{"format_version": 1, "shape": [2, 2], "notes": {}, '
+        b'"checksum": "7407ed91109a220d"}\n\x004\x004\x00<\x00<',
+    }
+    for key, data in stored.items():
+        (cache_dir / "depth" / key).parent.mkdir(parents=True)
+        (cache_dir / "depth" / f"{key}.depth").write_bytes(data)
+    Image.new("RGB", (16, 12), (90, 110, 70)).save(tmp_path / "a.bmp")
+    monkeypatch.setattr(model, "fetch_model", lambda *_, **__: pytest.fail("the model was asked for"))
+    dataset = read_dataset(tmp_path / "a.bmp")
+    depths = DepthProvider(dataset, DepthSettings("depth-anything-v2", device="cpu"))
+    depths.prepare(dataset.images)
+    depth, _ = depths.get(dataset.images[0], read_photo(dataset.images[0]))
+    assert depth.inverse[0, 0] < depth.inverse[-1, 0]
