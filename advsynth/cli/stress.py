@@ -63,7 +63,7 @@ def command(
     depth: "DepthSettings",
 ) -> None:
     """Sweep haze, rain and snow over clear photographs, and report where a detector breaks."""
-    from advsynth.evaluation.stressing import PAGE_FILE, REPORT_FILE, stress
+    from advsynth.evaluation.stress import PAGE_FILE, REPORT_FILE, stress
 
     asked = {"haze": visibility, "rain": rain_rate, "snow": snow_rate}
     sweeps: dict[str, list[float] | None] = dict.fromkeys(_items(weather))

@@ -8,11 +8,11 @@ from typing import Any
 from advsynth.datasets.selection import PathLike, Selection
 from advsynth.errors import InputError
 from advsynth.evaluation.bootstrap import METRICS, difference
-from advsynth.evaluation.boxes import Found
+from advsynth.evaluation.boxes import ImageDetections
 from advsynth.evaluation.classes import ClassMatcher
+from advsynth.evaluation.coco_results import CocoResults, parse_results, read_json
 from advsynth.evaluation.folders import check_version
-from advsynth.evaluation.metrics import FIGURES, Scores, score
-from advsynth.evaluation.results import Results, parse_results, read_json
+from advsynth.evaluation.metrics import METRIC_KEYS, Scores, score
 
 REPORT_FILE, PREDICTIONS_FILE = "evaluation.json", "predictions.json"
 
@@ -25,7 +25,7 @@ class Baseline:
 
     name: str
     report: Mapping[str, Any] | None
-    results: Results | None
+    results: CocoResults | None
 
 
 def read_baseline(given: PathLike) -> Baseline:
@@ -34,14 +34,16 @@ def read_baseline(given: PathLike) -> Baseline:
     contents = read_json(path / REPORT_FILE if path.is_dir() else path)
     if isinstance(contents, list):
         return Baseline(path.name, None, parse_results(contents, path.name))
-    if not (isinstance(contents, dict) and all(isinstance(contents.get(name), int | float) for name in FIGURES)):
+    if not (isinstance(contents, dict) and all(isinstance(contents.get(name), int | float) for name in METRIC_KEYS)):
         raise InputError(f"the baseline {path} is neither a report of `advsynth evaluate` nor a COCO results file")
     check_version(contents, path)
     results = parse_results(read_json(path / PREDICTIONS_FILE), PREDICTIONS_FILE) if path.is_dir() else None
     return Baseline(path.resolve().name, contents, results)
 
 
-def found_by(results: Results, selection: Selection, class_map: Mapping[Any, str] | None = None) -> dict[str, Found]:
+def found_by(
+    results: CocoResults, selection: Selection, class_map: Mapping[Any, str] | None = None
+) -> dict[str, ImageDetections]:
     """A baseline's detections by source. Of `class_map`, the pairs that name an id apply, unless the file is ours."""
     ids = {key: name for key, name in (class_map or {}).items() if str(key).isdecimal() and results.key != "source"}
     matcher = ClassMatcher(selection.dataset.class_names, selection.images, class_map=ids)
@@ -53,7 +55,7 @@ def compare(
     selection: Selection,
     scored: Mapping[int, str],
     earlier: Baseline,
-    found: Mapping[str, Found] | None,
+    found: Mapping[str, ImageDetections] | None,
 ) -> dict[str, Any]:
     """The report's ``baseline`` part. Detections on the same images are scored alike, which also gives intervals.
 
@@ -65,7 +67,7 @@ def compare(
     if same_images and earlier.results and scores.by_class.keys() <= _part(before, "by_class").keys():
         found = found_by(earlier.results, selection)
     if found is not None:
-        in_order = [found.get(record.source) or Found.of() for record in selection.images]
+        in_order = [found.get(record.source) or ImageDetections.of() for record in selection.images]
         cap = scores.matches.max_detections
         theirs = score(selection.images, in_order, scored, confidence=scores.confidence, max_detections=cap)
         before, same_images = theirs.to_record(), True
@@ -83,7 +85,7 @@ def compare(
 def _change(report: Mapping[str, Any], baseline: Mapping[str, Any]) -> dict[str, Any]:
     """Each figure less the baseline's, in the report's own layout, for the rows that both have."""
     # Precision and recall at two operating points cannot be compared.
-    names = FIGURES if baseline.get("operating_point") == report["operating_point"] else tuple(METRICS)
+    names = METRIC_KEYS if baseline.get("operating_point") == report["operating_point"] else tuple(METRICS)
 
     def row(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
         figures = {name: ours[name] - theirs[name] for name in names if isinstance(theirs.get(name), int | float)}

@@ -13,7 +13,7 @@ from advsynth.errors import InputError
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Found:
+class ImageDetections:
     """Detections on one image, in the dataset's terms.
 
     Attributes:
@@ -47,7 +47,7 @@ class Found:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Labels:
+class GroundTruth:
     """The labels of one image, as arrays.
 
     Attributes:

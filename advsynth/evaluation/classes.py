@@ -11,8 +11,8 @@ from advsynth.checks import unknown
 from advsynth.datasets.provenance import every_label
 from advsynth.datasets.records import ImageRecord
 from advsynth.errors import InputError
-from advsynth.evaluation.boxes import Found
-from advsynth.evaluation.predictors import Prediction
+from advsynth.evaluation.boxes import ImageDetections
+from advsynth.evaluation.predictors.base import Prediction
 
 _LISTED = 8
 
@@ -62,14 +62,16 @@ class ClassMatcher:
             self._seen = {name: self._category(name) for name in model_names}
             self.check()
 
-    def convert(self, prediction: Prediction) -> Found:
+    def convert(self, prediction: Prediction) -> ImageDetections:
         """The detections of classes that are scored."""
         for label in dict.fromkeys(prediction.labels):
             if label not in self._seen:
                 self._seen[label] = self._category(label)
         ids = [self._seen[label] for label in prediction.labels]
         kept = np.array([category_id in self.scored for category_id in ids], bool)
-        return Found.of(prediction.boxes[kept], prediction.scores[kept], [key for key in ids if key in self.scored])
+        return ImageDetections.of(
+            prediction.boxes[kept], prediction.scores[kept], [key for key in ids if key in self.scored]
+        )
 
     def check(self) -> None:
         """Raise if the model names classes, and none of them is one to score."""

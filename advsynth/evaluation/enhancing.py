@@ -16,9 +16,9 @@ from advsynth.datasets.provenance import clear_pairs, condition_of
 from advsynth.datasets.selection import EVERY_SPLIT, PathLike, Selection, choose_split, narrow
 from advsynth.errors import InputError, OutputError
 from advsynth.evaluation.enhanced_labels import write_labels
-from advsynth.evaluation.enhancers import ImageEnhancer, load_enhancer
 from advsynth.evaluation.folders import FORMAT_VERSION
-from advsynth.evaluation.leaks import learned_images
+from advsynth.evaluation.leakage import learned_images
+from advsynth.evaluation.predictors.enhancers import ImageEnhancer, load_enhancer
 from advsynth.evaluation.quality import compare, mean_by_condition
 from advsynth.evaluation.running import ahead
 from advsynth.files import write_whole

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from advsynth.checks import number
 from advsynth.errors import InputError
-from advsynth.evaluation.boxes import Found, Labels, overlaps
+from advsynth.evaluation.boxes import GroundTruth, ImageDetections, overlaps
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 COCO_MAX_DETECTIONS = 100
@@ -27,10 +27,10 @@ DISTANCES_M = {
 }
 EVERYTHING = "all"
 
-HIT, FALSE, EXCUSED = 1, 0, -1
+TRUE_POSITIVE, FALSE_POSITIVE, IGNORED = 1, 0, -1
 
 # Which labels count: a size, a distance or everything; and whether only the visible ones.
-View = tuple[str, bool]
+Subset = tuple[str, bool]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -40,11 +40,11 @@ class Matches:
     Detections are ordered by class, then by falling confidence.
 
     Attributes:
-        images, photographs, conditions: One entry an image; see `Labels`.
+        images, photographs, conditions: One entry an image; see `GroundTruth`.
         class_names: What `label_class` and `found_class` index.
         max_detections: How many detections of one class were kept on one image.
         counted: For each view, which labels count in it.
-        outcomes: For each view, thresholds x detections of HIT, FALSE or EXCUSED.
+        outcomes: For each view, thresholds x detections of TRUE_POSITIVE, FALSE_POSITIVE or IGNORED.
     """
 
     images: tuple[str, ...]
@@ -54,16 +54,16 @@ class Matches:
     max_detections: int
     label_image: NDArray[np.intp]
     label_class: NDArray[np.intp]
-    counted: Mapping[View, NDArray[np.bool_]]
+    counted: Mapping[Subset, NDArray[np.bool_]]
     found_image: NDArray[np.intp]
     found_class: NDArray[np.intp]
     found_score: NDArray[np.float64]
-    outcomes: Mapping[View, NDArray[np.int8]]
+    outcomes: Mapping[Subset, NDArray[np.int8]]
 
 
 def match(
-    labels: Sequence[Labels],
-    found: Sequence[Found],
+    labels: Sequence[GroundTruth],
+    found: Sequence[ImageDetections],
     class_names: Mapping[int, str],
     *,
     max_detections: int | None = None,
@@ -131,7 +131,9 @@ def match(
     )
 
 
-def pair_up(labels: Labels, found: Found, class_names: Mapping[int, str]) -> tuple[NDArray[Any], NDArray[Any]]:
+def pair_up(
+    labels: GroundTruth, found: ImageDetections, class_names: Mapping[int, str]
+) -> tuple[NDArray[Any], NDArray[Any]]:
     """At IoU 0.5: whether each label was hit, and the outcome of each detection, in the order given."""
     order = np.argsort(-found.scores, kind="stable")
     found_names, label_names = (
@@ -147,7 +149,9 @@ def _classes(category_ids: NDArray[np.int64], index: Mapping[int, int]) -> NDArr
     return np.array([index.get(category_id, -1) for category_id in category_ids.tolist()], np.intp)
 
 
-def _best_first(found: Found, index: Mapping[int, int], most: int) -> tuple[Found, NDArray[np.intp]]:
+def _best_first(
+    found: ImageDetections, index: Mapping[int, int], most: int
+) -> tuple[ImageDetections, NDArray[np.intp]]:
     """The `most` surest detections of each scored class, and their classes."""
     classes = _classes(found.category_ids, index)
     order = np.lexsort((-found.scores, classes))
@@ -157,7 +161,9 @@ def _best_first(found: Found, index: Mapping[int, int], most: int) -> tuple[Foun
     return found.take(kept), classes[kept]
 
 
-def _reach_m(labels: Sequence[Labels], label_classes: Sequence[NDArray[np.intp]], count: int) -> NDArray[np.float64]:
+def _reach_m(
+    labels: Sequence[GroundTruth], label_classes: Sequence[NDArray[np.intp]], count: int
+) -> NDArray[np.float64]:
     """For each class, the distance at which an object's box would be as large as the image is wide.
 
     A false detection has no distance of its own. It counts at the one where labels of its class have its size.
@@ -192,7 +198,7 @@ def _greedy(
     A label that counts is preferred to one that does not, which excuses the detection. So does lying outside the
     view. `taken` (views x thresholds x labels) is filled in if it is given.
     """
-    unmatched = np.where(inside, FALSE, EXCUSED).astype(np.int8)
+    unmatched = np.where(inside, FALSE_POSITIVE, IGNORED).astype(np.int8)
     outcomes = np.repeat(unmatched[:, None], len(IOU_THRESHOLDS), axis=1)
     if taken is None:
         taken = np.zeros((len(counted), len(IOU_THRESHOLDS), len(crowd)), bool)
@@ -204,6 +210,6 @@ def _greedy(
         free = (iou[detection, near] >= IOU_THRESHOLDS[:, None]) & ~taken[:, :, near]
         view, threshold = np.nonzero(free.any(axis=2))
         label = near[(preference * free).argmax(axis=2)[view, threshold]]
-        outcomes[view, threshold, detection] = np.where(counted[view, label], HIT, EXCUSED)
+        outcomes[view, threshold, detection] = np.where(counted[view, label], TRUE_POSITIVE, IGNORED)
         taken[view, threshold, label] = ~crowd[label]
     return outcomes

@@ -14,21 +14,21 @@ from scipy.sparse import csr_array
 from advsynth.checks import number
 from advsynth.datasets.records import ImageRecord
 from advsynth.errors import InputError
-from advsynth.evaluation.boxes import Found, Labels
+from advsynth.evaluation.boxes import GroundTruth, ImageDetections
 from advsynth.evaluation.matching import (
     DISTANCES_M,
     EVERYTHING,
-    FALSE,
-    HIT,
+    FALSE_POSITIVE,
     IOU_THRESHOLDS,
     SIZES,
+    TRUE_POSITIVE,
     Matches,
-    View,
+    Subset,
     match,
 )
 
 DEFAULT_CONFIDENCE = 0.25
-FIGURES = ("precision", "recall", "map50", "map50_95")
+METRIC_KEYS = ("precision", "recall", "map50", "map50_95")
 
 RECALLS = np.linspace(0.0, 1.0, 101)
 
@@ -36,7 +36,7 @@ Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True, slots=True)
-class Figures:
+class DetectionMetrics:
     """Means over the classes that have labels, each in 0..1. Precision and recall are at the operating point."""
 
     labels: int
@@ -47,11 +47,11 @@ class Figures:
 
     def to_record(self) -> dict[str, Any]:
         """Plain values."""
-        return {"labels": self.labels} | {name: getattr(self, name) for name in FIGURES}
+        return {"labels": self.labels} | {name: getattr(self, name) for name in METRIC_KEYS}
 
 
 @dataclass(frozen=True, slots=True)
-class Row(Figures):
+class GroupMetrics(DetectionMetrics):
     """The figures of one group of labels, in which every class weighs the same.
 
     Attributes:
@@ -59,13 +59,13 @@ class Row(Figures):
         visible: The same over the labels that the weather left visible; None if it left none.
     """
 
-    weighted: Figures
-    visible: Figures | None
+    weighted: DetectionMetrics
+    visible: DetectionMetrics | None
 
     def to_record(self) -> dict[str, Any]:
         """Plain values."""
         visible = self.visible.to_record() if self.visible else None
-        return Figures.to_record(self) | {"weighted": self.weighted.to_record(), "visible": visible}
+        return DetectionMetrics.to_record(self) | {"weighted": self.weighted.to_record(), "visible": visible}
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,11 +77,11 @@ class Scores:
         matches: What they were computed from, ready for `advsynth.evaluation.bootstrap`.
     """
 
-    overall: Row
-    by_condition: dict[str, Row]
-    by_class: dict[str, Row]
-    by_size: dict[str, Row]
-    by_distance: dict[str, Row]
+    overall: GroupMetrics
+    by_condition: dict[str, GroupMetrics]
+    by_class: dict[str, GroupMetrics]
+    by_size: dict[str, GroupMetrics]
+    by_distance: dict[str, GroupMetrics]
     confidence: float
     matches: Matches = field(repr=False)
 
@@ -97,7 +97,7 @@ class Scores:
         if overall is None:
             raise InputError("the images have no labels to score")
 
-        def by_part(parts: Mapping[str, Any]) -> dict[str, Row]:
+        def by_part(parts: Mapping[str, Any]) -> dict[str, GroupMetrics]:
             known = [part for part in parts if (part, False) in matches.counted]
             return _rows({part: _tables(matches, weights[:1], part, confidence)[:, 0] for part in known})
 
@@ -140,48 +140,48 @@ class Scores:
 
 def score(
     images: Sequence[ImageRecord],
-    found: Sequence[Found],
+    found: Sequence[ImageDetections],
     class_names: Mapping[int, str],
     *,
     confidence: float = DEFAULT_CONFIDENCE,
     max_detections: int | None = None,
 ) -> Scores:
-    """Score one `Found` for each image against that image's labels. See `match` for the other arguments."""
-    labels = [Labels.of(record) for record in images]
+    """Score one `ImageDetections` for each image against that image's labels. See `match` for the other arguments."""
+    labels = [GroundTruth.of(record) for record in images]
     return Scores.of(match(labels, found, class_names, max_detections=max_detections), confidence)
 
 
 def _tables(matches: Matches, weights: Floats, part: str, confidence: float) -> Floats:
-    """(All, visible) x rows of weights x classes x (labels, *FIGURES)."""
+    """(All, visible) x rows of weights x classes x (labels, *METRIC_KEYS)."""
     every = _table(matches, weights, (part, False), confidence)
     some_erased = (part, True) in matches.counted
     return np.stack([every, _table(matches, weights, (part, True), confidence) if some_erased else every])
 
 
-def _table(matches: Matches, weights: Floats, view: View, confidence: float) -> Floats:
+def _table(matches: Matches, weights: Floats, view: Subset, confidence: float) -> Floats:
     def tally(outcome: int) -> Floats:
         which = (matches.outcomes[view][0] == outcome) & (matches.found_score >= confidence)
         classes, images = matches.found_class[which], matches.found_image[which]
         return np.array([np.bincount(classes, row[images], len(matches.class_names)) for row in weights])
 
-    labels, right = label_counts(matches, weights, view), tally(HIT)
+    labels, right = label_counts(matches, weights, view), tally(TRUE_POSITIVE)
     ap = average_precision(matches, weights, view)
-    precision, recall = right / np.maximum(right + tally(FALSE), 1), right / np.maximum(labels, 1)
+    precision, recall = right / np.maximum(right + tally(FALSE_POSITIVE), 1), right / np.maximum(labels, 1)
     return np.stack([labels, precision, recall, ap[..., 0], ap.mean(axis=2)], axis=-1)
 
 
-def _rows(tables: Mapping[str, Floats]) -> dict[str, Row]:
+def _rows(tables: Mapping[str, Floats]) -> dict[str, GroupMetrics]:
     return {name: row for name, table in tables.items() if (row := _row(table))}
 
 
-def _row(tables: Floats) -> Row | None:
+def _row(tables: Floats) -> GroupMetrics | None:
     every, visible = (table[table[:, 0] > 0] for table in tables)
     if not len(every):
         return None
-    return Row(
+    return GroupMetrics(
         *_means(every),
-        weighted=Figures(*_means(every, every[:, 0])),
-        visible=Figures(*_means(visible)) if len(visible) else None,
+        weighted=DetectionMetrics(*_means(every, every[:, 0])),
+        visible=DetectionMetrics(*_means(visible)) if len(visible) else None,
     )
 
 
@@ -190,7 +190,7 @@ def _means(table: Floats, weights: Floats | None = None) -> tuple[int, float, fl
     return round(table[:, 0].sum()), precision, recall, map50, map50_95
 
 
-def label_counts(matches: Matches, weights: Floats, view: View = (EVERYTHING, False)) -> Floats:
+def label_counts(matches: Matches, weights: Floats, view: Subset = (EVERYTHING, False)) -> Floats:
     """Rows x classes: how many labels count under each row of `weights` (rows x images)."""
     counted = matches.counted[view]
     where = matches.label_class[counted], matches.label_image[counted]
@@ -199,7 +199,7 @@ def label_counts(matches: Matches, weights: Floats, view: View = (EVERYTHING, Fa
 
 
 def average_precision(
-    matches: Matches, weights: Floats, view: View = (EVERYTHING, False), thresholds: int = len(IOU_THRESHOLDS)
+    matches: Matches, weights: Floats, view: Subset = (EVERYTHING, False), thresholds: int = len(IOU_THRESHOLDS)
 ) -> Floats:
     """Rows x classes x thresholds: COCO's 101-point AP under each row of `weights` (rows x images).
 
@@ -223,10 +223,10 @@ def _area(outcomes: NDArray[np.int8], images: NDArray[np.intp], by_image: Floats
 
     The curve's corners all lie at hits, so the false detections are only summed between one hit and the next.
     """
-    hits = np.flatnonzero(outcomes == HIT)
+    hits = np.flatnonzero(outcomes == TRUE_POSITIVE)
     if not len(hits):
         return np.zeros(len(labels))
-    false = np.flatnonzero(outcomes[: hits[-1]] == FALSE)
+    false = np.flatnonzero(outcomes[: hits[-1]] == FALSE_POSITIVE)
     starts = np.concatenate(([0], np.searchsorted(false, hits)))
     before_hit = csr_array((np.ones(len(false)), images[false], starts), shape=(len(hits), len(by_image)))
     right = np.cumsum(by_image[images[hits]].T, axis=1)
@@ -235,3 +235,6 @@ def _area(outcomes: NDArray[np.int8], images: NDArray[np.intp], by_image: Floats
     envelope = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
     reached = np.searchsorted(RECALLS, right / np.maximum(labels, 1e-12)[:, None], side="right")
     return (envelope * np.diff(reached, axis=1, prepend=0)).sum(axis=1) / len(RECALLS)
+
+
+Row = GroupMetrics  # until training has moved

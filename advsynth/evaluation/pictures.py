@@ -6,38 +6,40 @@ from pathlib import Path
 from advsynth.datasets import read_photo
 from advsynth.datasets.names import output_names
 from advsynth.datasets.selection import Selection
-from advsynth.evaluation.boxes import Found, Labels
-from advsynth.evaluation.matching import FALSE, HIT, pair_up
-from advsynth.evaluation.predictors import Predictor
+from advsynth.evaluation.boxes import GroundTruth, ImageDetections
+from advsynth.evaluation.matching import FALSE_POSITIVE, TRUE_POSITIVE, pair_up
+from advsynth.evaluation.predictors.base import Predictor
 from advsynth.evaluation.running import readable
 from advsynth.files import write_whole
 from advsynth.progress import OnProgress
-from advsynth.reports.detections import Mark, draw_detections
+from advsynth.reports.detections import DrawnBox, draw_detections
 from advsynth.reports.drawing import encoded
 
 _LONGER_SIDE = 1600
 
 
-def marks(labels: Labels, found: Found, class_names: Mapping[int, str], confidence: float) -> list[Mark]:
+def marks(
+    labels: GroundTruth, found: ImageDetections, class_names: Mapping[int, str], confidence: float
+) -> list[DrawnBox]:
     """The missed labels, the false detections and the hits, at the operating point."""
     sure = found.take(found.scores >= confidence)
     hit, outcomes = pair_up(labels, sure, class_names)
     shown = [
-        Mark("missed", box, class_names[key])
+        DrawnBox("missed", box, class_names[key])
         for box, key, excused in zip(labels.boxes.tolist(), labels.category_ids, hit | labels.crowd, strict=True)
         if key in class_names and not excused
     ]
-    for kind, outcome in (("false", FALSE), ("hit", HIT)):
+    for kind, outcome in (("false", FALSE_POSITIVE), ("hit", TRUE_POSITIVE)):
         some = sure.take(outcomes == outcome)
         for box, score, key in zip(some.boxes.tolist(), some.scores, some.category_ids, strict=True):
-            shown.append(Mark(kind, box, f"{class_names[key]} {score:.2f}"))
+            shown.append(DrawnBox(kind, box, f"{class_names[key]} {score:.2f}"))
     return shown
 
 
 def write_pictures(
     folder: Path,
     selection: Selection,
-    shown: Mapping[str, Sequence[Mark]],
+    shown: Mapping[str, Sequence[DrawnBox]],
     looked_into: Predictor | None,
     on_progress: OnProgress,
 ) -> None:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from advsynth.datasets import read_photo
 from advsynth.datasets.records import ImageRecord
 from advsynth.errors import InputError
-from advsynth.evaluation.predictors import UNKNOWN_COST, Prediction, Predictor
+from advsynth.evaluation.predictors.base import UNKNOWN_COST, Prediction, Predictor
 from advsynth.progress import OnProgress
 
 Item = TypeVar("Item")

@@ -19,7 +19,7 @@ _LEGEND_HEIGHT = 24
 
 
 @dataclass(frozen=True, slots=True)
-class Mark:
+class DrawnBox:
     """One box to draw: its kind (a key of `COLOURS`), its x, y, width and height in pixels, and its caption."""
 
     kind: str
@@ -29,7 +29,7 @@ class Mark:
 
 def draw_detections(
     pixels: NDArray[np.uint8],
-    marks: Sequence[Mark],
+    marks: Sequence[DrawnBox],
     longer_side: int,
     *,
     response: NDArray[np.float32] | None = None,
@@ -62,7 +62,10 @@ def _corners(box: Sequence[float], scale: float, size: tuple[int, int]) -> tuple
 
 
 def _caption(
-    pen: ImageDraw.ImageDraw, marks: Sequence[Mark], corners: Sequence[tuple[float, float, float, float]], width: int
+    pen: ImageDraw.ImageDraw,
+    marks: Sequence[DrawnBox],
+    corners: Sequence[tuple[float, float, float, float]],
+    width: int,
 ) -> None:
     """Caption the widest boxes first, and leave out a caption that would hide another or dwarf its box."""
     placed: list[tuple[float, float, float]] = []

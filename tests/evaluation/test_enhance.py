@@ -10,9 +10,10 @@ from PIL import Image
 
 from advsynth.datasets import read_dataset, read_photo
 from advsynth.errors import InputError, OutputError
-from advsynth.evaluation import enhancers, evaluate, stress
-from advsynth.evaluation.enhancers import load_enhancer
+from advsynth.evaluation import evaluate, stress
 from advsynth.evaluation.enhancing import enhance
+from advsynth.evaluation.predictors import enhancers
+from advsynth.evaluation.predictors.enhancers import load_enhancer
 from advsynth.evaluation.quality import psnr
 from advsynth.models.checkpoint import save_model
 from advsynth.models.factory import build_model

@@ -12,7 +12,7 @@ from pycocotools.cocoeval import COCOeval
 from advsynth import InputError
 from advsynth.datasets.records import Annotation, ImageRecord
 from advsynth.evaluation import bootstrap
-from advsynth.evaluation.boxes import Found
+from advsynth.evaluation.boxes import ImageDetections
 from advsynth.evaluation.metrics import average_precision, score
 
 NAMES = {0: "pole", 3: "car", 7: "bus"}
@@ -29,7 +29,7 @@ def image(number, boxes, categories=None, extras=None, **made):
 
 def perfect(record, count=None):
     labels = record.annotations[:count]
-    return Found.of([a.bbox for a in labels], [0.9] * len(labels), [a.category_id for a in labels])
+    return ImageDetections.of([a.bbox for a in labels], [0.9] * len(labels), [a.category_id for a in labels])
 
 
 def grid(count):
@@ -52,7 +52,7 @@ def random_run(seed, images=5, tied=True):
         picks = rng.integers(0, count, rng.integers(1, 25)) if count else np.zeros(0, int)
         moved = np.vstack([boxes[picks] + rng.choice([0, 0, 0, 2, 8], (len(picks), 4)), [[0, 0, 50, 50]]])
         classes = [categories[pick] if rng.random() < 0.8 else 3 for pick in picks] + [7]
-        found.append(Found.of(moved, rng.random(len(moved)).round(1 if tied else 12), classes))
+        found.append(ImageDetections.of(moved, rng.random(len(moved)).round(1 if tied else 12), classes))
     return records, found
 
 
@@ -106,18 +106,18 @@ def test_perfect_boxes_score_one_however_many_and_the_cap_is_stated(count, cap):
 
 
 def test_no_detections_score_zero():
-    row = score([image(0, grid(3))], [Found.of()], NAMES).overall
+    row = score([image(0, grid(3))], [ImageDetections.of()], NAMES).overall
     assert (row.labels, row.precision, row.recall, row.map50, row.map50_95) == (3, 0, 0, 0, 0)
 
 
 def test_no_labels_is_an_error_not_a_score():
     with pytest.raises(InputError, match="no labels"):
-        score([image(0, [])], [Found.of([[0, 0, 5, 5]], [1], [3])], NAMES)
+        score([image(0, [])], [ImageDetections.of([[0, 0, 5, 5]], [1], [3])], NAMES)
 
 
 def test_precision_and_recall_are_taken_at_the_operating_point():
     record = image(0, grid(4))
-    found = Found.of([*grid(3), (300, 300, 9, 9)], [0.9, 0.5, 0.1, 0.6], [3] * 4)
+    found = ImageDetections.of([*grid(3), (300, 300, 9, 9)], [0.9, 0.5, 0.1, 0.6], [3] * 4)
     rows = [score([record], [found], NAMES, confidence=confidence).overall for confidence in (0.05, 0.5, 0.7)]
     assert [(row.precision, row.recall) for row in rows] == [(3 / 4, 3 / 4), (2 / 3, 1 / 2), (1, 1 / 4)]
 
@@ -141,14 +141,14 @@ def test_an_erased_object_is_a_miss_except_in_the_visible_column(marks):
 
 def test_conditions_are_scored_apart():
     clear, fog = image(0, grid(2), condition="clear"), image(1, grid(2), condition="fog")
-    rows = score([clear, fog], [perfect(clear), Found.of()], NAMES).by_condition
+    rows = score([clear, fog], [perfect(clear), ImageDetections.of()], NAMES).by_condition
     assert {name: row.map50 for name, row in rows.items()} == {"clear": 1, "fog": 0}
 
 
 def test_a_false_detection_counts_at_the_distance_that_its_size_suggests():
     boxes = [(0, 0, 100, 100), (200, 0, 10, 10), (250, 0, 4, 4)]
     record = image(0, boxes, extras=[{"advsynth": {"distance_m": metres}} for metres in (8, 80, None)])
-    found = Found.of([*boxes[:2], (300, 300, 11, 11)], [0.9] * 3, [3] * 3)
+    found = ImageDetections.of([*boxes[:2], (300, 300, 11, 11)], [0.9] * 3, [3] * 3)
     rows = score([record], [found], NAMES).by_distance
     assert {name: (row.precision, row.recall) for name, row in rows.items()} == {
         "0-10 m": (1, 1),
@@ -158,7 +158,7 @@ def test_a_false_detection_counts_at_the_distance_that_its_size_suggests():
 
 
 def test_categories_of_one_name_are_one_class():
-    found = Found.of(grid(1), [0.9], [0])
+    found = ImageDetections.of(grid(1), [0.9], [0])
     assert score([image(0, grid(1), [1])], [found], {0: "insulator", 1: "insulator"}).map50 == 1
 
 

@@ -6,7 +6,7 @@ from torch import nn
 from advsynth.datasets import read_dataset, read_photo
 from advsynth.errors import InputError, OutputError
 from advsynth.evaluation import evaluate, stress
-from advsynth.evaluation.predictors import RunSettings, load_predictor
+from advsynth.evaluation.predictors import InferenceSettings, load_predictor
 from advsynth.models.checkpoint import save_model
 from advsynth.models.detector import Detections, Detector
 from advsynth.models.factory import build_model
@@ -105,13 +105,13 @@ def test_a_transformers_folder_finds_what_transformers_finds_whatever_shares_its
     with torch.no_grad():
         outputs = model(**processor(images=photo, return_tensors="pt"))
     expected = processor.post_process_object_detection(outputs, 0.001, [photo.shape[:2]])[0]
-    predictor = load_predictor(folder, RunSettings("cpu"))
+    predictor = load_predictor(folder, InferenceSettings("cpu"))
     found = predictor.predict([photo, photo[:, :40]])[0]
     assert len(found.boxes) > 0
     assert found.boxes[:, :2] + found.boxes[:, 2:] == pytest.approx(expected["boxes"][:, 2:].numpy(), abs=0.05)
     assert found.labels == [("dog", "square")[label] for label in expected["labels"]]
     assert predictor.response(photo).max() == 1
-    larger = load_predictor(folder, RunSettings("cpu", "bf16", image_size=192))
+    larger = load_predictor(folder, InferenceSettings("cpu", "bf16", image_size=192))
     assert larger.cost(photo)["gflops"] > 3 * predictor.cost(photo)["gflops"]
 
 
@@ -120,7 +120,7 @@ def test_an_ultralytics_file_is_given_its_colours_the_right_way_round(photo, tmp
     net = build_model({"name": "yolov8n", "class_names": ["square"]}).net
     net.names, net.args = {0: "square"}, {"imgsz": 128}
     torch.save({"model": net, "train_args": {"imgsz": 128}}, tmp_path / "it's mine.pt")
-    predictor = load_predictor(tmp_path / "it's mine.pt", RunSettings("cpu", "bf16"))
+    predictor = load_predictor(tmp_path / "it's mine.pt", InferenceSettings("cpu", "bf16"))
     given = []
     first = next(module for module in predictor.module.modules() if isinstance(module, nn.Conv2d))
     first.register_forward_pre_hook(lambda _, inputs: given.append(inputs[0]))
@@ -152,6 +152,6 @@ def test_what_is_not_a_model_is_refused(tmp_path, name, contents, message):
 def test_networks_run_on_cuda(dataset, detr, photo, precision):
     result = evaluate(dataset, RedNet(), device="cuda", precision=precision)
     assert (result.scores.overall.precision, result.details["speed"]["device"]) == (1, "cuda:0")
-    on_gpu, on_cpu = (load_predictor(detr[0], RunSettings(device, precision)) for device in ("cuda", "cpu"))
+    on_gpu, on_cpu = (load_predictor(detr[0], InferenceSettings(device, precision)) for device in ("cuda", "cpu"))
     assert on_gpu.cost(photo)["gflops"] == pytest.approx(on_cpu.cost(photo)["gflops"], rel=0.05)
     assert on_gpu.response(photo).max() == 1

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from advsynth import rendering
 from advsynth.depth import DepthSettings
 from advsynth.errors import InputError, OutputError
 from advsynth.evaluation import folders, stress
-from advsynth.evaluation.sweep import trials, verdicts
-from advsynth.evaluation.sweep.curves import crossing
+from advsynth.evaluation.stress import sweep as trials
+from advsynth.evaluation.stress import verdicts
+from advsynth.evaluation.stress.curves import crossing
 
 HAZE = {"haze": [5000, 2000, 300, 60, 2]}
 QUICK = {"sweeps": HAZE, "plain": True, "resamples": 50}
@@ -96,13 +98,13 @@ def test_sweeps_without_a_crossing_say_so(dataset, finder, label, levels, status
 
 
 def test_every_level_of_a_photograph_has_one_seed_and_the_full_look(dataset, finder, monkeypatch):
-    calls, render = [], trials.render
+    calls, render = [], rendering.render
 
     def spy(image, effects, depth, **options):
         calls.append((image.tobytes(), options["seed"], {type(effect).__name__ for effect in effects}))
         return render(image, effects, depth, **options)
 
-    monkeypatch.setattr(trials, "render", spy)
+    monkeypatch.setattr(rendering, "render", spy)
     stress(dataset, finder(), sweeps={"rain": [5, 50], "snow": [2]}, limit=2, resamples=5, failures=0)
     assert len(calls) == 6
     assert len({call[:2] for call in calls}) == len({call[1] for call in calls}) == 2

@@ -15,13 +15,13 @@ from advsynth.datasets.listings import read_labelled
 from advsynth.datasets.selection import PathLike, Selection, choose_split, narrow
 from advsynth.errors import InputError
 from advsynth.evaluation import baselines, folders
-from advsynth.evaluation.boxes import Found, Labels
+from advsynth.evaluation.boxes import GroundTruth, ImageDetections
 from advsynth.evaluation.classes import ClassMatcher
-from advsynth.evaluation.leaks import learned_images, without_learned
+from advsynth.evaluation.coco_results import CocoResults, parse_results, read_json, to_results
+from advsynth.evaluation.leakage import learned_images, without_learned
 from advsynth.evaluation.metrics import DEFAULT_CONFIDENCE, Scores, score
 from advsynth.evaluation.pictures import marks, write_pictures
-from advsynth.evaluation.predictors import Predictor, RunSettings, load_predictor
-from advsynth.evaluation.results import Results, parse_results, read_json, to_results
+from advsynth.evaluation.predictors import InferenceSettings, Predictor, load_predictor
 from advsynth.evaluation.running import run_detector
 from advsynth.files import write_whole
 from advsynth.progress import OnProgress, quiet
@@ -40,7 +40,7 @@ class Evaluation:
 
     scores: Scores
     selection: Selection = field(repr=False)
-    found: Sequence[Found] = field(repr=False)
+    found: Sequence[ImageDetections] = field(repr=False)
     details: Mapping[str, Any]
 
     @property
@@ -100,14 +100,14 @@ def evaluate(
         baseline: An earlier result, its output folder, its printed report, or a COCO results file.
         out: A folder for the report, the detections and the pictures.
         pictures: How many photographs to draw, each in all its conditions; with `heatmaps`, twice.
-        device, precision, image_size, batch_size: See `RunSettings`.
+        device, precision, image_size, batch_size: See `InferenceSettings`.
         count_flops: Whether to run the first image once more, to count its operations.
     """
     if (model is None) == (predictions is None):
         raise InputError("give either a model (--model) or a COCO results file (--predictions)")
     if enhancer is not None and model is None:
         raise InputError("an enhancer goes in front of a model, and a results file has only its boxes")
-    settings = RunSettings(device, precision, image_size, batch_size)
+    settings = InferenceSettings(device, precision, image_size, batch_size)
     confidence = number("confidence", confidence, 0.0, 1.0)
     number("max_detections", 1 if max_detections is None else max_detections, 1)
     folder = _checked_out(out, pictures, heatmaps)
@@ -140,7 +140,8 @@ def evaluate(
         made = results.assign(whole, class_map)
         details["model"] = {"name": results.name, "kind": "predictions"}
     found = [
-        matcher.convert(made[record.source]) if record.source in made else Found.of() for record in selection.images
+        matcher.convert(made[record.source]) if record.source in made else ImageDetections.of()
+        for record in selection.images
     ]
     matcher.check()
     scores = score(selection.images, found, matcher.scored, confidence=confidence, max_detections=max_detections)
@@ -174,7 +175,7 @@ def _check_heatmaps(predictor: Predictor | None) -> None:
     predictor.response(np.zeros((64, 64, 3), np.uint8))
 
 
-def _results(predictions: PathLike | list[dict[str, Any]]) -> Results:
+def _results(predictions: PathLike | list[dict[str, Any]]) -> CocoResults:
     if isinstance(predictions, list):
         return parse_results(predictions, "the predictions")
     return parse_results(read_json(Path(predictions).expanduser()), Path(predictions).name)
@@ -206,7 +207,7 @@ def _write(
             drawn = narrow(result.selection, limit=pictures)
             found = {record.source: some for record, some in zip(images, result.found, strict=True)}
             shown = {
-                record.source: marks(Labels.of(record), found[record.source], scored, result.scores.confidence)
+                record.source: marks(GroundTruth.of(record), found[record.source], scored, result.scores.confidence)
                 for record in drawn.images
             }
             write_pictures(out / "pictures", drawn, shown, looked_into, on_progress)

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from advsynth.evaluation.sweep.curves import ALREADY_BROKEN, NOT_REACHED, REACHED, ROUNDING
-from advsynth.evaluation.sweep.levels import AXES
+from advsynth.evaluation.stress.curves import ALREADY_BROKEN, NOT_REACHED, REACHED, ROUNDING
+from advsynth.evaluation.stress.levels import AXES
 
 Record = Mapping[str, Any]
 

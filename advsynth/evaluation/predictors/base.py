@@ -1,10 +1,9 @@
-"""Any detector behind one interface: RGB images in, boxes out. Imports torch only for models that need it."""
+"""The `Predictor` interface, and a user's function or ``module:name`` behind it. Imports no torch."""
 
 import hashlib
 import importlib
 import importlib.util
 import inspect
-import os
 import re
 import sys
 from abc import ABC, abstractmethod
@@ -68,7 +67,7 @@ class Prediction:
 
 
 @dataclass(frozen=True, slots=True)
-class RunSettings:
+class InferenceSettings:
     """How a network is run.
 
     Attributes:
@@ -178,34 +177,6 @@ class FunctionPredictor(Predictor):
         if label not in self._by_index:
             raise InputError(f"its label {label} is not among its {len(self._by_index)} class_names")
         return str(self._by_index[label])
-
-
-def load_predictor(model: Any, settings: RunSettings | None = None, enhancer: Any = None) -> Predictor:
-    """Make any kind of model ready to run.
-
-    Args:
-        model: A checkpoint of ours, a transformers detector by hub id or folder, an Ultralytics ``.pt`` file,
-            ``module:function``, a `Detector` in memory, a function, or a `Predictor`.
-        enhancer: Goes in front of it; anything that `load_enhancer` takes.
-    """
-    settings = settings or RunSettings()
-    if enhancer is not None:
-        from advsynth.evaluation.enhancers import EnhancedPredictor, load_enhancer
-
-        ready = load_enhancer(enhancer, settings.device)  # first, as it is the quicker to refuse
-        return EnhancedPredictor(load_predictor(model, settings), ready)
-    name, model = imported_by_name(model) or (None, model)
-    if isinstance(model, Predictor):
-        return model
-    if isinstance(model, str | os.PathLike) or all(hasattr(model, part) for part in ("predict", "loss", "parameters")):
-        from advsynth.evaluation.networks import load_network
-
-        return load_network(model, settings)
-    if not callable(model):
-        raise InputError(f"the model must be a path, a hub id, a Detector or a function, not a {type(model).__name__}")
-    if settings.precision != "fp32" or settings.image_size:
-        raise InputError("a function chooses its own precision and image size; leave those options out")
-    return FunctionPredictor(model, name)
 
 
 def imported_by_name(given: Any) -> tuple[str, Any] | None:

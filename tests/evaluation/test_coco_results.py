@@ -8,7 +8,7 @@ from PIL import Image
 
 from advsynth.errors import InputError
 from advsynth.evaluation import evaluate
-from advsynth.evaluation.results import parse_results
+from advsynth.evaluation.coco_results import parse_results
 
 
 def perfect(folder, **changes):

@@ -14,8 +14,8 @@ from advsynth.datasets.records import Dataset, ImageRecord
 from advsynth.datasets.selection import EVERY_SPLIT, Selection, choose_split
 from advsynth.datasets.yolo import class_index
 from advsynth.errors import InputError
-from advsynth.evaluation.boxes import Found, Labels, overlaps
-from advsynth.evaluation.predictors import Prediction
+from advsynth.evaluation.boxes import GroundTruth, ImageDetections, overlaps
+from advsynth.evaluation.predictors.base import Prediction
 
 LARGEST_FILE_BYTES = 2 << 30
 
@@ -25,7 +25,7 @@ _TELLING_SHARE = 0.7
 
 
 @dataclass(frozen=True, slots=True)
-class Results:
+class CocoResults:
     """A results file's detections by image.
 
     Attributes:
@@ -119,7 +119,7 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path} is not JSON: {error}") from error
 
 
-def parse_results(entries: Any, name: str) -> Results:
+def parse_results(entries: Any, name: str) -> CocoResults:
     """Check a list of ``{"image_id", "category_id", "bbox", "score"}`` and gather it by image."""
     if not isinstance(entries, list):
         raise InputError(f"{name} is not a COCO results file, which is a list of detections")
@@ -138,10 +138,10 @@ def parse_results(entries: Any, name: str) -> Results:
             ) from error
     tables = {image: np.array(some) for image, some in rows.items()}
     images = {image: Prediction(t[:, :4], t[:, 4], t[:, 5].astype(np.int64).tolist()) for image, t in tables.items()}
-    return Results(name, key, images)
+    return CocoResults(name, key, images)
 
 
-def to_results(images: Sequence[ImageRecord], found: Sequence[Found]) -> list[dict[str, Any]]:
+def to_results(images: Sequence[ImageRecord], found: Sequence[ImageDetections]) -> list[dict[str, Any]]:
     """A COCO results list. Each entry also names its image's ``source``, since ids may repeat between splits."""
     return [
         {"image_id": record.id, "category_id": category_id, "bbox": box, "score": score, "source": record.source}
@@ -209,7 +209,7 @@ def _pairs(made: Mapping[str, Prediction], selection: Selection) -> list[tuple[s
     pairs = []
     probed = [record for record in selection.images if record.source in made]
     for record in probed[:: len(probed) // _IMAGES_PROBED + 1]:
-        labels, found = Labels.of(record), made[record.source]
+        labels, found = GroundTruth.of(record), made[record.source]
         close = (overlaps(found.boxes, labels.boxes, labels.crowd) >= 0.5) & ~labels.crowd
         surest = np.where(close, found.scores[:, None], -np.inf).argmax(axis=0)
         pairs += [(found.labels[surest[k]], int(labels.category_ids[k])) for k in np.flatnonzero(close.any(axis=0))]

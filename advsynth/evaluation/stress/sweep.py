@@ -14,17 +14,16 @@ import numpy as np
 from advsynth.datasets import ImageRecord, read_photo
 from advsynth.depth import DepthProvider
 from advsynth.errors import OutputError
-from advsynth.evaluation.boxes import Found, Labels
+from advsynth.evaluation.boxes import GroundTruth, ImageDetections
 from advsynth.evaluation.classes import ClassMatcher
+from advsynth.evaluation.coco_results import read_json
 from advsynth.evaluation.folders import FORMAT_VERSION, check_version
-from advsynth.evaluation.predictors import Pixels, Prediction, Predictor
-from advsynth.evaluation.results import read_json
+from advsynth.evaluation.predictors.base import Pixels, Prediction, Predictor
 from advsynth.evaluation.running import ahead, batched, readable
-from advsynth.evaluation.sweep.levels import Level
+from advsynth.evaluation.stress.levels import Level
 from advsynth.files import write_whole
 from advsynth.progress import OnProgress
 from advsynth.recipes import sample_seed
-from advsynth.rendering import render
 from advsynth.scene import Camera, Depth
 
 REPORT_FILE, PAGE_FILE = "stress.json", "stress.html"
@@ -54,7 +53,9 @@ class Scene:
 
     def under(self, level: Level | None) -> tuple[Pixels, list[bool]]:
         """The image at this level, or clear for None, and whether each label is still visible."""
-        boxes = Labels.of(self.record).boxes
+        from advsynth.rendering import render
+
+        boxes = GroundTruth.of(self.record).boxes
         if level is None:
             return self.pixels, [True] * len(boxes)
         out = render(
@@ -92,7 +93,7 @@ class Trials:
     """
 
     images: list[ImageRecord] = field(default_factory=list)
-    found: dict[Level | None, list[Found]] = field(default_factory=dict)
+    found: dict[Level | None, list[ImageDetections]] = field(default_factory=dict)
     visible: dict[Level | None, list[list[bool]]] = field(default_factory=dict)
     scale_sources: Counter[str] = field(default_factory=Counter)
     skipped: list[dict[str, str]] = field(default_factory=list)

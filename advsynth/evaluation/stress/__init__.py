@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+import advsynth.evaluation.folders as folders
 from advsynth import __version__
 from advsynth.checks import number, unknown
 from advsynth.datasets import Dataset
@@ -17,19 +18,18 @@ from advsynth.datasets.provenance import has_weather
 from advsynth.datasets.selection import PathLike, Selection, choose_split, narrow
 from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.errors import InputError
-from advsynth.evaluation import folders
 from advsynth.evaluation.bootstrap import COVERAGE, DEFAULT_RESAMPLES, METRICS, Metric
-from advsynth.evaluation.boxes import Labels
+from advsynth.evaluation.boxes import GroundTruth
 from advsynth.evaluation.classes import ClassMatcher
-from advsynth.evaluation.leaks import learned_images, without_learned
+from advsynth.evaluation.leakage import learned_images, without_learned
 from advsynth.evaluation.matching import match
 from advsynth.evaluation.metrics import DEFAULT_CONFIDENCE, Scores
-from advsynth.evaluation.predictors import RunSettings, load_predictor
-from advsynth.evaluation.sweep import verdicts
-from advsynth.evaluation.sweep.curves import Analysis, summarise
-from advsynth.evaluation.sweep.failures import failure_pictures, worst_failures
-from advsynth.evaluation.sweep.levels import Level, Sweeps, plan_levels
-from advsynth.evaluation.sweep.trials import PAGE_FILE, REPORT_FILE, Journal, Stage, Trials, run_trials
+from advsynth.evaluation.predictors import InferenceSettings, load_predictor
+from advsynth.evaluation.stress import verdicts
+from advsynth.evaluation.stress.curves import AnalysisSettings, summarise
+from advsynth.evaluation.stress.failures import failure_pictures, worst_failures
+from advsynth.evaluation.stress.levels import Level, Sweeps, plan_levels
+from advsynth.evaluation.stress.sweep import PAGE_FILE, REPORT_FILE, Journal, Stage, Trials, run_trials
 from advsynth.files import write_whole
 from advsynth.progress import OnProgress, quiet
 from advsynth.reports.stress_page import stress_page
@@ -105,10 +105,12 @@ def stress(
         failures: How many photographs to show for each weather.
         overwrite: Replace the results that `out` holds.
     """
-    settings = RunSettings(device, precision, image_size, batch_size)
+    settings = InferenceSettings(device, precision, image_size, batch_size)
     required = dict(require or {})
     plan = plan_levels(sweeps, required)
-    how = _checked(Analysis(metric, keep, resamples, seed), require_relative, confidence, max_detections, failures)
+    how = _checked(
+        AnalysisSettings(metric, keep, resamples, seed), require_relative, confidence, max_detections, failures
+    )
     folder = None if out is None else Path(out).expanduser()
     if folder:
         folders.check_free(folder, "stress")
@@ -187,8 +189,8 @@ def stress(
 
 
 def _checked(
-    how: Analysis, relative: float | None, confidence: float, max_detections: int | None, failures: int
-) -> Analysis:
+    how: AnalysisSettings, relative: float | None, confidence: float, max_detections: int | None, failures: int
+) -> AnalysisSettings:
     """Refuse now what would otherwise be refused only after hours of sweeping."""
     if how.metric not in METRICS:
         raise unknown("metric", how.metric, METRICS)
@@ -212,7 +214,7 @@ def _clear_images(selection: Selection) -> Selection:
 def _score_levels(
     trials: Trials, scored: Mapping[int, str], confidence: float, max_detections: int | None
 ) -> dict[Level | None, Scores]:
-    labels, scores = [Labels.of(record) for record in trials.images], {}
+    labels, scores = [GroundTruth.of(record) for record in trials.images], {}
     for level, found in trials.found.items():
         pairs = zip(labels, trials.visible[level], strict=True)
         seen = [replace(image, visible=np.array(visible, bool)) for image, visible in pairs]

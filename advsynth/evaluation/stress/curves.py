@@ -9,7 +9,7 @@ import numpy as np
 
 from advsynth.evaluation.bootstrap import Metric, estimate, resample
 from advsynth.evaluation.metrics import Floats, Scores
-from advsynth.evaluation.sweep.levels import AXES, Axis, Level
+from advsynth.evaluation.stress.levels import AXES, Axis, Level
 from advsynth.progress import OnProgress
 
 REACHED, NOT_REACHED, ALREADY_BROKEN, UNDEFINED = "reached", "not reached", "already broken", "undefined"
@@ -19,7 +19,7 @@ ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, slots=True)
-class Analysis:
+class AnalysisSettings:
     """How a sweep is summed up: the metric, the share of its clear value to keep, and the bootstrap."""
 
     metric: Metric
@@ -44,7 +44,10 @@ def crossing(severities: Floats, shares: Floats, keep: float) -> Floats:
 
 
 def summarise(
-    scores: Mapping[Level | None, Scores], plan: Mapping[str, Sequence[Level]], how: Analysis, on_progress: OnProgress
+    scores: Mapping[Level | None, Scores],
+    plan: Mapping[str, Sequence[Level]],
+    how: AnalysisSettings,
+    on_progress: OnProgress,
 ) -> dict[str, Any]:
     """The ``clear``, ``under_weather`` and ``sweeps`` parts of the report."""
     samples: dict[Level | None, Floats] = {}

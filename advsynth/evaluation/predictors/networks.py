@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
 from advsynth.errors import InputError
-from advsynth.evaluation.predictors import LOWEST_SCORE, Pixels, Prediction, Predictor, RunSettings
+from advsynth.evaluation.predictors.base import LOWEST_SCORE, InferenceSettings, Pixels, Prediction, Predictor
 from advsynth.models.checkpoint import checkpoint_name, is_checkpoint, load_model, revision_of
 from advsynth.models.detector import MAX_DETECTIONS, SIZE_MULTIPLE, Detector, fitted_shape
 from advsynth.models.devices import resolve_device
@@ -37,12 +37,14 @@ _KINDS = "a checkpoint of `advsynth train`, a hub id, a transformers folder, an 
 _CHANNELS_LAST = ("detr", "rt_detr")
 
 
-class Network(Predictor):
+class TorchPredictor(Predictor):
     """A torch detector. A subclass says how to run it on images of one shape, and where its parts are."""
 
     opaque = False
 
-    def __init__(self, module: nn.Module, about: dict[str, Any], device: torch.device, settings: RunSettings) -> None:
+    def __init__(
+        self, module: nn.Module, about: dict[str, Any], device: torch.device, settings: InferenceSettings
+    ) -> None:
         self.module, self.device, self.settings = module, device, settings
         self.batch_size = settings.batch_size or (1 if device.type == "cpu" else 8)
         self._about = about
@@ -157,33 +159,33 @@ def _attention_flops(query: torch.Size, key: torch.Size, value: torch.Size, *_: 
     return sdpa_flop_count(query, key, value)
 
 
-def load_network(model: Any, settings: RunSettings) -> Network:
+def load_network(model: Any, settings: InferenceSettings) -> TorchPredictor:
     """From a path, a hub id or a `Detector` in memory."""
     if isinstance(model, Detector):
         if settings.device != "auto":
             model.to(resolve_device(settings.device))
-        return OwnNetwork(model, type(model).__name__, settings)
+        return DetectorPredictor(model, type(model).__name__, settings)
     if not isinstance(model, str | os.PathLike):
         raise InputError(f"a {type(model).__name__} is not an advsynth Detector; wrap it in a function")
     path, device = Path(model).expanduser(), resolve_device(settings.device)
     if path.suffix.lower() == ".pt":
         if not path.is_file():
             raise InputError(f"there is no file {path}; Ultralytics' weights are never downloaded")
-        return UltralyticsNetwork(path, device, settings)
+        return UltralyticsPredictor(path, device, settings)
     if is_checkpoint(path) or path.suffix == ".safetensors":
         detector = load_model(path, device)
         if not isinstance(detector, Detector):
             raise InputError(f"{path} holds a {type(detector).__name__}, not a detector")
-        return OwnNetwork(detector, checkpoint_name(path), settings)
+        return DetectorPredictor(detector, checkpoint_name(path), settings)
     if (path / "config.json").is_file() or (not path.exists() and is_hub_id(str(model))):
-        return TransformersNetwork(str(model), device, settings)
+        return TransformersPredictor(str(model), device, settings)
     raise InputError(f"{path} {'is not a model' if path.exists() else 'does not exist'}; give {_KINDS}")
 
 
-class OwnNetwork(Network):
+class DetectorPredictor(TorchPredictor):
     """A `Detector`, given its images exactly as in training."""
 
-    def __init__(self, detector: Detector, name: str, settings: RunSettings) -> None:
+    def __init__(self, detector: Detector, name: str, settings: InferenceSettings) -> None:
         revision = revision_of(json.dumps(detector.spec, sort_keys=True, default=str), detector.state_dict())
         about = {"name": name, "kind": "advsynth", "revision": revision}
         super().__init__(detector, about, next(detector.parameters()).device, settings)
@@ -207,10 +209,10 @@ class OwnNetwork(Network):
         return 0, 0, columns, rows
 
 
-class TransformersNetwork(Network):
+class TransformersPredictor(TorchPredictor):
     """A model of `AutoModelForObjectDetection`, behind its own image processor. Its code is never fetched."""
 
-    def __init__(self, name: str, device: torch.device, settings: RunSettings) -> None:
+    def __init__(self, name: str, device: torch.device, settings: InferenceSettings) -> None:
         files = fetch_model(name, ways_out=f"Give {_KINDS}")
         silence("huggingface")
         from transformers import AutoImageProcessor, AutoModelForObjectDetection
@@ -256,10 +258,10 @@ class TransformersNetwork(Network):
         return [_named(some["boxes"], some["scores"], some["labels"], self._names) for some in found]
 
 
-class UltralyticsNetwork(Network):
+class UltralyticsPredictor(TorchPredictor):
     """A ``.pt`` file, run by Ultralytics' own predictor. It is a pickle, so loading it runs its author's code."""
 
-    def __init__(self, path: Path, device: torch.device, settings: RunSettings) -> None:
+    def __init__(self, path: Path, device: torch.device, settings: InferenceSettings) -> None:
         from advsynth.models.yolo import ultralytics_tasks
 
         ultralytics_tasks(f"scoring {path.name}")

@@ -11,7 +11,7 @@ from advsynth.datasets.provenance import source_image_of
 from advsynth.errors import InputError
 from advsynth.evaluation import evaluate, stress
 from advsynth.evaluation.enhancing import enhance
-from advsynth.evaluation.leaks import source_hashes
+from advsynth.evaluation.leakage import source_hashes
 from advsynth.models.checkpoint import load_model, save_model
 from advsynth.models.factory import build_model
 from advsynth.models.pretrained import start_detector

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from advsynth.evaluation.boxes import Labels
+from advsynth.evaluation.boxes import GroundTruth
 from advsynth.evaluation.matching import pair_up
 from advsynth.evaluation.pictures import marks
-from advsynth.evaluation.sweep.curves import ROUNDING
-from advsynth.evaluation.sweep.levels import Level
-from advsynth.evaluation.sweep.trials import Stage, Trials
+from advsynth.evaluation.stress.curves import ROUNDING
+from advsynth.evaluation.stress.levels import Level
+from advsynth.evaluation.stress.sweep import Stage, Trials
 from advsynth.reports.detections import draw_detections
 from advsynth.reports.drawing import encoded
 
@@ -24,7 +24,7 @@ def worst_failures(
 
     They are taken at the first level past the breaking point, or else the harshest: in a white-out every one fails.
     """
-    labels = [Labels.of(record) for record in trials.images]
+    labels = [GroundTruth.of(record) for record in trials.images]
 
     def hits(level: Level | None) -> list[np.ndarray]:
         sure = (found.take(found.scores >= confidence) for found in trials.found[level])
@@ -57,7 +57,7 @@ def failure_pictures(
         scene = stage.load(trials.images[index])
         pictures = []
         for level in (None, Level(failure["weather"], failure["value"])):
-            shown = marks(Labels.of(scene.record), trials.found[level][index], scored, confidence)
+            shown = marks(GroundTruth.of(scene.record), trials.found[level][index], scored, confidence)
             pictures.append(encoded(draw_detections(scene.under(level)[0], shown, _PICTURE_SIDE), ".jpg"))
         pairs.append((pictures[0], pictures[1]))
     return pairs

@@ -1,1 +1,0 @@
-"""The parts of `stress`, in its order: levels, trials, curves, verdicts and failures."""
