@@ -1,8 +1,8 @@
-"""Does each of the papers' models learn? Trains the small configs on drone photographs, and scores a held-out fifth.
+"""Does each of the papers' models learn? Trains the small configs on drone images, and scores a held-out fifth.
 
     python benchmarks/papers.py --device cuda --jobs 10
 
-These are short runs of slim networks on 128 photographs: they show that the parts work, and are not the papers'
+These are short runs of slim networks on 128 images: they show that the parts work, and are not the papers'
 results. Each arm leaves NAME.json in --out. The same command again resumes, and prints the tables.
 """
 
@@ -19,15 +19,15 @@ from harness import real_data, side_by_side, target
 
 from advsynth.files import write_whole
 
-UNTAUGHT = {"teacher.spatial_weight": 0, "teacher.frequency_weight": 0}
+NO_TEACHER = {"teacher.spatial_weight": 0, "teacher.frequency_weight": 0}
 # By name: a shipped config and the changes to it. The slowest come first.
 DETECTORS = {
     "idp-yolov9": ("small-idp-yolov9", {"model.weights": "none"}),
     "yolov9": ("small-idp-yolov9", {"model.name": "yolov9t", "model.weights": "none"}),
     "fcos-pcw-udm": ("small-pcw-udm", {}),
-    "fcos-pcw-udm-untaught": ("small-pcw-udm", UNTAUGHT),
+    "fcos-pcw-udm-untaught": ("small-pcw-udm", NO_TEACHER),
     "fcos-idp": ("small-idp-fcos", {}),
-    "fcos": ("small-pcw-udm", {"model.pgld": False, "model.luhd": False, **UNTAUGHT}),
+    "fcos": ("small-pcw-udm", {"model.pgld": False, "model.luhd": False, **NO_TEACHER}),
 }
 ENHANCERS = {
     "dcpdn": ("small-dcpdn", {}),
@@ -63,28 +63,28 @@ def run_arm(name: str, options: argparse.Namespace) -> None:
     config, started = config_of(name, options), time.monotonic()
     record: dict[str, Any] = {"device": device_name(options.device)}
     if name != "dark-channel":
-        machine = {"device": options.device, "workers": options.workers}
-        results = train(config, out=options.out / name, on_message=lambda line: print(f"{name}: {line}"), **machine)
+        placement = {"device": options.device, "workers": options.workers}
+        results = train(config, out=options.out / name, on_message=lambda line: print(f"{name}: {line}"), **placement)
         record |= {"steps": config.schedule.steps, "seeds": config.seeds, **results.runs[0].about}
     if name in DETECTORS:
         summary = results.summary()[""]
-        for figure in ("map50", "map50_95"):
-            record[figure] = {shown: summary[condition][figure]["mean"] for shown, condition in CONDITIONS.items()}
+        for metric in ("map50", "map50_95"):
+            record[metric] = {shown: summary[condition][metric]["mean"] for shown, condition in CONDITIONS.items()}
     else:
         record["quality"] = quality(name if name == "dark-channel" else options.out / name, config, options)
     write_whole(options.out / f"{name}.json", json.dumps(record | {"seconds": time.monotonic() - started}, indent=1))
 
 
 def quality(model: Any, config: Any, options: argparse.Namespace) -> dict[str, dict[str, float]]:
-    """PSNR and SSIM on the held-out photographs at their own size. Every enhancer of a recipe gets the same pixels."""
+    """PSNR and SSIM on the held-out images at their own size. Every enhancer of a recipe gets the same pixels."""
     from advsynth.augment import WeatherDataset
     from advsynth.evaluation.enhancers import load_enhancer
     from advsynth.evaluation.quality import compare, mean_by_condition
-    from advsynth.training.detection.splits import read_parts
+    from advsynth.training.splits import read_splits
 
     enhancer = load_enhancer(model, options.device)
     weather = WeatherDataset(
-        read_parts(config.data, print).val, config.weather.recipe, split="all", depth=options.depth
+        read_splits(config.data, print).val, config.weather.recipe, split="all", depth=options.depth
     )
     compared = []
     for condition in weather.recipe.conditions:
@@ -171,8 +171,8 @@ def report(out: Path) -> None:
             target(f"PCW-UDM's time at batch {batch}, % of FCOS", percent_added(times), at_most=17)
 
 
-def percent_added(figures: dict[str, float]) -> float:
-    return 100 * (figures["fcos-pcw-udm"] / figures["fcos"] - 1)
+def percent_added(costs: dict[str, float]) -> float:
+    return 100 * (costs["fcos-pcw-udm"] / costs["fcos"] - 1)
 
 
 def main() -> None:

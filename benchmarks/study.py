@@ -1,7 +1,7 @@
 """Does training on advsynth's weather help on real weather? One resumable command; see docs/realism.md.
 
 The same detector is trained on `clear-road` for the same steps under each arm, with several seeds. Its car AP50 is
-scored on held-out clear photographs and on one half of `adverse-real`; with the reporting half, also on both tools'
+scored on held-out clear images and on one half of `adverse-real`; with the reporting half, also on both tools'
 synthetic weather.
 """
 
@@ -40,15 +40,15 @@ SIZES = {
     "cpu": {"model.width": 64, "model.frozen_stages": 2, "data.crop": 224, "batch_size": 8, "schedule.steps": 300},
     "gpu": {"model.width": 128, "model.frozen_stages": 1, "data.crop": 384, "batch_size": 16, "schedule.steps": 3000},
 }
-SYNTHETIC_PHOTOGRAPHS = {"cpu": 32, "gpu": None}
-# AP50 as measured, then in each resample of the photographs: one row a seed.
+SYNTHETIC_IMAGES = {"cpu": 32, "gpu": None}
+# AP50 as measured, then in each resample of the images: one row a seed.
 Resampled = NDArray[np.float64]
 
 
-def write_subset(dataset: Path, photographs: list[Path], folder: Path) -> Path:
-    """A COCO dataset of only these photographs of `dataset`."""
+def write_subset(dataset: Path, images: list[Path], folder: Path) -> Path:
+    """A COCO dataset of only these images of `dataset`."""
     (folder / "images").mkdir(parents=True, exist_ok=True)
-    names = {shutil.copyfile(path, folder / "images" / path.name).name for path in photographs}
+    names = {shutil.copyfile(path, folder / "images" / path.name).name for path in images}
     coco = json.loads((dataset / "annotations.json").read_bytes())
     coco["images"] = [image for image in coco["images"] if Path(image["file_name"]).name in names]
     kept = {image["id"] for image in coco["images"]}
@@ -60,18 +60,16 @@ def write_subset(dataset: Path, photographs: list[Path], folder: Path) -> Path:
 def prepare(options: argparse.Namespace) -> tuple[Path, dict[str, Path]]:
     """The training set, with its depth cached, and the test sets by name. A fifth of `clear-road` is held out."""
     clear, folder = real_data() / "clear-road", options.out / "sets"
-    photographs = sorted((clear / "images").iterdir(), key=lambda path: random.Random(path.name).random())
-    learned = write_subset(clear, photographs[len(photographs) // 5 :], folder / "train")
-    sets = {"clear": write_subset(clear, photographs[: len(photographs) // 5], folder / "clear")}
+    images = sorted((clear / "images").iterdir(), key=lambda path: random.Random(path.name).random())
+    learned = write_subset(clear, images[len(images) // 5 :], folder / "train")
+    sets = {"clear": write_subset(clear, images[: len(images) // 5], folder / "clear")}
     depth, dataset = DepthSettings(source=options.depth), read_dataset(learned)
     fill_cache(DepthProvider(dataset, depth), dataset.images, workers=os.cpu_count())
     if options.half == "reporting":
         for arm in ("albumentations", "advsynth"):
             sets[f"{arm} weather"] = folder / arm
             recipe = load_recipe(ARMS[arm]).model_copy(update={"mix": True})
-            generate(
-                sets["clear"], recipe, folder / arm, depth=depth, seed=1, limit=SYNTHETIC_PHOTOGRAPHS[options.size]
-            )
+            generate(sets["clear"], recipe, folder / arm, depth=depth, seed=1, limit=SYNTHETIC_IMAGES[options.size])
     for name in WEATHERS:
         source, half = real_data() / "adverse-real" / name, real_half(name, options.half)
         sets[f"real {name}"] = write_subset(source, half, folder / f"{name}-{options.half}")
@@ -116,7 +114,7 @@ def difference(ours: Resampled, theirs: Resampled) -> tuple[float, float]:
     """The gain and its 95% margin.
 
     Arms share a seed's starting weights and crops, so runs are paired by seed. The variances of the mean gain over
-    seeds and over photographs add, under a t with Satterthwaite's degrees of freedom.
+    seeds and over images add, under a t with Satterthwaite's degrees of freedom.
     """
     gains = ours - theirs
     by_seed = gains[:, 0].var(ddof=1) / len(gains)
@@ -127,15 +125,15 @@ def difference(ours: Resampled, theirs: Resampled) -> tuple[float, float]:
 
 def report(sets: dict[str, Path], arms: list[str], options: argparse.Namespace) -> bool:
     gains, means = {}, {}
-    print(f"\ncar AP50, mean (deviation) of {len(options.seeds)} seeds; real photographs from the {options.half} half")
+    print(f"\ncar AP50, mean (deviation) of {len(options.seeds)} seeds; real images from the {options.half} half")
     scores = {name: {arm: scored(arm, source, options) for arm in arms} for name, source in sets.items()}
     scores["mean of the real weathers"] = {
         arm: np.mean([scores[f"real {name}"][arm] for name in WEATHERS], axis=0) for arm in arms
     }
     for name, ap in scores.items():
         means[name] = {arm: rows[:, 0].mean() for arm, rows in ap.items()}
-        figures = (f"{arm} {means[name][arm]:.1f} ({rows[:, 0].std(ddof=1):.1f})" for arm, rows in ap.items())
-        print(f"\n{name}: {', '.join(figures)}")
+        cells = (f"{arm} {means[name][arm]:.1f} ({rows[:, 0].std(ddof=1):.1f})" for arm, rows in ap.items())
+        print(f"\n{name}: {', '.join(cells)}")
         for other, arm in itertools.combinations(arms, 2):
             gain, margin = gains[name, arm, other] = difference(ap[arm], ap[other])
             verdict = "no difference shown" if abs(gain) <= margin else "shown"

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from advsynth.cli import console, options
+from advsynth.cli.console import print_table
 from advsynth.cli.options import reading, running
-from advsynth.cli.tables import print_table
 from advsynth.errors import InputError
 
 if TYPE_CHECKING:
-    from advsynth.training import Results
+    from advsynth.training import TrainingResults
 
 _weather, _model, _schedule = options.panel("Weather"), options.panel("Model"), options.panel("Schedule")
 _config = options.panel(None)
@@ -27,7 +27,7 @@ def command(
     ] = None,
     data: Annotated[Path | None, reading("--data", "SRC", "The dataset: COCO, YOLO or VOC.")] = None,
     val: Annotated[Path | None, reading("--val", "SRC", "Validate on this dataset, not a part of --data.")] = None,
-    adverse: Annotated[Path | None, reading("--adverse", "SRC", "For cyclegan: photographs of real weather.")] = None,
+    adverse: Annotated[Path | None, reading("--adverse", "SRC", "For cyclegan: images of real weather.")] = None,
     condition: options.ConditionOption = None,
     size: Annotated[str | None, reading("--size", "PX", "The long side that the network sees, or native.")] = None,
     crop: Annotated[int | None, reading("--crop", "PX", "Train on random squares of this side.")] = None,
@@ -141,11 +141,11 @@ def _setting(text: str) -> tuple[str, Any]:
         raise InputError(f"the value in --set {text} is not YAML; put quotes around text") from None
 
 
-def _print_table(results: "Results") -> None:
+def _print_table(results: "TrainingResults") -> None:
     from advsynth.datasets.listings import VAL_FILE
 
     rows = {
-        arm: [[group, *map(_cell, figures.values())] for group, figures in groups.items()]
+        arm: [[group, *map(_cell, metrics.values())] for group, metrics in groups.items()]
         for arm, groups in results.summary().items()
     }
     names = list(next(iter(results.runs[-1].figures.values())))
@@ -161,7 +161,7 @@ def _print_table(results: "Results") -> None:
         console.out.print(f"To find where it breaks: {shlex.join(line)}")
 
 
-def _cell(figure: dict[str, float | None]) -> str:
-    deviation, change = figure["deviation"], figure["change_percent"]
-    text = f"{figure['mean']:.3f}" + ("" if deviation is None else f" +/- {deviation:.3f}")
+def _cell(metric: dict[str, float | None]) -> str:
+    deviation, change = metric["deviation"], metric["change_percent"]
+    text = f"{metric['mean']:.3f}" + ("" if deviation is None else f" +/- {deviation:.3f}")
     return text + ("" if change is None else f" ({change:+.1f}%)")

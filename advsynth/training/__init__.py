@@ -3,17 +3,17 @@
 from typing import TYPE_CHECKING, Any
 
 from advsynth.training.loading import config_names, load_config
-from advsynth.training.summary import Results, RunResult
+from advsynth.training.results import RunResult, TrainingResults
 
 if TYPE_CHECKING:
-    from advsynth.training.runs import train
+    from advsynth.training.trainer import train
 
-__all__ = ["Results", "RunResult", "config_names", "load_config", "train"]
+__all__ = ["RunResult", "TrainingResults", "config_names", "load_config", "train"]
 
 
 def __getattr__(name: str) -> Any:
     if name != "train":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from advsynth.training.runs import train
+    from advsynth.training.trainer import train
 
     return train

@@ -12,7 +12,7 @@ from accelerate.utils import send_to_device
 from torch.utils.data import DataLoader, Dataset
 
 from advsynth.errors import InputError
-from advsynth.training.task import Context, Examples
+from advsynth.training.task import Examples, RunContext
 
 _MAX_BAD_IN_A_ROW = 20
 
@@ -21,7 +21,7 @@ Key = tuple[int, int]
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class BatchOrder:
     """An endless stream of shuffled epochs, cut into steps, and each step into passes and processes.
 
     A step takes the next `batch_size` examples, across the end of an epoch if need be, so no batch is short.
@@ -44,7 +44,7 @@ class Order:
 
 
 def training_batches(
-    examples: Examples, keys: Iterable[list[Key]], context: Context
+    examples: Examples, keys: Iterable[list[Key]], context: RunContext
 ) -> Generator[tuple[dict[str, Any], list[str]]]:
     """Each batch on the device, with why any of its examples had to be replaced."""
     on_cuda = context.device.type == "cuda"

@@ -14,18 +14,18 @@ DEFAULT_EPOCHS = 50
 
 Count = Annotated[int, Field(ge=1, le=10**9)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Share = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 # Settled once, so that the config written beside a run means the same from any folder.
 Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 
 
-class Settings(Section):
+class ConfigSection(Section):
     """A section of a config. A class or condition named 1 is text, though YAML reads it as a number."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
 
-class OptimizerConfig(Settings):
+class OptimizerConfig(ConfigSection):
     """How weights are updated.
 
     Attributes:
@@ -40,7 +40,7 @@ class OptimizerConfig(Settings):
     clip_norm: Amount = 10.0
 
 
-class ScheduleConfig(Settings):
+class ScheduleConfig(ConfigSection):
     """How long a run is, in `epochs` or in optimiser `steps`, and how the learning rate changes over it.
 
     Attributes:
@@ -65,7 +65,7 @@ class ScheduleConfig(Settings):
         return self.steps or -(-(self.epochs or DEFAULT_EPOCHS) * examples // batch_size)
 
 
-class TrainConfig(Settings):
+class TrainConfig(ConfigSection):
     """What is trained and how. Where it runs (device, precision, workers, processes) is not part of it.
 
     Attributes:
@@ -115,10 +115,10 @@ class TrainConfig(Settings):
         return self.model_dump(mode="json", exclude_none=True)
 
 
-def shareable(value: Any) -> Any:
+def without_paths(value: Any) -> Any:
     """Plain values with each absolute path cut to its last part, for files that leave this machine."""
     if isinstance(value, dict):
-        return {key: shareable(item) for key, item in value.items()}
+        return {key: without_paths(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [shareable(item) for item in value]
+        return [without_paths(item) for item in value]
     return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value

@@ -10,7 +10,7 @@ from advsynth.errors import OutputError
 from advsynth.evaluation import folders
 from advsynth.files import PARTIAL_SUFFIX, write_whole
 from advsynth.recipes.documents import write_yaml
-from advsynth.training.config import TrainConfig, shareable
+from advsynth.training.config import TrainConfig, without_paths
 from advsynth.training.state import STATE_FILE
 
 CONFIG_FILE = "config.yaml"
@@ -51,7 +51,7 @@ def _identity_file(out: Path) -> Path:
 
 def _identity(config: TrainConfig) -> dict[str, Any]:
     """Without paths, so that a dataset may move. Each run's fingerprint watches what is in it."""
-    return shareable({key: value for key, value in config.to_record().items() if key not in _FREE_TO_CHANGE})
+    return without_paths({key: value for key, value in config.to_record().items() if key not in _FREE_TO_CHANGE})
 
 
 def _differences(held: Mapping[str, Any], asked: Mapping[str, Any], prefix: str = "") -> Iterator[str]:

@@ -32,7 +32,8 @@ TASKS = {
         "advsynth.training.detection.config:DetectionConfig", "advsynth.training.detection.task:DetectionTask"
     ),
     "pcw-udm": TaskEntry(
-        "advsynth.training.distillation.config:TeachingConfig", "advsynth.training.distillation.task:TeachingTask"
+        "advsynth.training.distillation.config:DistillationConfig",
+        "advsynth.training.distillation.task:DistillationTask",
     ),
     "enhancement": TaskEntry(
         "advsynth.training.enhancement.config:EnhancementConfig", "advsynth.training.enhancement.task:EnhancementTask"

@@ -3,25 +3,26 @@
 import itertools
 import math
 import time
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
 import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Optimizer
 from torch.utils.tensorboard import SummaryWriter
 
 from advsynth import __version__
 from advsynth.errors import AdvsynthError
 from advsynth.models.checkpoint import MODEL_FILE, save_model
 from advsynth.recipes import sample_seed
-from advsynth.training.batches import Order, training_batches
-from advsynth.training.config import TrainConfig, shareable
-from advsynth.training.optimizers import make_optimizer, rate_share
-from advsynth.training.state import Journal, load_state, save_state
-from advsynth.training.step import take_step
-from advsynth.training.task import OVERALL, Context, Task
+from advsynth.training.batches import BatchOrder, training_batches
+from advsynth.training.config import TrainConfig, without_paths
+from advsynth.training.optimizers import lr_multiplier, make_optimizer, parameters_of
+from advsynth.training.state import RunState, load_state, save_state
+from advsynth.training.task import OVERALL, RunContext, Task
 
 BEST_FILE = "best.safetensors"
 # Reading a loss makes the host wait for the device, so losses are read in bunches of this many steps.
@@ -32,24 +33,26 @@ class DivergedError(AdvsynthError):
     """A loss or a weight is no longer a finite number."""
 
 
-def fit(task: Task, config: TrainConfig, context: Context, accelerator: Accelerator) -> Journal:
+def fit(task: Task, config: TrainConfig, context: RunContext, accelerator: Accelerator) -> RunState:
     """Train to the end of the schedule, from the state in the context's folder if there is one.
 
-    Every process calls this. The main one alone validates and writes, so only its journal is complete.
+    Every process calls this. The main one alone validates and writes, so only its state is complete.
     """
     task.to(context.device).to(memory_format=torch.channels_last).train()
     optimizers = {
         name: make_optimizer(groups, config.optimizer, context.device) for name, groups in task.learners().items()
     }
-    journal = load_state(context.folder, task, optimizers)
-    if accelerator.scaler and journal.scaler:
-        accelerator.scaler.load_state_dict(journal.scaler)
+    state = load_state(context.folder, task, optimizers)
+    if accelerator.scaler and state.scaler:
+        accelerator.scaler.load_state_dict(state.scaler)
     accelerator.wait_for_everyone()  # so that none reads a state that the main process has already moved on from
     steps = config.schedule.total_steps(len(task.examples), config.batch_size)
-    if journal.step:
-        context.on_message(f"resuming after step {journal.step} of {steps}" if journal.step < steps else "already done")
-    left = range(journal.step, steps)
-    order = Order(len(task.examples), config.batch_size, config.accumulate, accelerator.num_processes, context.seed)
+    if state.step:
+        context.on_message(f"resuming after step {state.step} of {steps}" if state.step < steps else "already done")
+    left = range(state.step, steps)
+    order = BatchOrder(
+        len(task.examples), config.batch_size, config.accumulate, accelerator.num_processes, context.seed
+    )
     validate_at = {math.ceil(steps * (count + 1) / config.validations) for count in range(config.validations)}
 
     with ExitStack() as stack:
@@ -57,50 +60,104 @@ def fit(task: Task, config: TrainConfig, context: Context, accelerator: Accelera
         batches = stack.enter_context(closing(training_batches(task.examples, keys, context)))
         board = None
         if accelerator.is_main_process and left:
-            board = stack.enter_context(SummaryWriter(context.folder / "tensorboard", purge_step=journal.step + 1))
+            board = stack.enter_context(SummaryWriter(context.folder / "tensorboard", purge_step=state.step + 1))
         unread: list[dict[str, Tensor]] = []
         saved_at = logged_at = time.monotonic()
         for step in left:
-            rate = config.optimizer.lr * rate_share(config.schedule, step, steps)
+            rate = config.optimizer.lr * lr_multiplier(config.schedule, step, steps)
             for group in (group for optimizer in optimizers.values() for group in optimizer.param_groups):
-                group["lr"] = rate * group["share"]
+                group["lr"] = rate * group["lr_multiplier"]
             parts, reasons = zip(*itertools.islice(batches, config.accumulate), strict=True)
-            _note_skipped(set().union(*reasons), journal, context)
+            _note_skipped(set().union(*reasons), state, context)
             torch.manual_seed(sample_seed(context.seed, "step", "", accelerator.process_index, step))
             clip_norm = config.optimizer.clip_norm
             unread.append(take_step(task, parts, optimizers, accelerator, done=step / steps, clip_norm=clip_norm))
-            journal.step = step + 1
-            context.on_progress("training", journal.step, steps)
-            validating = journal.step in validate_at
-            if journal.step % LOG_EVERY and not validating:
+            state.step = step + 1
+            context.on_progress("training", state.step, steps)
+            validating = state.step in validate_at
+            if state.step % LOG_EVERY and not validating:
                 continue
 
             speed = len(unread) * config.batch_size
-            losses = _read_losses(unread, journal.step, accelerator)
+            losses = _read_losses(unread, state.step, accelerator)
             unread.clear()
-            journal.skipped = list(dict.fromkeys(gather_object(journal.skipped)))  # each process meets its own images
+            state.skipped = list(dict.fromkeys(gather_object(state.skipped)))  # each process meets its own images
             if board is None:
                 continue
             speed_and_rate = {"images_per_s": speed / (time.monotonic() - logged_at), "learning_rate": rate}
-            _log(board, {"loss": losses | {"total": sum(losses.values())}, "run": speed_and_rate}, journal.step)
+            _log(board, {"loss": losses | {"total": sum(losses.values())}, "run": speed_and_rate}, state.step)
             if validating or time.monotonic() - saved_at >= 60 * config.checkpoint_minutes:
-                _check_weights(task, journal.step)
+                _check_weights(task, state.step)
                 if validating:
-                    _validate(task, config, context, journal, sum(losses.values()), steps)
-                    figures = journal.validations[-1]["figures"]
-                    _log(board, {f"val-{group}": values for group, values in figures.items()}, journal.step)
-                journal.scaler = accelerator.scaler.state_dict() if accelerator.scaler else {}
+                    _validate(task, config, context, state, sum(losses.values()), steps)
+                    metrics = state.validations[-1]["figures"]
+                    _log(board, {f"val-{group}": values for group, values in metrics.items()}, state.step)
+                state.scaler = accelerator.scaler.state_dict() if accelerator.scaler else {}
                 # Last, so that a run whose state says that it is done has all its other files.
-                save_state(context.folder, task, optimizers, journal)
+                save_state(context.folder, task, optimizers, state)
                 saved_at = time.monotonic()
             logged_at = time.monotonic()
     accelerator.wait_for_everyone()
-    return journal
+    return state
 
 
-def _note_skipped(reasons: set[str], journal: Journal, context: Context) -> None:
-    for reason in sorted(reasons.difference(journal.skipped)):
-        journal.skipped.append(reason)
+def take_step(
+    task: Task,
+    batches: Sequence[dict[str, Any]],
+    optimizers: Mapping[str, Optimizer],
+    accelerator: Accelerator,
+    *,
+    done: float,
+    clip_norm: float,
+) -> dict[str, Tensor]:
+    """Learn from the mean loss of `batches`, over all processes.
+
+    Returns this process's losses. Nothing is read back from the device.
+    """
+    means: dict[str, Tensor] = {}
+    stepping: dict[str, Optimizer] = {}
+    for batch in batches:
+        turns = task.losses(batch, done)
+        while True:
+            with accelerator.autocast():
+                turn = next(turns, None)
+            if turn is None:
+                break
+            name, losses = turn
+            stepping[name] = optimizers[name]
+            terms = torch.stack([loss.float() for loss in losses.values()]) / len(batches)
+            accelerator.backward(terms.sum(), inputs=parameters_of(optimizers[name]))
+            for key, term in zip(losses, terms.detach(), strict=True):
+                means[key] = means[key] + term if key in means else term
+    scaler = accelerator.scaler or torch.amp.GradScaler(enabled=False)
+    for optimizer in stepping.values():
+        if accelerator.num_processes > 1:
+            _average_gradients(parameters_of(optimizer), accelerator)
+        scaler.unscale_(optimizer)
+        if clip_norm:
+            nn.utils.clip_grad_norm_(parameters_of(optimizer), clip_norm)
+        scaler.step(optimizer)
+        optimizer.zero_grad()
+    scaler.update()
+    return means
+
+
+def _average_gradients(parameters: Iterable[nn.Parameter], accelerator: Accelerator) -> None:
+    """One exchange a step. Unlike DistributedDataParallel's, it lets a network run twice in a step, or not at all."""
+    gradients = []
+    for parameter in parameters:
+        if parameter.grad is None:
+            parameter.grad = torch.zeros_like(parameter)
+        gradients.append(parameter.grad)
+    total = accelerator.reduce(torch.cat([gradient.flatten() for gradient in gradients]), "sum")
+    parts = (total / accelerator.num_processes).split([gradient.numel() for gradient in gradients])
+    for gradient, part in zip(gradients, parts, strict=True):
+        gradient.copy_(part.view(gradient.shape))
+
+
+def _note_skipped(reasons: set[str], state: RunState, context: RunContext) -> None:
+    for reason in sorted(reasons.difference(state.skipped)):
+        state.skipped.append(reason)
         context.on_message(f"warning: not trained on {reason}")
 
 
@@ -128,20 +185,24 @@ def _diverged(what: str) -> DivergedError:
     )
 
 
-def _validate(task: Task, config: TrainConfig, context: Context, journal: Journal, loss: float, steps: int) -> None:
-    """Score the model, add that to the journal, and write it as the latest and, if it is, the best."""
+def _validate(task: Task, config: TrainConfig, context: RunContext, state: RunState, loss: float, steps: int) -> None:
+    """Score the model, add that to the state, and write it as the latest and, if it is, the best."""
     with torch.no_grad():
-        figures = task.eval().validate()
+        metrics = task.eval().validate()
     task.train()
-    best = max((earlier["figures"][OVERALL][task.headline] for earlier in journal.validations), default=-math.inf)
-    journal.validations.append({"step": journal.step, "loss": loss, "figures": figures})
-    record: dict[str, Any] = {"advsynth": __version__, "config": shareable(config.to_record()), "seed": context.seed}
-    record |= {**task.about, "steps": steps, **journal.validations[-1]}
+    best = max((earlier["figures"][OVERALL][task.headline] for earlier in state.validations), default=-math.inf)
+    state.validations.append({"step": state.step, "loss": loss, "figures": metrics})
+    record: dict[str, Any] = {
+        "advsynth": __version__,
+        "config": without_paths(config.to_record()),
+        "seed": context.seed,
+    }
+    record |= {**task.about, "steps": steps, **state.validations[-1]}
     save_model(task.model, context.folder / MODEL_FILE, training=record)
-    if figures[OVERALL][task.headline] > best:
+    if metrics[OVERALL][task.headline] > best:
         save_model(task.model, context.folder / BEST_FILE, training=record)
-    scores = ", ".join(f"{name} {value:.3f}" for name, value in figures[OVERALL].items())
-    context.on_message(f"step {journal.step}/{steps}: loss {loss:.3f}, {scores}")
+    scores = ", ".join(f"{name} {value:.3f}" for name, value in metrics[OVERALL].items())
+    context.on_message(f"step {state.step}/{steps}: loss {loss:.3f}, {scores}")
 
 
 def _log(board: SummaryWriter, groups: dict[str, dict[str, float]], step: int) -> None:

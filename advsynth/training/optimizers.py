@@ -14,13 +14,15 @@ from advsynth.training.config import OptimizerConfig, ScheduleConfig
 def make_optimizer(
     groups: Iterable[tuple[Iterable[nn.Parameter], float]], config: OptimizerConfig, device: torch.device
 ) -> Optimizer:
-    """An optimiser over groups of parameters, each with its share of the rate. Biases and gains are not decayed."""
+    """An optimiser over groups of parameters, each with its learning-rate multiplier. Biases and gains are not decayed."""
     settings: list[dict[str, Any]] = []
-    for parameters, share in groups:
+    for parameters, multiplier in groups:
         learning = [parameter for parameter in parameters if parameter.requires_grad]
         for is_matrix in (True, False):
             if members := [parameter for parameter in learning if (parameter.ndim > 1) == is_matrix]:
-                settings.append({"params": members, "share": share, "weight_decay": config.weight_decay * is_matrix})
+                settings.append(
+                    {"params": members, "lr_multiplier": multiplier, "weight_decay": config.weight_decay * is_matrix}
+                )
     fused = device.type in ("cuda", "cpu")  # One kernel; and float16's overflow check then stays on the device.
     if config.name == "sgd":
         # Fused SGD leaves its momentum uninitialised if float16 skips the first step.
@@ -36,8 +38,8 @@ def parameters_of(optimizer: Optimizer) -> list[nn.Parameter]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
-def rate_share(schedule: ScheduleConfig, step: int, steps: int) -> float:
-    """The share of the full learning rate at `step`, counted from 0, of `steps`."""
+def lr_multiplier(schedule: ScheduleConfig, step: int, steps: int) -> float:
+    """The learning-rate multiplier at `step`, counted from 0, of `steps`."""
     warmup = min(schedule.warmup_steps, steps // 5)
     done = step / steps
     decays = {

@@ -20,12 +20,12 @@ STATE_FILE = "state.safetensors"
 
 
 @dataclass(slots=True)
-class Journal:
+class RunState:
     """How far a run has come.
 
     Attributes:
         step: How many optimiser steps lie behind.
-        validations: The step, the mean training loss and the figures of each validation so far.
+        validations: The step, the mean training loss and the metrics of each validation so far.
         skipped: Why each unusable training image was passed over.
         scaler: The state of float16's loss scaler.
     """
@@ -37,26 +37,26 @@ class Journal:
     scaler: dict[str, Any] = field(default_factory=dict)
 
 
-def save_state(folder: Path, task: Task, optimizers: Mapping[str, Optimizer], journal: Journal) -> None:
+def save_state(folder: Path, task: Task, optimizers: Mapping[str, Optimizer], state: RunState) -> None:
     """Replace the folder's state."""
     tensors = task.state_dict(prefix="task/")
     for name, optimizer in optimizers.items():
         tensors |= {f"optimizer/{name}/{key}": value for key, value in optimizer_tensors(optimizer).items()}
-    write_tensors(folder / STATE_FILE, tensors, {"journal": asdict(journal)})
+    write_tensors(folder / STATE_FILE, tensors, {"journal": asdict(state)})
 
 
-def load_state(folder: Path, task: Task, optimizers: Mapping[str, Optimizer]) -> Journal:
+def load_state(folder: Path, task: Task, optimizers: Mapping[str, Optimizer]) -> RunState:
     """Put the folder's state, if it has one, into the task and its optimisers."""
     if not (folder / STATE_FILE).exists():
-        return Journal(task.fingerprint)
+        return RunState(task.fingerprint)
     tensors, record = read_tensors(folder / STATE_FILE)
-    journal = Journal(**record["journal"])
-    if journal.fingerprint != task.fingerprint:
+    state = RunState(**record["journal"])
+    if state.fingerprint != task.fingerprint:
         raise OutputError(f"the images, labels or weather have changed since {folder} was begun; choose another --out")
     task.load_state_dict(_under("task/", tensors))
     for name, optimizer in optimizers.items():
         restore_optimizer(optimizer, _under(f"optimizer/{name}/", tensors))
-    return journal
+    return state
 
 
 def begun_with_head_norm(folder: Path) -> bool:

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from advsynth.progress import OnProgress
 
-# Validation figures by group, then by name. The group `OVERALL` holds every image.
-Figures = dict[str, dict[str, float]]
+# Validation metrics by group, then by name. The group `OVERALL` holds every image.
+MetricsByGroup = dict[str, dict[str, float]]
 OVERALL = "all"
 
 
@@ -29,7 +29,7 @@ class Examples(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Context:
+class RunContext:
     """Where one run takes place, and who hears of it.
 
     Attributes:
@@ -58,7 +58,7 @@ class Task(nn.Module):
         fingerprint: A hash of the inputs that the config only names. A run resumes only if it is unchanged.
         about: Plain values for the results and the checkpoint, such as the starting weights and the image counts.
             Arms are compared only if their ``val_digest`` is the same.
-        headline: The validation figure that picks the best checkpoint; higher is better.
+        headline: The validation metric that picks the best checkpoint; higher is better.
         skipped: Why each image that the task itself had to leave out could not be used.
     """
 
@@ -74,17 +74,17 @@ class Task(nn.Module):
         raise NotImplementedError
 
     def learners(self) -> dict[str, list[tuple[Iterator[nn.Parameter], float]]]:
-        """For each optimiser by name: groups of parameters, each with its share of the learning rate."""
+        """For each optimiser by name: groups of parameters, each with its learning-rate multiplier."""
         raise NotImplementedError
 
     def losses(self, batch: dict[str, Any], done: float) -> Iterator[tuple[str, dict[str, Tensor]]]:
         """Yield the name of an optimiser and the named losses that it lowers, for each that learns from this batch.
 
         Each sum is differentiated, for that optimiser's parameters alone, before the next is asked for, and the
-        optimisers step together afterwards. `done` is the share of the run that lies behind, for staged training.
+        optimisers step together afterwards. `done` is the fraction of the run that lies behind, for staged training.
         """
         raise NotImplementedError
 
-    def validate(self) -> Figures:
+    def validate(self) -> MetricsByGroup:
         """Score `model` as it stands. Called on the main process, in evaluation mode and without gradients."""
         raise NotImplementedError

@@ -79,11 +79,11 @@ def make_task(tmp_path):
 
     from advsynth.progress import quiet
     from advsynth.training.detection.task import DetectionTask
-    from advsynth.training.task import Context
+    from advsynth.training.task import RunContext
 
     def build(config, seed=0):
         said = []
-        task = DetectionTask(config, Context(seed, torch.device("cpu"), tmp_path, 0, quiet, said.append))
+        task = DetectionTask(config, RunContext(seed, torch.device("cpu"), tmp_path, 0, quiet, said.append))
         task.said = said
         return task
 

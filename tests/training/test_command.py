@@ -20,8 +20,8 @@ def test_trains_from_flags_into_the_default_folder(shapes, tmp_path, monkeypatch
     assert table.exit_code == 0
     assert (tmp_path / "runs/small/seed-4/model.safetensors").is_file()
     printed = json.loads(advsynth_train(f"{TINY} --seed 3 --seed 4 --json --data", shapes).stdout)
-    figure = printed["summary"][""]["all"]["map50"]
-    assert f"{figure['mean']:.3f} +/- {figure['deviation']:.3f}" in table.stdout
+    metric = printed["summary"][""]["all"]["map50"]
+    assert f"{metric['mean']:.3f} +/- {metric['deviation']:.3f}" in table.stdout
 
 
 @pytest.mark.parametrize("missing", [False, True])

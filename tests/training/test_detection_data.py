@@ -13,10 +13,10 @@ from advsynth.datasets.provenance import condition_of, source_image_of
 from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.errors import InputError
 from advsynth.pipeline.labels import move_annotations
+from advsynth.training.crops import draw_window
 from advsynth.training.detection.config import DataConfig
 from advsynth.training.detection.examples import NO_KEYPOINTS
-from advsynth.training.detection.framing import draw_frame
-from advsynth.training.detection.splits import read_parts, write_listing
+from advsynth.training.splits import read_splits, write_listing
 
 STILL = {"data.zoom": [1, 1], "data.flip": 0, "data.val_share": 0}
 
@@ -36,7 +36,7 @@ def test_boxes_stay_on_their_objects(size, crop, seed):
     pixels[20:50, 70:100] = 255
     objects = [Annotation(1, 1, (70, 20, 30, 30))]
     config = DataConfig(size=size, crop=crop, zoom=(0.6, 1.3), crop_on_objects=1)
-    frame = draw_frame(config, 130, 90, objects, np.random.default_rng(seed))
+    frame = draw_window(config, 130, 90, objects, np.random.default_rng(seed))
     shown = frame.apply(pixels)[..., 0] > 127
     (moved,) = move_annotations(objects, frame.warp, NO_KEYPOINTS)
     rows, columns = np.nonzero(shown)
@@ -47,10 +47,10 @@ def test_boxes_stay_on_their_objects(size, crop, seed):
     assert max(shown.shape) <= (crop or (130 if size == "native" else size))
 
 
-def test_native_crops_are_the_photographs_own_pixels():
+def test_native_crops_are_the_images_own_pixels():
     pixels = np.random.default_rng(0).integers(0, 256, (90, 130, 3), np.uint8)
     config = DataConfig(size="native", crop=32, zoom=(1, 1))
-    frames = [draw_frame(config, 130, 90, [], np.random.default_rng(seed)) for seed in range(20)]
+    frames = [draw_window(config, 130, 90, [], np.random.default_rng(seed)) for seed in range(20)]
     for frame in frames:
         left, top = frame.corner
         assert np.array_equal(
@@ -73,13 +73,13 @@ def test_invisible_ignored_and_crowd_objects_are_not_targets(tiny, make_shapes, 
     assert images.is_contiguous(memory_format=torch.channels_last)
 
 
-def test_variants_of_a_photograph_stay_on_one_side(make_shapes):
+def test_variants_of_a_image_stay_on_one_side(make_shapes):
     def as_variants(coco):
         for index, image in enumerate(coco["images"]):
             image["advsynth"] = {"source": f"photo-{index // 2}", "condition": ["clear", "rain"][index % 2]}
 
     source = make_shapes(count=20, edit=as_variants)
-    every, rainy = (read_parts(DataConfig(source=source, conditions=some), print) for some in ([], ["rain"]))
+    every, rainy = (read_splits(DataConfig(source=source, conditions=some), print) for some in ([], ["rain"]))
     assert (len(every.train.images), len(every.val.images)) == (16, 4)
     assert not set(map(source_image_of, every.train.images)) & set(map(source_image_of, every.val.images))
     assert set(map(condition_of, rainy.train.images)) == {"rain"}
@@ -104,7 +104,7 @@ def test_another_dataset_validates_by_class_name_and_its_copies_are_not_learned(
 @pytest.mark.parametrize(
     ("options", "changes", "message"),
     [
-        ({"count": 1}, {}, "too few labelled photographs"),
+        ({"count": 1}, {}, "too few labelled images"),
         ({"edit": lambda coco: coco["annotations"].clear()}, {"val_share": 0}, "no labelled objects"),
         ({}, {"classes": ["rad"]}, "did you mean 'red'"),
         ({}, {"split": "test"}, "has no split test"),
@@ -112,20 +112,20 @@ def test_another_dataset_validates_by_class_name_and_its_copies_are_not_learned(
 )
 def test_data_that_cannot_train_is_refused(options, changes, message, make_shapes):
     with pytest.raises(InputError, match=message):
-        read_parts(DataConfig(source=make_shapes(**options), **changes), print)
+        read_splits(DataConfig(source=make_shapes(**options), **changes), print)
 
 
 def test_validating_on_the_training_set_itself_is_refused(shapes):
     with pytest.raises(InputError, match="every training image is also a validation image"):
-        read_parts(DataConfig(source=shapes, val=shapes), print)
+        read_splits(DataConfig(source=shapes, val=shapes), print)
 
 
-def find_by_colour(photos):
+def find_by_colour(images):
     from advsynth.models.detector import Detections
 
     results = []
-    for photo in photos:
-        found = {label: np.nonzero(photo[..., 2 * label] > photo[..., 1] + 60.0) for label in (0, 1)}
+    for image in images:
+        found = {label: np.nonzero(image[..., 2 * label] > image[..., 1] + 60.0) for label in (0, 1)}
         found = {label: [x.min(), y.min(), x.max() + 1, y.max() + 1] for label, (y, x) in found.items() if len(x)}
         boxes = torch.tensor(list(found.values()), dtype=torch.float32).reshape(-1, 4)
         results.append(Detections(boxes, torch.ones(len(found)), torch.tensor(list(found))))
@@ -136,8 +136,8 @@ def test_validation_scores_each_live_condition_and_counts_erased_objects(tiny, m
     recipe = {"conditions": {"clear": {}, "thin": haze(5000), "thick": haze(2)}}
     task = make_task(tiny({"weather.recipe": recipe, **STILL}))
     task.model.detect = find_by_colour
-    figures = {name: group["recall"] for name, group in task.validate().items()}
-    assert figures == pytest.approx({"all": 2 / 3, "original": 1, "thin": 1, "thick": 0})
+    metrics = {name: group["recall"] for name, group in task.validate().items()}
+    assert metrics == pytest.approx({"all": 2 / 3, "original": 1, "thin": 1, "thick": 0})
 
 
 @pytest.mark.parametrize("render", ["workers", "device"])
@@ -172,7 +172,7 @@ def test_an_albumentations_recipe_needs_no_depth(tiny, make_shapes, make_task):
         make_task(tiny(plain | {"weather": {"recipe": recipe, "render": "device"}}))
 
 
-def test_weather_made_from_a_validation_photograph_is_not_learned_nor_the_reverse(make_shapes):
+def test_weather_made_from_a_validation_image_is_not_learned_nor_the_reverse(make_shapes):
     clear = make_shapes("clear", count=3)
 
     def made_from_clear(coco):
@@ -180,7 +180,7 @@ def test_weather_made_from_a_validation_photograph_is_not_learned_nor_the_revers
 
     hazy = make_shapes("hazy", count=3, seed=1, edit=made_from_clear)
     for source, val, learned in ((hazy, clear, ["2.png", "3.png"]), (clear, hazy, ["1.png", "3.png"])):
-        parts = read_parts(DataConfig(source=source, val=val), print)
+        parts = read_splits(DataConfig(source=source, val=val), print)
         assert [record.path.name for record in parts.train.images] == learned
 
 
@@ -190,7 +190,7 @@ def test_no_mosaic_joins_the_two_sides(make_shapes):
             partners = [f"photo-{(index // 2 + 1) % 10}"] * (index % 2)
             image["advsynth"] = {"source": f"photo-{index // 2}", "partners": partners}
 
-    parts = read_parts(DataConfig(source=make_shapes(count=20, edit=as_mosaics)), print)
+    parts = read_splits(DataConfig(source=make_shapes(count=20, edit=as_mosaics)), print)
     train, val = (
         {name for record in side.images for name in (source_image_of(record), *record.extra["advsynth"]["partners"])}
         for side in (parts.train, parts.val)
@@ -199,7 +199,7 @@ def test_no_mosaic_joins_the_two_sides(make_shapes):
 
 
 def test_the_list_of_validation_images_keeps_their_names_and_depth_maps(shapes, tmp_path):
-    val = read_parts(DataConfig(source=shapes), print).val
+    val = read_splits(DataConfig(source=shapes), print).val
     write_listing(val, tmp_path / "val.json")
     listed = read_labelled(tmp_path / "val.json", "auto")
     assert (listed.root, listed.images[0].source) == (val.root, val.images[0].source)

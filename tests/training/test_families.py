@@ -30,9 +30,9 @@ def test_trains_saves_loads_and_predicts_the_same(family, tiny, shapes, tmp_path
     assert sum(moved) > len(moved) / 4
     loaded = load_model(tmp_path)
     assert (loaded.class_names, loaded.input_size) == (["red", "blue"], 64)
-    photo = read_photo(shapes / "images/1.png").pixels
+    image = read_photo(shapes / "images/1.png").pixels
     (ours,), (theirs,) = (
-        model.eval().to(memory_format=torch.channels_last).detect([photo]) for model in (trained, loaded)
+        model.eval().to(memory_format=torch.channels_last).detect([image]) for model in (trained, loaded)
     )
     assert len(ours.boxes) > 0
     for name in ("boxes", "scores", "labels"):
@@ -76,9 +76,9 @@ def test_mixed_precision_lowers_the_loss(family, precision, tiny, tmp_path):
 @pytest.mark.cuda
 def test_learns_with_weather_rendered_on_the_gpu(tiny, make_shapes):
     weather = {"recipe": "mixed", "render": "device"}
-    figures = overfit(tiny, make_shapes, "fcos", {"weather": weather}, device="cuda")
-    assert figures["original"]["map50"] > 0.5
-    assert len(figures) > 2
+    metrics = overfit(tiny, make_shapes, "fcos", {"weather": weather}, device="cuda")
+    assert metrics["original"]["map50"] > 0.5
+    assert len(metrics) > 2
 
 
 @pytest.mark.cuda
@@ -86,9 +86,9 @@ def test_learns_with_weather_rendered_on_the_gpu(tiny, make_shapes):
 def test_an_fcos_step_never_waits_for_the_gpu(precision, tiny, make_task):
     from accelerate.utils import send_to_device
 
-    from advsynth.training.machine import make_accelerator
+    from advsynth.training.distributed import make_accelerator
+    from advsynth.training.loop import take_step
     from advsynth.training.optimizers import make_optimizer
-    from advsynth.training.step import take_step
 
     config, device = tiny(), torch.device("cuda")
     task = make_task(config).to(device, memory_format=torch.channels_last)

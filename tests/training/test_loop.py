@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from torch import nn
 
 from advsynth.progress import quiet
-from advsynth.training.batches import Order
+from advsynth.training.batches import BatchOrder
 from advsynth.training.config import ScheduleConfig, TrainConfig
+from advsynth.training.distributed import make_accelerator
 from advsynth.training.loop import fit
-from advsynth.training.machine import make_accelerator
-from advsynth.training.optimizers import rate_share
-from advsynth.training.task import Context, Task
+from advsynth.training.optimizers import lr_multiplier
+from advsynth.training.task import RunContext, Task
 
 
 class Ones:
@@ -56,27 +56,29 @@ def test_each_optimiser_learns_from_its_own_losses_alone(tmp_path):
     schedule = {"steps": 2, "decay": "constant"}
     config = TrainConfig(task="rivals", batch_size=4, accumulate=2, optimizer=plain, schedule=schedule)
     cpu = torch.device("cpu")
-    journal = fit(Rivals(), config, Context(0, cpu, tmp_path, 0, quiet, print), make_accelerator(cpu, "fp32"))
-    figures = [validation["figures"]["all"] for validation in journal.validations]
-    assert figures == [{"weight": 0.5, "rival": 1.0}, {"weight": 0.75, "rival": 2.0}]
+    state = fit(Rivals(), config, RunContext(0, cpu, tmp_path, 0, quiet, print), make_accelerator(cpu, "fp32"))
+    metrics = [validation["figures"]["all"] for validation in state.validations]
+    assert metrics == [{"weight": 0.5, "rival": 1.0}, {"weight": 0.75, "rival": 2.0}]
 
 
 @settings(derandomize=True, deadline=None, max_examples=50)
 @given(*(st.integers(1, most) for most in (9, 3, 3, 3)), st.integers(0, 5))
 def test_every_example_comes_once_an_epoch_however_steps_are_divided(examples, size, passes, processes, seed):
-    order = Order(examples, size * passes * processes, passes, processes, seed)
+    order = BatchOrder(examples, size * passes * processes, passes, processes, seed)
     seen = [key for process in range(processes) for keys in order.keys(range(examples), process) for key in keys]
     assert collections.Counter(seen) == {(i, epoch): 1 for i in range(examples) for epoch in range(order.batch_size)}
     assert list(order.keys(range(2, 4), 0)) == list(order.keys(range(4), 0))[2 * passes :]
 
 
 def test_epochs_and_seeds_have_their_own_orders():
-    orders = [[index for index, _ in keys] for seed in (0, 1) for keys in Order(20, 20, 1, 1, seed).keys(range(2), 0)]
+    orders = [
+        [index for index, _ in keys] for seed in (0, 1) for keys in BatchOrder(20, 20, 1, 1, seed).keys(range(2), 0)
+    ]
     assert len(set(map(tuple, orders))) == 4
 
 
 @pytest.mark.parametrize(
-    ("decay", "step", "share"),
+    ("decay", "step", "multiplier"),
     [
         ("constant", 0, 0.1),
         ("constant", 9, 1),
@@ -89,5 +91,5 @@ def test_epochs_and_seeds_have_their_own_orders():
         ("step", 110, 0.01),
     ],
 )
-def test_learning_rate(decay, step, share):
-    assert rate_share(ScheduleConfig(warmup_steps=9, decay=decay), step, 120) == pytest.approx(share)
+def test_learning_rate(decay, step, multiplier):
+    assert lr_multiplier(ScheduleConfig(warmup_steps=9, decay=decay), step, 120) == pytest.approx(multiplier)

@@ -10,10 +10,10 @@ from advsynth.progress import quiet
 from advsynth.recipes import draw, load_recipe
 from advsynth.synthesis import generate
 from advsynth.training import load_config, train
-from advsynth.training.distillation.task import TeachingTask
+from advsynth.training.distillation.task import DistillationTask
 from advsynth.training.enhancement.task import EnhancementTask
 from advsynth.training.loading import arms_of
-from advsynth.training.task import Context
+from advsynth.training.task import RunContext
 
 SLIM_DCPDN = {"model.width": 4, "model.growth": 4, "model.layers": 1, "model.airlight_width": 2}
 SLIM_DCPDN |= {"dcpdn.edge_weights": "none", "dcpdn.discriminator_width": 4}
@@ -33,7 +33,7 @@ def written(shapes, tmp_path_factory):
 
 @pytest.fixture
 def context(tmp_path):
-    return Context(0, torch.device("cpu"), tmp_path, 0, quiet, lambda line: None)
+    return RunContext(0, torch.device("cpu"), tmp_path, 0, quiet, lambda line: None)
 
 
 def enhancing(name, source, changes=None):
@@ -41,7 +41,7 @@ def enhancing(name, source, changes=None):
     return load_config(f"small-{name}", quick | (SLIM_DCPDN if name == "dcpdn" else {}) | (changes or {}))
 
 
-def teaching(tiny, changes=None):
+def distilling(tiny, changes=None):
     written = tiny().to_record() | {"task": "pcw-udm", "weather": {"recipe": fog(), "share": 1}}
     return load_config(written | {"model": written["model"] | {"name": "fcos-pcw-udm"}}, changes)
 
@@ -89,7 +89,7 @@ def test_the_teacher_is_shown_the_same_view_without_weather(tiny, written, conte
     changes = {"weather.render": origin}
     if origin.startswith("written"):
         changes = {"weather.recipe": None, "data.source": written, "data.conditions": origin.split()[1:2]}
-    examples = TeachingTask(teaching(tiny, changes | {"data.zoom": [1.1, 1.5]}), context).examples
+    examples = DistillationTask(distilling(tiny, changes | {"data.zoom": [1.1, 1.5]}), context).examples
     pairs, _ = examples.unpack(examples.collate([examples.load(index, 0) for index in range(len(examples))]))
     brighter = [(pair[:3] - pair[3:]).mean() > 0.05 for pair in pairs]
     assert sum(brighter) == len(pairs) / (2 if origin == "written" else 1)
@@ -98,14 +98,14 @@ def test_the_teacher_is_shown_the_same_view_without_weather(tiny, written, conte
 
 
 def test_the_teacher_is_the_model_as_it_was_after_its_clear_stage(tiny, context):
-    task = TeachingTask(teaching(tiny), context).train()
+    task = DistillationTask(distilling(tiny), context).train()
     batch, backbone = batch_of(task), task.model.net.backbone
     assert list(next(task.losses(batch, 0.3))[1]) == ["class", "box", "centreness"]
     wanted = {key: value.clone() for key, value in backbone.state_dict().items()}
     losses = next(task.losses(batch, 0.34))[1]
     assert min(losses["spatial"], losses["frequency"]) > 0
 
-    resumed = TeachingTask(teaching(tiny), context).train()
+    resumed = DistillationTask(distilling(tiny), context).train()
     resumed.load_state_dict(task.state_dict())
     next(resumed.losses(batch, 0.9))
     torch.testing.assert_close(resumed.teacher.state_dict(), wanted, rtol=0, atol=0)
@@ -114,8 +114,8 @@ def test_the_teacher_is_the_model_as_it_was_after_its_clear_stage(tiny, context)
 
 def test_a_named_teacher_is_also_where_the_student_starts(tiny, context, tmp_path):
     clear = train(tiny(), out=tmp_path / "clear", device="cpu").runs[0].folder
-    config = teaching(tiny, {"teacher": {"checkpoint": clear, "frequency_weight": 0}, "model.weights": "auto"})
-    task = TeachingTask(config, context)
+    config = distilling(tiny, {"teacher": {"checkpoint": clear, "frequency_weight": 0}, "model.weights": "auto"})
+    task = DistillationTask(config, context)
     for backbone in (task.teacher, task.model.net.backbone):
         torch.testing.assert_close(backbone.state_dict(), load_model(clear).net.backbone.state_dict())
     assert list(next(task.losses(batch_of(task), 0))[1])[3:] == ["spatial"]
@@ -123,9 +123,9 @@ def test_a_named_teacher_is_also_where_the_student_starts(tiny, context, tmp_pat
     assert all(cleaner.widen.weight.any() for cleaner in student.cleaners)
 
 
-def test_without_pairs_there_is_no_teaching(tiny, context):
+def test_without_pairs_there_is_no_distillation(tiny, context):
     with pytest.raises(InputError, match="needs a clear pair"):
-        TeachingTask(teaching(tiny, {"weather.recipe": None}), context)
+        DistillationTask(distilling(tiny, {"weather.recipe": None}), context)
 
 
 @pytest.mark.parametrize("live", [True, False])
@@ -158,15 +158,15 @@ def test_each_enhancer_learns(shapes, tmp_path, name, device):
     precision = "fp16" if device == "cuda" else "fp32"
     changes |= {"schedule.steps": 120} if device == "cuda" else {}  # The loss scaler skips its first steps.
     run = train(enhancing(name, shapes, changes), out=tmp_path / "run", device=device, precision=precision, workers=0)
-    figures = run.runs[0].figures["all"]
-    assert figures["psnr"] > figures["input_psnr"] + 3
+    metrics = run.runs[0].figures["all"]
+    assert metrics["psnr"] > metrics["input_psnr"] + 3
     assert load_model(tmp_path / "run").spec["name"] == name
 
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_pcw_udm_trains_on_a_gpu(tiny, tmp_path, precision):
-    config = teaching(tiny, {"schedule.steps": 30, "weather.render": "device"})
+    config = distilling(tiny, {"schedule.steps": 30, "weather.render": "device"})
     train(config, out=tmp_path / "run", device="cuda", precision=precision, workers=0)
     assert load_model(tmp_path / "run").cleaners[0].widen.weight.any()
 

@@ -1,1 +1,1 @@
-"""Training a CycleGAN between clear and adverse photographs."""
+"""Training a CycleGAN between clear and adverse images."""

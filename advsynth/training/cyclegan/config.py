@@ -5,12 +5,12 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from advsynth.errors import InputError
-from advsynth.training.config import Amount, Location, Settings, Share, TrainConfig
+from advsynth.training.config import Amount, ConfigSection, Fraction, Location, TrainConfig
 
 Width = Annotated[int, Field(ge=1, le=256)]
 
 
-class NetworksConfig(Settings):
+class NetworksConfig(ConfigSection):
     """The two generators and the two discriminators.
 
     Attributes:
@@ -24,29 +24,29 @@ class NetworksConfig(Settings):
     discriminator_layers: Annotated[int, Field(ge=1, le=6)] = 3
 
 
-class FoldersConfig(Settings):
-    """The two unpaired sets of photographs. Of one that has splits, only ``train`` is used.
+class FoldersConfig(ConfigSection):
+    """The two unpaired sets of images. Of one that has splits, only ``train`` is used.
 
     Attributes:
-        source, adverse: The clear and the adverse photographs: folders of images, or datasets.
-        size: The short side that photographs are resized to.
+        source, adverse: The clear and the adverse images: folders of images, or datasets.
+        size: The short side that images are resized to.
         crop: The side of the random square to learn from.
-        flip: The chance of a mirror image.
+        flip: The probability of a horizontal flip.
     """
 
     source: Location | None = None
     adverse: Location | None = None
     size: Annotated[int, Field(ge=16, le=8192)] = 286
     crop: Annotated[int, Field(ge=16, le=8192, multiple_of=4)] = 256
-    flip: Share = 0.5
+    flip: Fraction = 0.5
 
 
-class LossConfig(Settings):
+class LossConfig(ConfigSection):
     """The weights of the losses, beside an adversarial one of 1.
 
     Attributes:
         cycle: Of the L1 error after a way there and back.
-        identity: Of the L1 change to a photograph that is already in the generator's weather, as a share of `cycle`.
+        identity: Of the L1 change to an image that is already in the generator's weather, relative to `cycle`.
         pool: How many earlier generated images of each kind the discriminators go on seeing.
     """
 

@@ -1,4 +1,4 @@
-"""Random pairs of a clear and an adverse photograph."""
+"""Random pairs of a clear and an adverse image."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -15,13 +15,13 @@ from advsynth.files import file_hash
 from advsynth.stylize.arrays import Pixels, scaled
 from advsynth.training.cyclegan.config import FoldersConfig
 
-# Each process keeps this much of the resized photographs, since decoding one takes longer than a GPU's step.
+# Each process keeps this much of the resized images, since decoding one takes longer than a GPU's step.
 _KEPT_BYTES = 400_000_000
 
 
 @dataclass(frozen=True, slots=True)
 class Side:
-    """The photographs of one weather, and why any that its folder lists cannot be used."""
+    """The images of one weather, and why any that its folder lists cannot be used."""
 
     name: str
     records: list[ImageRecord]
@@ -29,15 +29,15 @@ class Side:
 
 
 def read_side(path: Path | None, flag: str, on_message: Callable[[str], None]) -> Side:
-    """A generator remembers what it learned from, so validation and test photographs are left out."""
+    """A generator remembers what it learned from, so validation and test images are left out."""
     if path is None:
         raise InputError(f"CycleGAN learns from two folders, --data CLEAR and --adverse WEATHER; {flag} is missing")
     dataset = read_dataset(path)
     records = [record for record in dataset.images if record.split in (None, "train")]
     if not records:
-        raise InputError(f"{path} holds only validation or test photographs; give {flag} some to train on")
+        raise InputError(f"{path} holds only validation or test images; give {flag} some to train on")
     if held := len(dataset.images) - len(records):
-        on_message(f"note: {held:,} photograph(s) of {path.name} are outside its train split, and are not used")
+        on_message(f"note: {held:,} image(s) of {path.name} are outside its train split, and are not used")
     skipped = [f"{problem.where}: {problem.kind}" for problem in dataset.skipped]
     for reason in skipped:
         on_message(f"left out: {reason}")
@@ -80,7 +80,7 @@ class UnpairedExamples:
         return {weather: torch.from_numpy(np.stack([each[weather] for each in examples])) for weather in self.sides}
 
     def resized(self, record: ImageRecord) -> Pixels:
-        """The whole photograph at the scale that is learned from."""
+        """The whole image at the scale that is learned from."""
         if (image := self._kept.get(record.path)) is None:
             pixels = read_photo(record).pixels
             image = scaled(pixels, self._config.size / min(pixels.shape[:2]))

@@ -21,8 +21,7 @@ from advsynth.stylize.structure import check_structure
 from advsynth.stylize.translation import translate
 from advsynth.training.cyclegan.config import CycleGanConfig
 from advsynth.training.cyclegan.examples import UnpairedExamples, read_side
-from advsynth.training.cyclegan.pool import ImagePool
-from advsynth.training.task import OVERALL, Context, Figures, Task
+from advsynth.training.task import OVERALL, MetricsByGroup, RunContext, Task
 
 REVERSE_FILE = "to-clear.safetensors"
 
@@ -33,6 +32,36 @@ _SMALLEST_PX = 8
 _TILE_WIDTH = 280
 
 
+class ImagePool(nn.Module):
+    """A history of generated images, which keeps a discriminator from forgetting. It is saved with the run.
+
+    Once full, it gives an earlier image in place of a new one half of the time.
+    """
+
+    images: Tensor
+    filled: Tensor
+
+    def __init__(self, size: int, side: int) -> None:
+        super().__init__()
+        self.register_buffer("images", torch.zeros(size, 3, side, side, dtype=torch.float16))
+        self.register_buffer("filled", torch.tensor(0))
+
+    def forward(self, new: Tensor) -> Tensor:
+        """As many images as `new` has, without gradients. Nothing is read back from the device."""
+        size, shown = len(self.images), []
+        if not size:
+            return new.detach()
+        for image in new.detach().split(1):
+            full = self.filled >= size
+            swap = full & (torch.rand((), device=new.device) < 0.5)
+            place = torch.where(full, torch.randint(size, (1,), device=new.device), self.filled)
+            earlier = self.images.index_select(0, place)
+            self.images.index_copy_(0, place, torch.where(swap | ~full, image.half(), earlier))
+            self.filled += ~full
+            shown.append(torch.where(swap, earlier, image))
+        return torch.cat(shown)
+
+
 class CycleGanTask(Task):
     """Two generators and two discriminators. `model` is the generator from clear to adverse."""
 
@@ -41,7 +70,7 @@ class CycleGanTask(Task):
     sheets: Tensor
     headline = "cycle_psnr"
 
-    def __init__(self, config: CycleGanConfig, context: Context) -> None:
+    def __init__(self, config: CycleGanConfig, context: RunContext) -> None:
         super().__init__()
         self.config, self.context = config, context
         clear = read_side(config.data.source, "--data", context.on_message)
@@ -96,8 +125,8 @@ class CycleGanTask(Task):
         }
         yield "discriminators", judged
 
-    def validate(self) -> Figures:
-        """Draw a sample sheet, and measure a few of the training photographs. No figure says that they look real."""
+    def validate(self) -> MetricsByGroup:
+        """Draw a sample sheet, and measure a few of the training images. No metric says that they look real."""
         psnr, intact, rows = [], [], []
         for record, clear in self._watched("clear"):
             adverse = translate(self.model, clear)
@@ -114,11 +143,11 @@ class CycleGanTask(Task):
         sheet = encoded(contact_sheet(rows[:_ON_A_SHEET], _TILE_WIDTH), ".jpg")
         write_whole(self.context.folder / "samples" / f"{int(self.sheets):03}.jpg", sheet)
         save_model(self.to_clear, self.context.folder / REVERSE_FILE)
-        figures = {"cycle_psnr": statistics.fmean(psnr)}
-        return {OVERALL: figures | ({"objects_intact": statistics.fmean(intact)} if intact else {})}
+        metrics = {"cycle_psnr": statistics.fmean(psnr)}
+        return {OVERALL: metrics | ({"objects_intact": statistics.fmean(intact)} if intact else {})}
 
     def _watched(self, weather: str) -> Iterator[tuple[ImageRecord, Pixels]]:
-        """The same few photographs every time, spread over the folder."""
+        """The same few images every time, spread over the folder."""
         records, count = self.examples.sides[weather].records, 0
         for record in records[:: max(1, len(records) // _WATCHED)] + records:
             try:

@@ -17,7 +17,7 @@ from advsynth.checks import unknown
 from advsynth.errors import InputError
 from advsynth.models.factory import MODELS
 from advsynth.recipes import Recipe, load_recipe
-from advsynth.training.config import Amount, Location, Settings, Share, TrainConfig
+from advsynth.training.config import Amount, ConfigSection, Fraction, Location, TrainConfig
 
 Side = Annotated[int, Field(ge=32, le=8192)]
 Zoom = Annotated[float, Field(ge=0.1, le=4)]
@@ -30,7 +30,7 @@ class ModelConfig(BaseModel):
 
     Attributes:
         weights: See `advsynth.models.pretrained.start_detector`.
-        backbone_lr_share: The backbone's learning rate, as a share of the optimiser's.
+        backbone_lr_share: The backbone's learning-rate multiplier.
     """
 
     model_config = ConfigDict(frozen=True, extra="allow")
@@ -56,7 +56,7 @@ class ModelConfig(BaseModel):
         }
 
 
-class DataConfig(Settings):
+class DataConfig(ConfigSection):
     """Which images are learned from and scored, and how each is framed.
 
     Attributes:
@@ -65,13 +65,13 @@ class DataConfig(Settings):
         conditions: Of a dataset that advsynth wrote, the conditions to learn from; by default all. All are scored.
         classes: The classes to learn; by default all.
         val: Another dataset to validate on.
-        val_share: With no `val` and no such split, this share of the photographs is held out. At 0 none is.
+        val_share: With no `val` and no such split, this fraction of the images is held out. At 0 none is.
         group_by, split_seed: How they are picked; see `advsynth.datasets.splits.assign_splits`.
-        size: The long side that photographs are resized to, in training and in use; or ``native``.
-        crop: The side of a random square to learn from; by default the whole resized photograph.
-        crop_on_objects: The share of crops that are placed to hold an object.
-        zoom: The least and the most that a photograph is scaled by within that frame.
-        flip: The chance of a mirror image.
+        size: The long side that images are resized to, in training and in use; or ``native``.
+        crop: The side of a random square to learn from; by default the whole resized image.
+        crop_on_objects: The fraction of crops that are placed to hold an object.
+        zoom: The least and the most that an image is scaled by within that frame.
+        flip: The probability of a horizontal flip.
     """
 
     source: Location | None = None
@@ -85,9 +85,9 @@ class DataConfig(Settings):
     orientation: str = "auto"
     size: Side | Literal["native"] = 640
     crop: Side | None = None
-    crop_on_objects: Share = 0.5
+    crop_on_objects: Fraction = 0.5
     zoom: tuple[Zoom, Zoom] = (0.8, 1.25)
-    flip: Share = 0.5
+    flip: Fraction = 0.5
 
     @field_validator("conditions", "classes", mode="before")
     @classmethod
@@ -115,19 +115,19 @@ class DataConfig(Settings):
         return None if self.size == "native" else self.size
 
 
-class WeatherConfig(Settings):
-    """Weather that is rendered as training goes, anew each time that a photograph is seen.
+class WeatherConfig(ConfigSection):
+    """Weather that is rendered as training goes, anew each time that an image is seen.
 
     Attributes:
         recipe: What to render; by default nothing.
-        share: The chance that a photograph gets one of its conditions.
+        share: The probability that an image gets one of its conditions.
         render: In the loader's ``workers``, or in batches on the training ``device``.
         val_recipe: Validation images are scored as they are and in each condition of this; by default `recipe`.
         depth: Fields of `advsynth.depth.DepthSettings`; a text alone is its ``source``.
     """
 
     recipe: RecipeSetting | None = None
-    share: Share = 0.5
+    share: Fraction = 0.5
     render: Literal["workers", "device"] = "workers"
     val_recipe: RecipeSetting | None = None
     depth: dict[str, Any] = Field(default_factory=dict)

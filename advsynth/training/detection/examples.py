@@ -14,9 +14,9 @@ from advsynth.pipeline.keypoints import FlipMaps
 from advsynth.pipeline.labels import move_annotations
 from advsynth.pipeline.loading import Photos
 from advsynth.recipes import sample_seed
+from advsynth.training.crops import CropWindow, draw_window
 from advsynth.training.detection.config import DataConfig
-from advsynth.training.detection.framing import Frame, draw_frame
-from advsynth.training.detection.splits import Parts, is_target
+from advsynth.training.splits import TrainingSplits, is_target
 
 NO_KEYPOINTS = FlipMaps(())
 
@@ -33,7 +33,7 @@ class Example:
 class FramedExamples:
     """The training images as they are on disk, each in a random frame."""
 
-    def __init__(self, parts: Parts, config: DataConfig, seed: int) -> None:
+    def __init__(self, parts: TrainingSplits, config: DataConfig, seed: int) -> None:
         self._photos = Photos(parts.train.images, None)
         self._labels, self._config, self._seed = parts.labels, config, seed
 
@@ -41,7 +41,7 @@ class FramedExamples:
         return len(self._photos)
 
     def load(self, index: int, epoch: int) -> Example:
-        """One example, which depends only on the seed, the photograph and the epoch."""
+        """One example, which depends only on the seed, the image and the epoch."""
         record = self._photos.record(index)
         pixels = read_photo(record).pixels
         frame, objects = self.frame(pixels, record.annotations, record.source, epoch)
@@ -49,12 +49,12 @@ class FramedExamples:
 
     def frame(
         self, pixels: NDArray[np.uint8], annotations: Iterable[Annotation], source: str, epoch: int
-    ) -> tuple[Frame, list[Annotation]]:
-        """This epoch's frame of a photograph, and its objects to learn as bare boxes, not yet moved."""
+    ) -> tuple[CropWindow, list[Annotation]]:
+        """This epoch's frame of an image, and its objects to learn as bare boxes, not yet moved."""
         wanted = (each for each in annotations if each.category_id in self._labels and is_target(each))
         objects = [Annotation(each.id, each.category_id, each.bbox) for each in wanted]
         rng = np.random.default_rng(sample_seed(self._seed, source, "frame", 0, epoch))
-        return draw_frame(self._config, pixels.shape[1], pixels.shape[0], objects, rng), objects
+        return draw_window(self._config, pixels.shape[1], pixels.shape[0], objects, rng), objects
 
     def collate(self, examples: Sequence[Example]) -> dict[str, Any]:
         """Images as B x H x W x 3, grey below and to the right; all objects in one table, which is one transfer."""

@@ -12,10 +12,10 @@ from advsynth.models.pretrained import start_detector
 from advsynth.recipes import Recipe
 from advsynth.training.detection.config import DetectionConfig
 from advsynth.training.detection.examples import FramedExamples
-from advsynth.training.detection.splits import Parts, digest, read_parts, write_listing
 from advsynth.training.detection.validation import Validation
+from advsynth.training.splits import TrainingSplits, digest, read_splits, write_listing
 from advsynth.training.state import begun_with_head_norm
-from advsynth.training.task import Context, Figures, Task
+from advsynth.training.task import MetricsByGroup, RunContext, Task
 
 
 class DetectionTask(Task):
@@ -25,11 +25,11 @@ class DetectionTask(Task):
     examples: FramedExamples
     headline = "map50_95"
 
-    def __init__(self, config: DetectionConfig, context: Context) -> None:
+    def __init__(self, config: DetectionConfig, context: RunContext) -> None:
         super().__init__()
         self.config, self.context = config, context
         recipe, val_recipe = config.weather.recipes()
-        parts = read_parts(config.data, context.on_message)
+        parts = read_splits(config.data, context.on_message)
         spec = config.model.spec | {"class_names": parts.class_names, "input_size": config.data.long_side}
         on_crops = bool(config.data.crop) and not begun_with_head_norm(context.folder)
         self.model, weights = start_detector(spec, config.model.weights, on_crops=on_crops)
@@ -49,7 +49,7 @@ class DetectionTask(Task):
         }
         self.fingerprint = digest(parts.train, self.about["val_digest"], recipe and recipe.to_record())
 
-    def make_examples(self, parts: Parts, recipe: Recipe | None) -> FramedExamples:
+    def make_examples(self, parts: TrainingSplits, recipe: Recipe | None) -> FramedExamples:
         """The training data. A subclass may want more in each example."""
         return _examples(parts, recipe, self.config, self.context)
 
@@ -71,10 +71,10 @@ class DetectionTask(Task):
         """The detector's losses."""
         yield "detector", self.model.loss(*self.examples.unpack(batch))
 
-    def validate(self) -> Figures:
+    def validate(self) -> MetricsByGroup:
         """Precision, recall and mAP in each condition. The images are listed beside the weights."""
         write_listing(self.validation.dataset, self.context.folder / VAL_FILE)
-        # Photographs are held at their full size until they are batched, so batches stay small.
+        # Images are held at their full size until they are batched, so batches stay small.
         batch_size = (
             1 if self.context.device.type == "cpu" else min(8, self.config.batch_size // self.config.accumulate)
         )
@@ -84,7 +84,9 @@ class DetectionTask(Task):
 # The renderer and the depth models take seconds to import, so a run without weather does not.
 
 
-def _examples(parts: Parts, recipe: Recipe | None, config: DetectionConfig, context: Context) -> FramedExamples:
+def _examples(
+    parts: TrainingSplits, recipe: Recipe | None, config: DetectionConfig, context: RunContext
+) -> FramedExamples:
     if recipe is None:
         return FramedExamples(parts, config.data, context.seed)
     from advsynth.training.detection.weather import DeviceWeatherExamples, WeatherExamples
@@ -93,7 +95,9 @@ def _examples(parts: Parts, recipe: Recipe | None, config: DetectionConfig, cont
     return kind(parts, recipe, config, context)
 
 
-def _validation(parts: Parts, recipe: Recipe | None, config: DetectionConfig, context: Context) -> Validation:
+def _validation(
+    parts: TrainingSplits, recipe: Recipe | None, config: DetectionConfig, context: RunContext
+) -> Validation:
     if recipe is None:
         return Validation(parts.val, parts.class_names, None)
     from advsynth.training.detection.weather import scored_weather

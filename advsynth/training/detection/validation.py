@@ -14,7 +14,7 @@ from advsynth.evaluation.metrics import Row, score
 from advsynth.evaluation.predictors import Prediction
 from advsynth.evaluation.running import ahead, batched
 from advsynth.models.detector import Detector
-from advsynth.training.task import OVERALL, Context, Figures
+from advsynth.training.task import OVERALL, MetricsByGroup, RunContext
 
 if TYPE_CHECKING:
     from advsynth.augment import WeatherDataset
@@ -44,8 +44,8 @@ class Validation:
         self._conditions = [None, *(name for name, own in conditions.items() if own.effects or own.before or own.after)]
         self.skipped: list[str] = []
 
-    def run(self, detector: Detector, batch_size: int, context: Context) -> Figures:
-        """The figures over all images and, if there are several conditions, in each."""
+    def run(self, detector: Detector, batch_size: int, context: RunContext) -> MetricsByGroup:
+        """The metrics over all images and, if there are several conditions, in each."""
         records, found = [], []
         for batch in batched(self._loaded(batch_size, context), batch_size):
             for (record, _), seen in zip(batch, detector.detect([pixels for _, pixels in batch]), strict=True):
@@ -57,9 +57,9 @@ class Validation:
         scores = score(records, found, self._matcher.scored)
         conditions = scores.by_condition if len(scores.by_condition) > 1 else {}
         rows = {OVERALL: scores.overall} | {name: row for name, row in conditions.items() if name != OVERALL}
-        return {name: _figures(row) for name, row in rows.items()}
+        return {name: _metrics(row) for name, row in rows.items()}
 
-    def _loaded(self, batch_size: int, context: Context) -> Iterator[tuple[ImageRecord, NDArray[np.uint8]]]:
+    def _loaded(self, batch_size: int, context: RunContext) -> Iterator[tuple[ImageRecord, NDArray[np.uint8]]]:
         views = [(index, condition) for condition in self._conditions for index in range(len(self.dataset.images))]
         for done, loaded in enumerate(ahead(self._load, views, max(2, batch_size)), 1):
             context.on_progress("validating", done, len(views))
@@ -84,7 +84,7 @@ class Validation:
         return replace(record, width=width, height=height, annotations=sample.annotations, extra=made), sample.pixels
 
 
-def _figures(row: Row) -> dict[str, float]:
+def _metrics(row: Row) -> dict[str, float]:
     return {
         "precision": row.precision,
         "recall": row.recall,

@@ -21,13 +21,13 @@ from advsynth.rendering.batch import render_batch
 from advsynth.rendering.measure import ObjectState
 from advsynth.training.detection.config import DetectionConfig, WeatherConfig
 from advsynth.training.detection.examples import NO_KEYPOINTS, Example, FramedExamples, stacked
-from advsynth.training.detection.splits import Parts
-from advsynth.training.task import Context
+from advsynth.training.splits import TrainingSplits
+from advsynth.training.task import RunContext
 
 _THUMBNAIL_PX = 160
 
 
-def depth_for(dataset: Dataset, recipe: Recipe, weather: WeatherConfig, context: Context) -> DepthProvider | str:
+def depth_for(dataset: Dataset, recipe: Recipe, weather: WeatherConfig, context: RunContext) -> DepthProvider | str:
     """Depth for a recipe, with any model already run. One that only has Albumentations steps gets none."""
     if not any(condition.effects for condition in recipe.conditions.values()):
         return "geometry"
@@ -38,7 +38,7 @@ def depth_for(dataset: Dataset, recipe: Recipe, weather: WeatherConfig, context:
 
 
 def scored_weather(
-    dataset: Dataset, recipe: Recipe, weather: WeatherConfig, max_side: int | None, context: Context
+    dataset: Dataset, recipe: Recipe, weather: WeatherConfig, max_side: int | None, context: RunContext
 ) -> WeatherDataset:
     """Weather to validate on: one seed and no augmentation, so that every run is scored on the same pixels."""
     depth = depth_for(dataset, recipe, weather, context)
@@ -51,7 +51,7 @@ class WeatherExamples(FramedExamples):
 
     renders = True
 
-    def __init__(self, parts: Parts, recipe: Recipe, config: DetectionConfig, context: Context) -> None:
+    def __init__(self, parts: TrainingSplits, recipe: Recipe, config: DetectionConfig, context: RunContext) -> None:
         super().__init__(parts, config.data, context.seed)
         if not self.renders and any(recipe.steps(name)[1] for name in recipe.conditions):
             raise InputError("this recipe has steps after its weather, which run on the CPU; use --render workers")
@@ -67,7 +67,7 @@ class WeatherExamples(FramedExamples):
         )
 
     def load(self, index: int, epoch: int) -> Example:
-        """One example, which depends only on the seed, the photograph and the epoch."""
+        """One example, which depends only on the seed, the image and the epoch."""
         done, _ = self.weather.sample(index, epoch, fit=partial(self._framed, epoch))
         return Example(done.sample.pixels, visible_objects(done.sample.annotations, done.states))
 

@@ -5,18 +5,18 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from advsynth.errors import InputError
-from advsynth.training.config import Amount, Location, Settings
+from advsynth.training.config import Amount, ConfigSection, Location
 from advsynth.training.detection.config import DetectionConfig, ModelConfig
 
 MODEL = "fcos-pcw-udm"
 
 
-class TeacherConfig(Settings):
+class TeacherConfig(ConfigSection):
     """Where the teacher comes from, and how much it counts. With both weights at 0 there is no teacher.
 
     Attributes:
         checkpoint: An FCOS trained on clear images. The student starts from it, unless ``model.weights`` is set.
-        clear_share: With no checkpoint, this share of the run first trains a plain FCOS on the clear images, and a
+        clear_share: With no checkpoint, this fraction of the run first trains a plain FCOS on the clear images, and a
             frozen copy of it is then the teacher.
     """
 
@@ -26,7 +26,7 @@ class TeacherConfig(Settings):
     frequency_weight: Amount = 0.05
 
 
-class TeachingConfig(DetectionConfig):
+class DistillationConfig(DetectionConfig):
     """A config whose task is ``pcw-udm``."""
 
     model: ModelConfig = ModelConfig(name=MODEL)

@@ -13,14 +13,14 @@ from advsynth.errors import InputError
 from advsynth.models.detector import Target
 from advsynth.training.detection.config import DataConfig
 from advsynth.training.detection.examples import Example, FramedExamples
-from advsynth.training.detection.splits import Parts
 from advsynth.training.detection.weather import DeviceWeatherExamples, WeatherExamples, visible_objects
+from advsynth.training.splits import TrainingSplits
 
 
 class WrittenPairs(FramedExamples):
     """From a dataset that advsynth wrote with clear copies."""
 
-    def __init__(self, parts: Parts, config: DataConfig, seed: int) -> None:
+    def __init__(self, parts: TrainingSplits, config: DataConfig, seed: int) -> None:
         super().__init__(parts, config, seed)
         images = parts.train.images
         # The clear copies serve as pairs even where they are not among the conditions to learn from.
@@ -28,7 +28,7 @@ class WrittenPairs(FramedExamples):
         self._pairs = clear_pairs(images, among)
         if lone := [each.source for each in images if each.source not in self._pairs and not is_clear_copy(each)]:
             raise InputError(
-                f"the teacher needs a clear pair for each image, and {lone[0]} has none; give clear photographs with "
+                f"the teacher needs a clear pair for each image, and {lone[0]} has none; give clear images with "
                 "--weather paper-pcw-udm, or a dataset that was generated with clear copies"
             )
 

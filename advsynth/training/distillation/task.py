@@ -16,15 +16,15 @@ from advsynth.models.pcw import frequency_loss, spatial_loss
 from advsynth.models.pcw.detector import PcwFcos
 from advsynth.recipes import Recipe
 from advsynth.training.detection.examples import FramedExamples
-from advsynth.training.detection.splits import Parts
 from advsynth.training.detection.task import DetectionTask
-from advsynth.training.distillation.config import TeachingConfig
+from advsynth.training.distillation.config import DistillationConfig
 from advsynth.training.distillation.examples import DevicePairs, LivePairs, WrittenPairs
 from advsynth.training.enhancement.pairs import check_alignment
-from advsynth.training.task import Context
+from advsynth.training.splits import TrainingSplits
+from advsynth.training.task import RunContext
 
 
-class TeachingTask(DetectionTask):
+class DistillationTask(DetectionTask):
     """The detector's losses, and two that draw its cleaned features to a frozen teacher's features of the clear image.
 
     Attributes:
@@ -32,11 +32,11 @@ class TeachingTask(DetectionTask):
         taught: Whether the teacher has its final weights.
     """
 
-    config: TeachingConfig
+    config: DistillationConfig
     model: PcwFcos
     taught: Tensor
 
-    def __init__(self, config: TeachingConfig, context: Context) -> None:
+    def __init__(self, config: DistillationConfig, context: RunContext) -> None:
         checkpoint = config.teacher.checkpoint
         given = _load_teacher(checkpoint) if checkpoint else None
         if checkpoint and config.model.weights == "auto":  # Features mean the same only if they have one origin.
@@ -56,7 +56,7 @@ class TeachingTask(DetectionTask):
     def _has_teacher(self) -> bool:
         return bool(self.config.teacher.spatial_weight or self.config.teacher.frequency_weight)
 
-    def make_examples(self, parts: Parts, recipe: Recipe | None) -> FramedExamples:
+    def make_examples(self, parts: TrainingSplits, recipe: Recipe | None) -> FramedExamples:
         """Pairs, if there is a teacher to see them."""
         if not self._has_teacher():
             return super().make_examples(parts, recipe)

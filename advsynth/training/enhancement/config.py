@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from advsynth.errors import InputError
-from advsynth.training.config import Amount, Count, Location, Settings, Share, TrainConfig
+from advsynth.training.config import Amount, ConfigSection, Count, Fraction, Location, TrainConfig
 from advsynth.training.detection.config import DataConfig, WeatherConfig, Zoom
 
 
@@ -48,19 +48,19 @@ class PairedDataConfig(DataConfig):
 class PairedWeatherConfig(WeatherConfig):
     """As for a detector, but by default every image gets weather, and it is always rendered in the workers."""
 
-    share: Share = 1.0
+    share: Fraction = 1.0
     render: Literal["workers"] = "workers"
 
 
-class DcpdnConfig(Settings):
+class DcpdnConfig(ConfigSection):
     """How DCPDN is trained. The weights are the paper's.
 
     Attributes:
-        apart_share: For this share of the run the two networks learn each from its own map; then together.
+        apart_share: For this fraction of the run the two networks learn each from its own map; then together.
         edge_weights: For the ResNet-18 of the feature term: ``auto``, ``none``, a hub id or a model folder.
     """
 
-    apart_share: Share = 0.5
+    apart_share: Fraction = 0.5
     l2_weight: Amount = 1.0
     gradient_weight: Amount = 0.5
     feature_weight: Amount = 0.8

@@ -17,9 +17,9 @@ from advsynth.pipeline.sample import Sample
 from advsynth.pipeline.stages import Stages
 from advsynth.recipes import Recipe, sample_seed
 from advsynth.synthesis.folder import is_inside
+from advsynth.training.crops import CropWindow, draw_window
 from advsynth.training.detection.config import DataConfig
 from advsynth.training.detection.examples import NO_KEYPOINTS
-from advsynth.training.detection.framing import Frame, draw_frame
 
 # ``image`` and ``clear``, H x W x 3 uint8. With layers also ``transmission``, H x W x 1 float32, and ``airlight``,
 # H x W x 3 uint8; ``clear`` is then the scene as it was lit under the veil, which is what the law gives back.
@@ -48,7 +48,7 @@ class Pairs:
         raise NotImplementedError
 
     def load(self, index: int, epoch: int) -> Pair:
-        """One example, which depends only on the seed, the photograph and the epoch."""
+        """One example, which depends only on the seed, the image and the epoch."""
         raise NotImplementedError
 
     def views(self) -> Iterator[tuple[int, str]]:
@@ -56,7 +56,7 @@ class Pairs:
         raise NotImplementedError
 
     def whole(self, index: int, condition: str) -> Pair:
-        """An image to score, the same every time, and its clear photograph."""
+        """An image to score, the same every time, and its clear image."""
         raise NotImplementedError
 
     def collate(self, examples: Sequence[Pair]) -> dict[str, Any]:
@@ -66,9 +66,9 @@ class Pairs:
             key: torch.from_numpy(np.stack([each[key][:height, :width] for each in examples])) for key in examples[0]
         }
 
-    def _frame(self, pixels: NDArray[np.uint8], source: str, epoch: int) -> Frame:
+    def _frame(self, pixels: NDArray[np.uint8], source: str, epoch: int) -> CropWindow:
         rng = np.random.default_rng(sample_seed(self._seed, source, "frame", 0, epoch))
-        return draw_frame(self._config, pixels.shape[1], pixels.shape[0], (), rng)
+        return draw_window(self._config, pixels.shape[1], pixels.shape[0], (), rng)
 
 
 class WrittenPairs(Pairs):
@@ -88,13 +88,13 @@ class WrittenPairs(Pairs):
         self.images = [record for record in images if record.source in self._clear]
         if not self.images:
             raise InputError(
-                f"no image of {dataset.root} has a clear pair; render weather on clear photographs with --weather "
+                f"no image of {dataset.root} has a clear pair; render weather on clear images with --weather "
                 "RECIPE, generate a dataset with clear copies, or name the clear images with --set data.clear=SRC"
             )
         if layers and not all("layers" in additions(record) for record in self.images):
             raise InputError(
                 f"DCPDN learns from the transmission and the airlight, which {dataset.root} lacks; generate it with "
-                "--layers, or give clear photographs with --weather paper-dcpdn"
+                "--layers, or give clear images with --weather paper-dcpdn"
             )
         self.blends = {additions(record)["layers"]["blend"] for record in self.images if layers}
 
@@ -136,7 +136,7 @@ class WrittenPairs(Pairs):
 
 
 class LivePairs(Pairs):
-    """Clear photographs, with weather that is drawn anew each time that one is learned from."""
+    """Clear images, with weather that is drawn anew each time that one is learned from."""
 
     def __init__(self, weather: WeatherDataset, config: DataConfig, seed: int, layers: bool) -> None:
         super().__init__(config, seed, layers)
@@ -161,12 +161,12 @@ class LivePairs(Pairs):
         return {"image": done.sample.pixels, "airlight": airlight, **layers}
 
     def views(self) -> Iterator[tuple[int, str]]:
-        """Each photograph in each condition that changes it."""
+        """Each image in each condition that changes it."""
         conditions = self._weather.recipe.conditions.items()
         return ((index, name) for name, own in conditions if own.effects or own.after for index in range(len(self)))
 
     def whole(self, index: int, condition: str) -> Pair:
-        """No larger than the photographs that are learned from."""
+        """No larger than the images that are learned from."""
         done, _ = self._weather.sample(index, 0, condition)
         return {"image": done.sample.pixels, "clear": done.clear.pixels}
 

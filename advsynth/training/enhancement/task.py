@@ -22,12 +22,12 @@ from advsynth.models.checkpoint import load_model, model_file
 from advsynth.models.enhancers.base import Enhancer
 from advsynth.models.factory import class_named, resolve
 from advsynth.recipes import Recipe
-from advsynth.training.detection.splits import digest, read_parts, write_listing
 from advsynth.training.detection.weather import depth_for, scored_weather
 from advsynth.training.enhancement.config import EnhancementConfig, EnhancerConfig
 from advsynth.training.enhancement.objectives import DcpdnObjective, PixelObjective, Turns
 from advsynth.training.enhancement.pairs import LivePairs, Pair, Pairs, WrittenPairs
-from advsynth.training.task import Context, Figures, Task
+from advsynth.training.splits import digest, read_splits, write_listing
+from advsynth.training.task import MetricsByGroup, RunContext, Task
 
 
 class EnhancementTask(Task):
@@ -37,13 +37,13 @@ class EnhancementTask(Task):
     examples: Pairs
     headline = "psnr"
 
-    def __init__(self, config: EnhancementConfig, context: Context) -> None:
+    def __init__(self, config: EnhancementConfig, context: RunContext) -> None:
         super().__init__()
         self.config, self.context, self.skipped = config, context, []
         data, weather, physical = config.data, config.weather, config.model.name == "dcpdn"
         recipe, val_recipe = weather.recipes()
         # Every condition is read, since the clear copies are the pairs of the others.
-        parts = read_parts(data.model_copy(update={"conditions": ()}), context.on_message, labelled=False)
+        parts = read_splits(data.model_copy(update={"conditions": ()}), context.on_message, labelled=False)
         self.skipped += parts.skipped
         self._originals = read_dataset(data.clear, orientation=data.orientation).images if data.clear else []
         self.examples = self._pairs(parts.train, recipe, learning=True, layers=physical)
@@ -83,7 +83,7 @@ class EnhancementTask(Task):
         pair = {key: value / 255 if value.dtype == torch.uint8 else value for key, value in maps.items()}
         return self.objective(self.model, pair, done)
 
-    def validate(self) -> Figures:
+    def validate(self) -> MetricsByGroup:
         """Images go through the model as they do in `advsynth enhance`."""
         write_listing(self._val_dataset, self.context.folder / VAL_FILE)
         enhancer, views, compared = load_enhancer(self.model), list(self._scored.views()), []
@@ -114,7 +114,7 @@ class EnhancementTask(Task):
             return written
         if not any(condition.effects or condition.after for condition in recipe.conditions.values()):
             raise InputError("this recipe has no weather, so there would be nothing to restore")
-        # An image that was written with weather is no clear photograph to aim at.
+        # An image that was written with weather is no clear image to aim at.
         clear = [record for record in images if not has_weather(record)]
         if not clear:
             raise InputError(f"every image of {dataset.root} has weather already; leave out --weather")

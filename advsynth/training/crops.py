@@ -1,4 +1,4 @@
-"""The part of a photograph that one training example shows: its scale, its window and its handedness."""
+"""The part of an image that one training example shows: its scale, its window and its handedness."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from advsynth.training.detection.config import DataConfig
 
 
 @dataclass(frozen=True, slots=True)
-class Frame:
+class CropWindow:
     """Resize from `source` to `scaled`, keep a window of `size` from `corner`, then mirror it. Pairs are (x, y)."""
 
     source: tuple[int, int]
@@ -39,10 +39,10 @@ class Frame:
         return np.ascontiguousarray(cv2.flip(window, 1) if self.mirrored else window)
 
 
-def draw_frame(
+def draw_window(
     config: DataConfig, width: int, height: int, objects: Sequence[Annotation], rng: np.random.Generator
-) -> Frame:
-    """A random frame, no larger than the resized photograph or the crop. Zooming out may make it smaller."""
+) -> CropWindow:
+    """A random frame, no larger than the resized image or the crop. Zooming out may make it smaller."""
     fitted = np.array(fitted_shape(height, width, config.long_side)[::-1])
     scaled = np.maximum(np.rint(fitted * np.exp(rng.uniform(*np.log(config.zoom)))), 1).astype(int)
     size = np.minimum(scaled, config.crop or fitted)
@@ -53,4 +53,4 @@ def draw_frame(
         first, last = np.sort(np.clip([box[0], box[0] + box[1] - size], first, last), axis=0)
     left, top = np.rint(rng.uniform(first, last)).astype(int).tolist()
     mirrored = bool(rng.random() < config.flip)
-    return Frame((width, height), tuple(scaled.tolist()), (left, top), tuple(size.tolist()), mirrored)
+    return CropWindow((width, height), tuple(scaled.tolist()), (left, top), tuple(size.tolist()), mirrored)

@@ -35,11 +35,12 @@ def choose_precision(precision: str, device: torch.device) -> str:
         return precision
     if device.type == "cuda":
         return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
-    return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # Older versions of torch do not tell.
+    return "bf16" if device.type == "cpu" and capabilities.get("avx512_bf16") else "fp32"
 
 
 def default_workers(device: torch.device, processes: int) -> int:
-    """No loader processes on the CPU, where the network uses every core; else a share of the cores."""
+    """No loader processes on the CPU, where the network uses every core; else the cores divided among the processes."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return 0 if device.type == "cpu" else max(0, min(12, cores // processes - 1))
 

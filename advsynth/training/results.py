@@ -1,4 +1,4 @@
-"""What came of a config: each run's figures, their mean and deviation over seeds, and the change between arms."""
+"""What came of a config: each run's metrics, their mean and deviation over seeds, and the change between arms."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ class RunResult:
     Attributes:
         folder: Holds its weights; `advsynth.models.checkpoint.load_model` takes it.
         about: What the task says of itself, such as its starting weights and how many images it had.
-        validations: The step, the training loss and the figures of each validation.
+        validations: The step, the training loss and the metrics of each validation.
         skipped: Why each unusable image was passed over.
     """
 
@@ -36,14 +36,14 @@ class RunResult:
 
 
 @dataclass(frozen=True, slots=True)
-class Results:
+class TrainingResults:
     """Every run of a config, in the order of its arms and then its seeds."""
 
     out: Path
     runs: Sequence[RunResult]
 
     def summary(self) -> dict[str, dict[str, dict[str, dict[str, float | None]]]]:
-        """By arm, group and figure: the ``mean`` and sample ``deviation`` over seeds, and ``change_percent``.
+        """By arm, group and metric: the ``mean`` and sample ``deviation`` over seeds, and ``change_percent``.
 
         The change is over the arm that differs only in having the first value of the last axis. It is None for that
         arm, and where the two were not scored on the same images.
@@ -57,8 +57,8 @@ class Results:
             baseline = baselines.setdefault(arm.rpartition("/")[0], runs)
             comparable = baseline is not runs and baseline[0].about.get("val_digest") == runs[0].about.get("val_digest")
             summary[arm] = {
-                group: {name: _spread(runs, baseline if comparable else [], group, name) for name in figures}
-                for group, figures in runs[0].figures.items()
+                group: {name: _spread(runs, baseline if comparable else [], group, name) for name in metrics}
+                for group, metrics in runs[0].figures.items()
             }
         return summary
 

@@ -22,7 +22,7 @@ from advsynth.training.detection.config import DataConfig
 
 
 @dataclass(frozen=True, slots=True)
-class Parts:
+class TrainingSplits:
     """The data of one run.
 
     Attributes:
@@ -43,8 +43,8 @@ class Parts:
         return [self.train.class_names[category_id] for category_id in self.labels]
 
 
-def read_parts(config: DataConfig, on_message: Callable[[str], None], *, labelled: bool = True) -> Parts:
-    """Read the datasets and divide them, so that no photograph is both learned from and scored.
+def read_splits(config: DataConfig, on_message: Callable[[str], None], *, labelled: bool = True) -> TrainingSplits:
+    """Read the datasets and divide them, so that no image is both learned from and scored.
 
     Args:
         labelled: Whether the task needs labelled objects on both sides.
@@ -74,7 +74,7 @@ def read_parts(config: DataConfig, on_message: Callable[[str], None], *, labelle
         on_message("warning: nothing is held out, so the scores are those of the training images")
     learned = narrow(Selection(source, config.split, train), config.conditions)
     train = list(learned.images)
-    parts = Parts(
+    parts = TrainingSplits(
         replace(source, images=train),
         replace(other or source, images=val),
         held_out,
@@ -123,7 +123,7 @@ def _hold_out(dataset: Dataset, config: DataConfig, labelled: bool) -> tuple[lis
     val = [record for record in val if _shown(record) <= held]
     if not train or not any(record.annotations or not labelled for record in val):
         raise InputError(
-            f"{dataset.root} has too few {'labelled ' * labelled}photographs to hold out {config.val_share:.0%}; "
+            f"{dataset.root} has too few {'labelled ' * labelled}images to hold out {config.val_share:.0%}; "
             "name others with --val SRC, or score the training images with --set data.val_share=0"
         )
     return train, val
@@ -132,7 +132,7 @@ def _hold_out(dataset: Dataset, config: DataConfig, labelled: bool) -> tuple[lis
 def _without_leaks(
     train: Dataset, val: Sequence[ImageRecord], same_source: bool, on_message: Callable[[str], None]
 ) -> list[ImageRecord]:
-    """The training images but for those that show a validation photograph: its copies, variants and mosaics."""
+    """The training images but for those that show a validation image: its copies, variants and mosaics."""
     both = [replace(record, source=f"\0{record.source}", split="val") for record in val]
     both += [replace(record, split="train") for record in train.images]
     copies = {source for group in duplicates_across_splits(replace(train, images=both)) for source in group}
@@ -143,7 +143,7 @@ def _without_leaks(
     kept = [record for record in train.images if not _shown(record) & scored]
     if not kept:
         raise InputError(
-            "every training image is also a validation image, or comes from the same photograph; "
+            "every training image is also a validation image, or comes from the same image; "
             "leave out --val to hold some out"
         )
     if len(kept) < len(train.images):
@@ -154,12 +154,12 @@ def _without_leaks(
 
 
 def _shown(record: ImageRecord) -> set[str]:
-    """The photographs in an image: its own, and those that a mosaic took in."""
+    """The images in an image: its own, and those that a mosaic took in."""
     return {source_image_of(record), *additions(record).get("partners", ())}
 
 
 def _related(train: Sequence[ImageRecord], val: Sequence[ImageRecord]) -> set[str]:
-    """The training images whose photograph is a validation image's, where advsynth wrote either from it."""
+    """The training images whose image is a validation image's, where advsynth wrote either from it."""
     if not any("source_sha256" in additions(record) for record in (*train, *val)):
         return set()
     scored = source_hashes(val)

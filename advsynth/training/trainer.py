@@ -18,12 +18,12 @@ from advsynth.errors import InputError
 from advsynth.files import write_whole
 from advsynth.models.devices import resolve_device
 from advsynth.progress import OnProgress, quiet
-from advsynth.training import folder, machine
+from advsynth.training import distributed, folder
 from advsynth.training.config import TrainConfig
 from advsynth.training.loading import TASKS, ConfigLike, arms_of, load_config
 from advsynth.training.loop import fit
-from advsynth.training.summary import RESULTS_FILE, Results, RunResult
-from advsynth.training.task import Context, Task
+from advsynth.training.results import RESULTS_FILE, RunResult, TrainingResults
+from advsynth.training.task import RunContext, Task
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ def train(
     processes: int = 1,
     on_progress: OnProgress = quiet,
     on_message: Callable[[str], None] = lambda line: None,
-) -> Results:
+) -> TrainingResults:
     """Train each arm of a config with each of its seeds. Called again on the same folder, it goes on where it was.
 
     Args:
@@ -63,7 +63,7 @@ def train(
     """
     loaded = load_config(config, {**({} if data is None else {"data.source": data}), **(changes or {})})
     where = resolve_device(device)
-    launched = machine.launched_processes()
+    launched = distributed.launched_processes()
     if launched and processes != 1:
         raise InputError("a launcher has already started the processes; leave out --processes")
     count = launched or whole_number("the number of processes", processes, 1, 64)
@@ -72,8 +72,10 @@ def train(
         arms=arms_of(loaded),
         out=Path(Path("runs", Path(loaded.name).name or loaded.task) if out is None else out).expanduser(),
         device=where,
-        precision=machine.choose_precision(precision, where),
-        workers=machine.default_workers(where, count) if workers is None else whole_number("workers", workers, 0, 256),
+        precision=distributed.choose_precision(precision, where),
+        workers=distributed.default_workers(where, count)
+        if workers is None
+        else whole_number("workers", workers, 0, 256),
     )
     for arm in plan.arms.values():
         if arm.batch_size % (arm.accumulate * count):
@@ -92,17 +94,17 @@ def train(
     if launched or count == 1:
         _train_all(plan, receive)
     else:
-        machine.run_in_processes(functools.partial(_train_all, plan), count, where, receive)
-    return Results(plan.out, runs)
+        distributed.run_in_processes(functools.partial(_train_all, plan), count, where, receive)
+    return TrainingResults(plan.out, runs)
 
 
-def _train_all(plan: _Plan, send: machine.Send) -> None:
+def _train_all(plan: _Plan, send: distributed.Send) -> None:
     """The work of one process. Only the main one writes or reports, but any may warn."""
-    accelerator = machine.make_accelerator(plan.device, plan.precision)
+    accelerator = distributed.make_accelerator(plan.device, plan.precision)
     main = accelerator.is_main_process
     said: set[str] = set()
 
-    def context_of(arm: str, seed: int) -> Context:
+    def context_of(arm: str, seed: int) -> RunContext:
         parts = [*filter(None, [arm]), *([f"seed-{seed}"] if len(plan.config.seeds) > 1 else [])]
         label = "".join(f"{part}: " for part in ["/".join(parts)] if part)
 
@@ -118,7 +120,7 @@ def _train_all(plan: _Plan, send: machine.Send) -> None:
             if main:
                 send("progress", label + stage, done, total)
 
-        return Context(seed, accelerator.device, plan.out.joinpath(*parts), plan.workers, on_progress, on_message)
+        return RunContext(seed, accelerator.device, plan.out.joinpath(*parts), plan.workers, on_progress, on_message)
 
     if len(plan.arms) > 1:  # A fault in the last arm should not wait for the others to be trained.
         for arm, config in plan.arms.items():
@@ -134,19 +136,21 @@ def _train_all(plan: _Plan, send: machine.Send) -> None:
                 accelerator.wait_for_everyone()
                 machines = f"{accelerator.num_processes} x " * (accelerator.num_processes > 1)
                 context.on_message(f"{task.describe()}, on {machines}{context.device.type} in {plan.precision}")
-                accelerator = machine.make_accelerator(plan.device, plan.precision)  # for a fresh loss scaler
+                accelerator = distributed.make_accelerator(plan.device, plan.precision)  # for a fresh loss scaler
                 try:
-                    journal = fit(task, config, context, accelerator)
+                    state = fit(task, config, context, accelerator)
                 except torch.OutOfMemoryError as error:
                     raise InputError(f"the GPU is out of memory; try --accumulate {2 * config.accumulate}") from error
                 if main:
-                    skipped = sorted({*journal.skipped, *task.skipped})
-                    runs.append(RunResult(arm, seed, context.folder, task.about, journal.validations, skipped))
-                    write_whole(plan.out / RESULTS_FILE, json.dumps(Results(plan.out, runs).to_record(), indent=1))
+                    skipped = sorted({*state.skipped, *task.skipped})
+                    runs.append(RunResult(arm, seed, context.folder, task.about, state.validations, skipped))
+                    write_whole(
+                        plan.out / RESULTS_FILE, json.dumps(TrainingResults(plan.out, runs).to_record(), indent=1)
+                    )
                     send("run", runs[-1])
 
 
-def _build_task(config: TrainConfig, context: Context, accelerator: Accelerator) -> Task:
+def _build_task(config: TrainConfig, context: RunContext, accelerator: Accelerator) -> Task:
     """The same seed gives every process the same starting weights. The main one goes first and fills the caches."""
     with accelerator.main_process_first():
         torch.manual_seed(context.seed)

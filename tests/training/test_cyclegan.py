@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -7,8 +8,8 @@ from advsynth.errors import InputError, OutputError
 from advsynth.models.checkpoint import load_model
 from advsynth.stylize import CycleGan
 from advsynth.training import load_config, train
-from advsynth.training.cyclegan.pool import ImagePool
-from advsynth.training.optimizers import rate_share
+from advsynth.training.cyclegan.task import ImagePool
+from advsynth.training.optimizers import lr_multiplier
 
 TINY = {
     "model": {"width": 4, "blocks": 1, "discriminator_width": 4, "discriminator_layers": 1},
@@ -19,8 +20,17 @@ TINY = {
 }
 
 
+def scene(seed=0):
+    """Textured sky over ground, with one object on the horizon."""
+    image = np.empty((64, 96, 3), np.float32)
+    image[:32], image[32:] = (120, 170, 230), (90, 110, 70)
+    image += cv2.GaussianBlur(np.random.default_rng(seed).normal(0, 12, (64, 96)), (0, 0), 1)[..., None]
+    cv2.circle(image, (46, 32), 5, (170, 30, 30), -1)
+    return image.clip(0, 255).astype(np.uint8)
+
+
 @pytest.fixture
-def run(tmp_path, scene):
+def run(tmp_path):
     for index in range(4):
         for name, image in (("clear", scene(seed=index) // 2), ("fog/train", scene(seed=9 + index) // 4 + 170)):
             (tmp_path / name).mkdir(parents=True, exist_ok=True)
@@ -35,7 +45,7 @@ def run(tmp_path, scene):
     return run
 
 
-def test_it_learns_a_veil_and_draws_sheets(run, tmp_path, scene):
+def test_it_learns_a_veil_and_draws_sheets(run, tmp_path):
     run(changes={"schedule.steps": 100, "optimizer.lr": 0.005, "loss.cycle": 2})
     clear = scene(seed=20) // 2
     assert CycleGan(tmp_path / "run", device="cpu")(clear).mean() > clear.mean() + 80
@@ -43,7 +53,7 @@ def test_it_learns_a_veil_and_draws_sheets(run, tmp_path, scene):
     assert sorted(path.name for path in (tmp_path / "run/samples").iterdir()) == ["001.jpg", "002.jpg"]
 
 
-def test_a_stopped_run_resumes_to_the_same_weights(run, tmp_path, scene):
+def test_a_stopped_run_resumes_to_the_same_weights(run, tmp_path):
     def stop(stage, done, total):
         if done == 5:
             raise KeyboardInterrupt
@@ -61,7 +71,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(run, tmp_path, scene):
         run()
 
 
-def test_held_out_and_broken_photographs_are_not_learned_from(run, tmp_path, scene):
+def test_held_out_and_broken_images_are_not_learned_from(run, tmp_path):
     (tmp_path / "fog/test").mkdir()
     Image.fromarray(scene()).save(tmp_path / "fog/test/a.png")
     (tmp_path / "clear/0.png").write_bytes((tmp_path / "clear/0.png").read_bytes()[:500])
@@ -91,7 +101,7 @@ def test_the_preset_is_the_papers():
         100,
         "adam",
     )
-    assert [rate_share(config.schedule, step, 100) for step in (0, 50, 75)] == [1, 1, 0.5]
+    assert [lr_multiplier(config.schedule, step, 100) for step in (0, 50, 75)] == [1, 1, 0.5]
 
 
 def test_the_pool_fills_and_then_swaps_half_of_the_time():
@@ -105,7 +115,7 @@ def test_the_pool_fills_and_then_swaps_half_of_the_time():
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_it_learns_on_cuda_in_mixed_precision(run, tmp_path, scene, precision):
+def test_it_learns_on_cuda_in_mixed_precision(run, tmp_path, precision):
     changes = {"schedule.steps": 100, "optimizer.lr": 0.005, "loss.cycle": 2}
     run(changes=changes, device="cuda", precision=precision, workers=0)
     assert CycleGan(tmp_path / "run", device="cuda")(scene() // 2).mean() > scene().mean() / 2 + 60
