@@ -78,7 +78,7 @@ def run_arm(name: str, options: argparse.Namespace) -> None:
 def quality(model: Any, config: Any, options: argparse.Namespace) -> dict[str, dict[str, float]]:
     """PSNR and SSIM on the held-out images at their own size. Every enhancer of a recipe gets the same pixels."""
     from advsynth.augment import WeatherDataset
-    from advsynth.evaluation.enhancers import load_enhancer
+    from advsynth.evaluation.predictors.enhancers import load_enhancer
     from advsynth.evaluation.quality import compare, mean_by_condition
     from advsynth.training.splits import read_splits
 

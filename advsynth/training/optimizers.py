@@ -14,7 +14,7 @@ from advsynth.training.config import OptimizerConfig, ScheduleConfig
 def make_optimizer(
     groups: Iterable[tuple[Iterable[nn.Parameter], float]], config: OptimizerConfig, device: torch.device
 ) -> Optimizer:
-    """An optimiser over groups of parameters, each with its learning-rate multiplier. Biases and gains are not decayed."""
+    """An optimiser over groups of parameters, each with a learning-rate multiplier. Only matrices are decayed."""
     settings: list[dict[str, Any]] = []
     for parameters, multiplier in groups:
         learning = [parameter for parameter in parameters if parameter.requires_grad]

@@ -17,7 +17,7 @@ from advsynth.datasets.selection import Selection, choose_split, narrow
 from advsynth.datasets.splits import duplicates_across_splits, hold_out
 from advsynth.datasets.yolo import class_index
 from advsynth.errors import InputError
-from advsynth.evaluation.leaks import record_hashes, source_hashes
+from advsynth.evaluation.leakage import record_hashes, source_hashes
 from advsynth.training.detection.config import DataConfig
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from advsynth.datasets.listings import VAL_FILE
-from advsynth.evaluation.leaks import source_hashes
+from advsynth.evaluation.leakage import source_hashes
 from advsynth.models.detector import Detector
 from advsynth.models.pretrained import start_detector
 from advsynth.recipes import Recipe

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from advsynth.datasets import Dataset, ImageRecord, read_photo
 from advsynth.errors import InputError
 from advsynth.evaluation.classes import ClassMatcher
-from advsynth.evaluation.metrics import Row, score
+from advsynth.evaluation.metrics import GroupMetrics, score
 from advsynth.evaluation.predictors import Prediction
 from advsynth.evaluation.running import ahead, batched
 from advsynth.models.detector import Detector
@@ -84,7 +84,7 @@ class Validation:
         return replace(record, width=width, height=height, annotations=sample.annotations, extra=made), sample.pixels
 
 
-def _metrics(row: Row) -> dict[str, float]:
+def _metrics(row: GroupMetrics) -> dict[str, float]:
     return {
         "precision": row.precision,
         "recall": row.recall,

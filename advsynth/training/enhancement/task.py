@@ -14,8 +14,8 @@ from advsynth.datasets.listings import VAL_FILE
 from advsynth.datasets.provenance import has_weather, is_clear_copy
 from advsynth.datasets.selection import Selection, narrow
 from advsynth.errors import InputError
-from advsynth.evaluation.enhancers import load_enhancer
-from advsynth.evaluation.leaks import source_hashes
+from advsynth.evaluation.leakage import source_hashes
+from advsynth.evaluation.predictors.enhancers import load_enhancer
 from advsynth.evaluation.quality import compare, mean_by_condition
 from advsynth.evaluation.running import ahead
 from advsynth.models.checkpoint import load_model, model_file
