@@ -5,14 +5,16 @@ compiler prove that they do not overlap, and so vectorise each stage. Images and
 one compiled kernel serves uint8 and float32 pixels, and float16 and float32 depth.
 """
 
+import ast
+import hashlib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numba import njit
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
-from advsynth.files import source_digest
-from advsynth.rendering import shading
+from advsynth.rendering import arithmetic, plan, shading, survey
 from advsynth.rendering.arithmetic import JIT, Colour, Value, blended, inlined, mix, single_precision, unit
 from advsynth.rendering.plan import Settings, Stages
 from advsynth.rendering.survey import Field
@@ -32,11 +34,23 @@ _COLOUR, _NORMAL = _RUN * _FIELDS, _RUN * (_FIELDS + 3)
 _INVERSE, _X, _X_IN_RUN, _T, _BARE, _MARKS, _END = (_RUN * (_FIELDS + 6 + k) for k in range(7))
 
 
+def code_digest(*sources: str) -> str:
+    """A hash of Python sources that ignores their comments, docstrings and layout."""
+    trees = [ast.parse(source) for source in sources]
+    for node in (node for tree in trees for node in (tree, *tree.body)):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
+            del node.body[0]
+    return hashlib.sha256("".join(map(ast.dump, trees)).encode()).hexdigest()[:8]
+
+
+# Numba notices an edit to this file alone, but files its cache by name: so the name covers what the kernels inline.
+_INLINED = code_digest(*(Path(str(m.__file__)).read_text("utf-8") for m in (arithmetic, plan, shading, survey)))
+
+
 def kernel(function: Any) -> Any:
     """Compile on first use and keep the result on disk. Never parallel, since dataloaders fork."""
-    # Numba notices an edit to this file alone, but files its cache by name: so the name covers the formulas too.
     single = single_precision(function)
-    single.__qualname__ += "_" + source_digest("rendering/*.py")[:8]
+    single.__qualname__ += "_" + _INLINED
     return njit(cache=True, nogil=True, **JIT)(single)
 
 
