@@ -3,7 +3,7 @@
 from advsynth.datasets.photos import IMAGE_FORMATS, ORIENTATIONS, Photo, encode_image, read_photo
 from advsynth.datasets.problems import count_problems, problem_report
 from advsynth.datasets.readers import read_dataset
-from advsynth.datasets.records import Annotation, Dataset, ImageRecord, Problem
+from advsynth.datasets.records import Annotation, Dataset, ImageRecord, Problem, class_index
 
 __all__ = [
     "IMAGE_FORMATS",
@@ -13,6 +13,7 @@ __all__ = [
     "ImageRecord",
     "Photo",
     "Problem",
+    "class_index",
     "count_problems",
     "encode_image",
     "problem_report",

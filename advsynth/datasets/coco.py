@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from advsynth.datasets.records import Annotation, ImageRecord
 from advsynth.files import atomic
@@ -51,22 +51,28 @@ def annotation_to_coco(
 def coco_writer(
     path: Path, categories: Sequence[Mapping[str, Any]], extra: Mapping[str, Any] | None = None
 ) -> Iterator[AddImage]:
-    """Yield ``add(image, annotations)``, which takes COCO objects. The file appears whole when the block ends.
+    """Until its callers have moved to `DatasetWriter`."""
+    with atomic(path) as scratch, scratch.open("wb") as file, coco_stream(file, categories, extra, path.parent) as add:
+        yield add
+
+
+@contextmanager
+def coco_stream(
+    file: IO[bytes], categories: Sequence[Mapping[str, Any]], extra: Mapping[str, Any] | None, scratch: Path | None
+) -> Iterator[AddImage]:
+    """Yield ``add(image, annotations)``, which takes COCO objects. Annotations wait in `scratch` until the block ends.
 
     `extra` holds other top-level fields. `info` and `licenses` are always written, since pycocotools needs them.
     """
     head = {"info": {}, "licenses": [], **(extra or {}), "categories": list(categories)}
-    with (
-        atomic(path) as scratch,
-        scratch.open("wb") as file,
-        # Beside the output, since the system's temporary folder may be held in memory.
-        tempfile.TemporaryFile(dir=path.parent) as waiting,
-    ):
+    with tempfile.TemporaryFile(dir=scratch) as waiting:
         file.write(f'{_to_json(head)[:-1]},\n"images":['.encode())
-        images_start = file.tell()
+        separator = b"\n"
 
         def add(image: Mapping[str, Any], annotations: Iterable[Mapping[str, Any]]) -> None:
-            file.write((b",\n" if file.tell() > images_start else b"\n") + _to_json(image).encode())
+            nonlocal separator
+            file.write(separator + _to_json(image).encode())
+            separator = b",\n"
             if rows := ",\n".join(map(_to_json, annotations)):
                 waiting.write((b",\n" if waiting.tell() else b"\n") + rows.encode())
 

@@ -4,9 +4,8 @@ import functools
 import hashlib
 import re
 
-from advsynth.datasets.paths import folded, folder_of, stem_of
+from advsynth.datasets.paths import folded, folder_of, folder_split, stem_of
 from advsynth.datasets.records import Dataset
-from advsynth.datasets.splits import folder_split
 
 _FORBIDDEN = re.compile(r'[\x00-\x1f<>:"\\|?*\ud800-\udfff]')
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)

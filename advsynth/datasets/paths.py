@@ -1,6 +1,25 @@
-"""Parts of a path that is held as text with forward slashes. Making a Path for each of millions costs too much."""
+"""The parts of a path, and the split that they name.
 
+Paths are text with forward slashes, since making a Path for each of millions of files costs too much.
+"""
+
+import functools
+import os
+import re
 import unicodedata
+from collections.abc import Callable
+
+PathLike = str | os.PathLike[str]
+
+IMAGE_SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "mpo", "png", "webp", "tif", "tiff", "bmp"}
+SPLITS = ("train", "val", "test")
+
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training", "trainval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_FILLER_WORDS = {"images", "image", "imgs", "img", "labels", "set", "data", "split", "dev", "obj"}
 
 
 def folder_of(source: str) -> str:
@@ -27,3 +46,24 @@ def suffix_of(source: str) -> str:
 def folded(text: str) -> str:
     """The form in which names are compared: Windows ignores case, and macOS decomposes accents."""
     return unicodedata.normalize("NFC", text).casefold()
+
+
+def named_split(name: str) -> str | None:
+    """The one split that a name such as ``instances_val2017`` mentions: train, val or test."""
+    found = {_SPLIT_WORDS[word] for word in _words(name) if word in _SPLIT_WORDS}
+    return found.pop() if len(found) == 1 else None
+
+
+@functools.lru_cache(maxsize=4096)
+def folder_split(name: str) -> str | None:
+    """The split of a folder such as ``valid``, ``train2017`` or ``test_images``, but not ``train station``."""
+    return named_split(name) if len(set(_words(name)) - _FILLER_WORDS) == 1 else None
+
+
+def path_split(source: str, of_folder: Callable[[str], str | None] = folder_split) -> str | None:
+    """The split of the outermost folder in a relative path that names one."""
+    return next(filter(None, map(of_folder, source.split("/")[:-1])), None)
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", name.lower())

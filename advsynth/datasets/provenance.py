@@ -1,12 +1,22 @@
-"""Where an image that advsynth wrote came from: its photograph, its condition, its labels and its clear pair."""
+"""Where an image came from: its source image, its condition, its labels and its clear pair.
 
+Two images are one source image if they have the same bytes, if advsynth made one from the other or both from a third
+(through any number of runs), or if they are copies in one Roboflow export. Names count only within a dataset, since
+unrelated datasets each have their own 0001.jpg.
+"""
+
+import functools
+import re
 from collections import Counter
-from collections.abc import Sequence
-from pathlib import PurePosixPath
+from collections.abc import Callable, Hashable, Iterable, Sequence, Set
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from advsynth.datasets import Annotation, ImageRecord
-from advsynth.datasets.splits import origin_of
+from advsynth.datasets.paths import IMAGE_SUFFIXES, folder_of, folder_split, name_of, suffix_of
+from advsynth.datasets.records import Annotation, Dataset, ImageRecord
+from advsynth.files import file_hash
 
 # The condition of an image that advsynth did not write.
 ORIGINAL = "original"
@@ -14,6 +24,12 @@ ORIGINAL = "original"
 CLEAR = "clear"
 
 _WEATHER_STEPS = frozenset({"RandomFog", "RandomRain", "RandomSnow"})
+_ROBOFLOW_COPY = re.compile(r"\.rf\.[0-9a-zA-Z]{16,}\.\w+$")
+# The hashes of the image itself, of the file that it was made from, and of the first file in a chain of runs.
+_HASH_FIELDS = ("sha256", "source_sha256", "origin_sha256")
+# 64 bits tell millions of images apart, and keep a checkpoint's header small.
+_HASH_DIGITS = 16
+_HASHING_THREADS = 8
 
 
 def additions(item: ImageRecord | Annotation) -> dict[str, Any]:
@@ -33,11 +49,6 @@ def condition_of(record: ImageRecord) -> str:
     return str(additions(record).get("condition", ORIGINAL))
 
 
-def source_image_of(record: ImageRecord) -> str:
-    """The source that advsynth made the image from, or the image's own name."""
-    return origin_of(record) or record.source
-
-
 def has_weather(record: ImageRecord) -> bool:
     """Whether advsynth gave the image weather: by an effect, a styliser or an Albumentations step."""
     added = additions(record)
@@ -55,7 +66,7 @@ def clear_pairs(
     """By source, the clear pair of each of `images` that has one. A clear copy has none.
 
     Args:
-        among: Its dataset's images, where the pair is the clear copy of the same photograph. The two are no pair
+        among: Its dataset's images, where the pair is the clear copy of the same source image. The two are no pair
             if an augmentation moved their labels or their camera apart, or if an enhancer has changed the copy.
         originals: The clear images of another dataset, which go first. They are matched by path without extension,
             or else by a file name that only one of them has.
@@ -73,6 +84,196 @@ def clear_pairs(
         if pair and not is_clear_copy(record) and (pair.width, pair.height) == (record.width, record.height):
             pairs[record.source] = pair
     return pairs
+
+
+def origin_of(record: ImageRecord) -> str:
+    """The name of the first image in the chain of runs that made this one; empty if advsynth did not make it."""
+    added = additions(record)
+    return str(added.get("origin") or added.get("source") or "")
+
+
+def source_image_of(record: ImageRecord) -> str:
+    """The name of the file that advsynth first made the image from, or the image's own name."""
+    return origin_of(record) or record.source
+
+
+def source_key(record: ImageRecord) -> str:
+    """What a source image's variants and Roboflow copies have in common within one dataset."""
+    return _without_copy(source_image_of(record))
+
+
+def source_keys(record: ImageRecord) -> set[str]:
+    """The `source_key` of every source image in this one: its own, and those that a mosaic took in."""
+    return {source_key(record), *map(_without_copy, additions(record).get("partners", ()))}
+
+
+def lineage(record: ImageRecord, partners: Iterable[ImageRecord] = ()) -> dict[str, Any]:
+    """The fields that an image made from `record`, and from a mosaic's `partners`, must hold under ``advsynth``.
+
+    ``origin`` and ``origin_sha256`` name the first source image where `record` is itself an output. ``partners``
+    names the other source images in it. Empty fields are left out.
+    """
+    added = additions(record)
+    mixed_in = list(added.get("partners", ()))
+    for partner in partners:
+        mixed_in += [source_image_of(partner), *additions(partner).get("partners", ())]
+    first_hash = added.get("origin_sha256") or added.get("source_sha256")
+    fields = {"origin": origin_of(record), "origin_sha256": first_hash, "partners": mixed_in}
+    return {key: value for key, value in fields.items() if value}
+
+
+def source_groups(
+    records: Sequence[ImageRecord], group_key: Callable[[ImageRecord], Hashable] | None = None
+) -> list[list[ImageRecord]]:
+    """One dataset's records, gathered by source image. Those with the same `group_key` are gathered too."""
+    keys = [{source_key(record), *([("group", group_key(record))] if group_key else [])} for record in records]
+    return [[records[at] for at in group] for group in _linked(records, keys)]
+
+
+def leaking_images(train: Dataset, val: Dataset) -> set[str]:
+    """The `source` of each training image that shows a validation image: as a copy, a variant or part of a mosaic."""
+    records = [*train.images, *val.images]
+    roots = [root for side in (train, val) for root in [side.root.resolve()] * len(side.images)]
+    keys: list[set[Hashable]] = [{(root, source_key(record))} for root, record in zip(roots, records, strict=True)]
+    for own, record in zip(keys, records, strict=True):
+        # One export's train/ and valid/ folders may be given as two datasets.
+        if _is_roboflow_copy(record):
+            own.add(_without_copy(record.path.as_posix()))
+    count = len(train.images)
+    scored = {(roots[at], key) for at in range(count, len(records)) for key in source_keys(records[at])}
+    for group in _linked(records, keys):
+        if group[-1] >= count:
+            scored.update((roots[at], source_key(records[at])) for at in group)
+    return {record.source for record in train.images if any((roots[0], key) in scored for key in source_keys(record))}
+
+
+def source_hashes(images: Sequence[ImageRecord], among: Iterable[ImageRecord] = ()) -> frozenset[str]:
+    """What a checkpoint's ``trained_on`` holds once it has learned from `images`.
+
+    Args:
+        among: All the images of their dataset, where copies in other splits and a mosaic's partners are looked for.
+    """
+    return frozenset().union(*_hashes_by_key(images, among).values())
+
+
+def trained_images(images: Sequence[ImageRecord], trained_on: Set[str], among: Iterable[ImageRecord] = ()) -> set[str]:
+    """The `source` of each of `images` that shows a source image which a model learned from. See `source_hashes`."""
+    if not trained_on:
+        return set()
+    learned = {key for key, hashes in _hashes_by_key(images, among).items() if not hashes.isdisjoint(trained_on)}
+    return {record.source for record in images if source_keys(record) & learned}
+
+
+def _hashes_by_key(images: Sequence[ImageRecord], among: Iterable[ImageRecord]) -> dict[str, set[str]]:
+    """For each source image in `images`, the hashes of all its known copies."""
+    hashes: dict[str, set[str]] = {key: set() for record in images for key in source_keys(record)}
+    files = {record.path: record for record in (*among, *images) if source_key(record) in hashes}
+    copies_in = functools.cache(_roboflow_copies)
+    for record in list(filter(_is_roboflow_copy, files.values())):
+        for path in copies_in(record.path.parent).get(_ROBOFLOW_COPY.sub("", record.path.name), ()):
+            files.setdefault(path, replace(record, path=path))
+    for record, own in zip(files.values(), _hash_all(files.values()), strict=True):
+        hashes[source_key(record)] |= own
+    return hashes
+
+
+def _hash_all(records: Iterable[ImageRecord]) -> list[set[str]]:
+    with ThreadPoolExecutor(_HASHING_THREADS) as pool:
+        return list(pool.map(lambda record: _recorded_hashes(record) | _file_hashes(record), records))
+
+
+def _recorded_hashes(record: ImageRecord) -> set[str]:
+    added = additions(record)
+    return {str(added[field])[:_HASH_DIGITS] for field in _HASH_FIELDS if added.get(field)}
+
+
+def _file_hashes(record: ImageRecord) -> set[str]:
+    """The file's hash, unless it is on record or the file cannot be read."""
+    digest = None if additions(record).get("sha256") else file_hash(record.path)
+    return {digest[:_HASH_DIGITS]} if digest else set()
+
+
+def _linked(records: Sequence[ImageRecord], keys: Sequence[Set[Hashable]]) -> list[list[int]]:
+    """Positions in `records`, in order, gathered so that any two with a key or a hash in common are together."""
+    hashes = [_recorded_hashes(record) for record in records]
+    # A file may be the source of an output. Without outputs it can only match another file, so few are read whole.
+    unsure = range(len(records)) if any(hashes) else _possible_duplicates(records)
+    unsure = [at for at in unsure if not additions(records[at]).get("sha256")]
+    for at, own in zip(unsure, _hash_all(records[at] for at in unsure), strict=True):
+        hashes[at] = own
+    leader = list(range(len(records)))
+
+    def find(at: int) -> int:
+        while leader[at] != at:
+            leader[at] = leader[leader[at]]
+            at = leader[at]
+        return at
+
+    first: dict[Hashable, int] = {}
+    for at in range(len(records)):
+        for key in (*keys[at], *(("hash", digest) for digest in hashes[at])):
+            leader[find(at)] = find(first.setdefault(key, at))
+    return _gather(range(len(records)), find)
+
+
+def _possible_duplicates(records: Sequence[ImageRecord]) -> list[int]:
+    """The positions of the files that have another's size and the same bytes in the middle."""
+
+    def fingerprint(sample_bytes: int, at: int) -> Hashable:
+        try:
+            size = records[at].path.stat().st_size
+            if not sample_bytes:
+                return size
+            with records[at].path.open("rb", buffering=0) as file:
+                file.seek(size // 2)
+                return size, file.read(sample_bytes)
+        except OSError:
+            return records[at].source  # Like no other file; whoever decodes it reports it.
+
+    left = list(range(len(records)))
+    for sample_bytes in (0, 256):
+        groups = _gather(left, functools.partial(fingerprint, sample_bytes))
+        left = [at for group in groups if len(group) > 1 for at in group]
+    return left
+
+
+def _gather(positions: Iterable[int], key: Callable[[int], Hashable]) -> list[list[int]]:
+    groups: dict[Hashable, list[int]] = {}
+    for at in positions:
+        groups.setdefault(key(at), []).append(at)
+    return list(groups.values())
+
+
+def _is_roboflow_copy(record: ImageRecord) -> bool:
+    return not origin_of(record) and _ROBOFLOW_COPY.search(record.source) is not None
+
+
+def _without_copy(path: str) -> str:
+    """``*/images/a_jpg`` for Roboflow's ``valid/images/a_jpg.rf.<hash>.jpg``; any other path as it is."""
+    name, found = _ROBOFLOW_COPY.subn("", name_of(path))
+    if not found:
+        return path
+    above, split, below = _around_split(folder_of(path).split("/"))
+    return "/".join([*above, *(["*"] if split else []), *below, name])
+
+
+def _around_split(folders: Sequence[str]) -> tuple[Sequence[str], str, Sequence[str]]:
+    """Partition an image's folders at the split folder, which is the last or the one before it."""
+    for at in reversed(range(len(folders))[-2:]):
+        if folder_split(folders[at]):
+            return folders[:at], folders[at], folders[at + 1 :]
+    return folders, "", ()
+
+
+def _roboflow_copies(folder: Path) -> dict[str, list[Path]]:
+    """By original name, the Roboflow copies in a folder and in the same folder of the export's other splits."""
+    above, split, below = _around_split(folder.parts)
+    others = [path.joinpath(*below) for path in Path(*above).glob("*") if folder_split(path.name)] if split else []
+    copies: dict[str, list[Path]] = {}
+    for path in (path for each in {folder, *others} for path in each.glob("*.rf.*")):
+        if suffix_of(path.name) in IMAGE_SUFFIXES:
+            copies.setdefault(_ROBOFLOW_COPY.sub("", path.name), []).append(path)
+    return copies
 
 
 def _bare(source: str) -> str:

@@ -104,3 +104,19 @@ class Dataset:
     def skipped(self) -> list[Problem]:
         """The images that the source lists but that could not be used. They are not in `images`."""
         return [problem for problem in self.problems if problem.whole_image]
+
+
+def class_index(dataset: Dataset) -> dict[int, int]:
+    """A class index from 0 for each category id, in order of id.
+
+    Roboflow's category 0, an unused parent of the others, gets none. Any other unused category keeps its place, so
+    that a subset of a dataset is numbered like the whole.
+    """
+    ids = sorted(dataset.class_names)
+    parents = {category.get("supercategory") for category in dataset.categories if category["id"] != 0}
+    if 0 in ids and parents == {dataset.class_names[0]}:
+        first = next(category for category in dataset.categories if category["id"] == 0)
+        used = any(each.category_id == 0 for record in dataset.images for each in record.annotations)
+        if first.get("supercategory") == "none" and not used:
+            ids.remove(0)
+    return {category_id: index for index, category_id in enumerate(ids)}

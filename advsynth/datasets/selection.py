@@ -1,25 +1,23 @@
-"""Which images of a dataset are scored."""
+"""Choosing the images of a dataset to train on or to score: by split, by condition and by number."""
 
 import hashlib
 import json
-import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, Self
 
 from advsynth.checks import unknown, whole_number
-from advsynth.datasets import Dataset, ImageRecord, Problem, count_problems
+from advsynth.datasets.paths import PathLike as PathLike
+from advsynth.datasets.paths import named_split, path_split
+from advsynth.datasets.problems import count_problems
 from advsynth.datasets.provenance import condition_of, every_label, source_image_of
-from advsynth.datasets.splits import named_split, path_split
+from advsynth.datasets.records import Dataset, ImageRecord, Problem
 from advsynth.errors import InputError
 
-PathLike = str | os.PathLike[str]
+ALL_SPLITS = "all"
 
-EVERY_SPLIT = "all"
-# In order of preference. Training validates on val, so test is the less seen of the two.
-_HELD_OUT = ("test", "val")
-_SPELLINGS = {"valid": "val", "validation": "val"}
+_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +27,33 @@ class Selection:
     dataset: Dataset
     split: str
     images: Sequence[ImageRecord]
+
+    def to_dataset(self) -> Dataset:
+        """The dataset with only these images."""
+        return replace(self.dataset, images=list(self.images))
+
+    def filter(self, conditions: Iterable[str] | None = None, limit: int | None = None) -> Self:
+        """Keep some conditions, and at most `limit` source images with all their variants. One image must remain.
+
+        Images are picked by a hash of their names: from all over the dataset, and the same ones under a larger limit.
+        """
+        images = list(self.images)
+        if wanted := list(conditions or ()):
+            known = dict.fromkeys(map(condition_of, images))
+            for condition in wanted:
+                if condition not in known:
+                    raise unknown("condition", condition, known)
+            images = [record for record in images if condition_of(record) in wanted]
+        if limit is not None:
+            limit = whole_number("the limit", limit, 1, 10**9)
+            shuffled = sorted(
+                set(map(source_image_of, images)), key=lambda name: hashlib.sha256(ascii(name).encode()).digest()
+            )
+            kept = set(shuffled[:limit])
+            images = [record for record in images if source_image_of(record) in kept]
+        if not images:
+            raise InputError(f"{self.dataset.root} has no images in split {self.split}")
+        return replace(self, images=images)
 
     def to_record(self) -> dict[str, Any]:
         """What was scored. Runs with one ``digest`` had the same image names and labels."""
@@ -52,52 +77,52 @@ class Selection:
         return [
             {"source": problem.where, "reason": problem.kind}
             for problem in self.dataset.skipped
-            if self.split == EVERY_SPLIT or _split_of(problem) in splits or problem.where.rpartition("/")[0] in folders
+            if self.split == ALL_SPLITS or _lost_from(problem) in splits or problem.where.rpartition("/")[0] in folders
         ]
 
 
-def choose_split(dataset: Dataset, split: str | None = None) -> Selection:
-    """The named split; by default ``test`` if it has labels, else ``val``, else every image."""
-    splits = list(dict.fromkeys(record.split for record in dataset.images if record.split))
+def find_split(dataset: Dataset, name: str) -> str | None:
+    """The dataset's own name for a split, however that is spelt (``valid``, ``Validation``); None if it has none."""
+    present = _splits(dataset)
+    return name if name in present else next((each for each in present if _spelt(each) == _spelt(name)), None)
+
+
+def select_split(dataset: Dataset, split: str) -> Selection:
+    """The images of a split, or of ``all``. Images with no split are ``train``."""
+    if split == ALL_SPLITS:
+        return Selection(dataset, split, dataset.images)
+    if (name := find_split(dataset, split)) is None:
+        choices = ", ".join(_splits(dataset))
+        raise InputError(f"unknown split {split!r} in {dataset.root}; choose from {choices} or {ALL_SPLITS}")
+    return Selection(dataset, name, [record for record in dataset.images if (record.split or "train") == name])
+
+
+def training_split(dataset: Dataset, split: str | None = None) -> Selection:
+    """`select_split`. The default is the only split there is, or else ``train``: never a mixture."""
+    if not (present := _splits(dataset)):
+        raise InputError(f"{dataset.root} holds no images")
+    return select_split(dataset, split or (present[0] if len(present) == 1 else "train"))
+
+
+def evaluation_split(dataset: Dataset, split: str | None = None, prefer: Sequence[str] = ("test", "val")) -> Selection:
+    """`select_split`. The default is the first of `prefer` that has labels, or else every image.
+
+    ``test`` comes first because training validates on ``val``.
+    """
     if split is None:
         labelled = {record.split for record in dataset.images if every_label(record)}
-        only = splits if len(splits) == 1 else []
-        split = next((name for name in (*_HELD_OUT, *only) if name in labelled), EVERY_SPLIT)
-        if split not in _HELD_OUT and None in labelled:
-            split = EVERY_SPLIT
-    if split == EVERY_SPLIT:
-        return Selection(dataset, split, dataset.images)
-    name = split if split in splits else next((name for name in splits if _spelt(name) == _spelt(split)), None)
-    if name is None:
-        raise unknown("split", split, [*splits, EVERY_SPLIT])
-    return Selection(dataset, name, [record for record in dataset.images if record.split == name])
+        present = _splits(dataset)
+        only = present if len(present) == 1 and None not in labelled else []
+        choices = [*filter(None, (find_split(dataset, name) for name in prefer)), *only]
+        split = next((name for name in choices if name in labelled), ALL_SPLITS)
+    return select_split(dataset, split)
 
 
-def narrow(selection: Selection, conditions: Iterable[str] | None = None, limit: int | None = None) -> Selection:
-    """Keep some conditions, and at most `limit` photographs with all their variants.
-
-    Photographs are picked by a hash of their names: from all over the dataset, and the same ones under a larger limit.
-    """
-    images = list(selection.images)
-    if wanted := list(conditions or ()):
-        known = dict.fromkeys(map(condition_of, images))
-        for condition in wanted:
-            if condition not in known:
-                raise unknown("condition", condition, known)
-        images = [record for record in images if condition_of(record) in wanted]
-    if limit is not None:
-        limit = whole_number("the limit", limit, 1, 10**9)
-        shuffled = sorted(
-            set(map(source_image_of, images)), key=lambda name: hashlib.sha256(ascii(name).encode()).digest()
-        )
-        kept = set(shuffled[:limit])
-        images = [record for record in images if source_image_of(record) in kept]
-    if not images:
-        raise InputError(f"{selection.dataset.root} has no images to score")
-    return Selection(selection.dataset, selection.split, images)
+def _splits(dataset: Dataset) -> list[str]:
+    return list(dict.fromkeys(record.split or "train" for record in dataset.images))
 
 
-def _split_of(skipped: Problem) -> str | None:
+def _lost_from(skipped: Problem) -> str | None:
     """The split that is named by the file that lists a lost image, or else by the image's own folder."""
     listing = skipped.detail.partition("listed in ")[2]
     return path_split(listing) or named_split(PurePosixPath(listing).stem) or path_split(skipped.where)
@@ -105,3 +130,7 @@ def _split_of(skipped: Problem) -> str | None:
 
 def _spelt(split: str) -> str:
     return _SPELLINGS.get(split.lower(), split.lower())
+
+
+# Until evaluation and training have moved to the names above.
+EVERY_SPLIT, choose_split, narrow = ALL_SPLITS, evaluation_split, Selection.filter

@@ -3,40 +3,15 @@
 import functools
 import hashlib
 import re
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from advsynth.checks import number, unknown
 from advsynth.datasets.paths import folder_of
+from advsynth.datasets.paths import named_split as named_split
+from advsynth.datasets.provenance import origin_of as origin_of
+from advsynth.datasets.provenance import source_groups
 from advsynth.datasets.records import Dataset, ImageRecord
 from advsynth.errors import InputError
-from advsynth.files import file_hash
-
-SPLITS = ("train", "val", "test")
-
-_SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training", "trainval"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-_FILLER_WORDS = {"images", "image", "imgs", "img", "labels", "set", "data", "split", "dev", "obj"}
-_ROBOFLOW_COPY = re.compile(r"\.rf\.[0-9a-zA-Z]{16,}\.\w+$")
-
-
-def named_split(name: str) -> str | None:
-    """The one split that a name such as ``instances_val2017`` mentions: train, val or test."""
-    found = {_SPLIT_WORDS[word] for word in _words(name) if word in _SPLIT_WORDS}
-    return found.pop() if len(found) == 1 else None
-
-
-@functools.lru_cache(maxsize=4096)
-def folder_split(name: str) -> str | None:
-    """The split of a folder such as ``valid``, ``train2017`` or ``test_images``, but not ``train station``."""
-    return named_split(name) if len(set(_words(name)) - _FILLER_WORDS) == 1 else None
-
-
-def path_split(source: str, of_folder: Callable[[str], str | None] = folder_split) -> str | None:
-    """The split of the outermost folder in a relative path that names one."""
-    return next(filter(None, map(of_folder, source.split("/")[:-1])), None)
 
 
 def assign_splits(
@@ -76,22 +51,12 @@ def hold_out(
 
 
 def duplicates_across_splits(dataset: Dataset, splits: Mapping[str, str] | None = None) -> list[list[str]]:
-    """Each set of byte-identical images that lies in more than one split (the source's own, unless given)."""
+    """The copies of each source image that lies in more than one split (the dataset's own, unless given)."""
     split_of = splits or {record.source: record.split or "train" for record in dataset.images}
     if len(set(split_of.values())) < 2:
         return []
-    copies = ([record.source for record in group] for group in _identical(dataset.images))
+    copies = ([record.source for record in group] for group in source_groups(dataset.images))
     return sorted(sources for sources in copies if len({split_of[source] for source in sources}) > 1)
-
-
-def origin_of(record: ImageRecord) -> str:
-    """The photograph that advsynth made this image from, through any number of runs; empty if it did not make it."""
-    added = record.extra.get("advsynth", {})
-    return str(added.get("origin") or added.get("source") or "")
-
-
-def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W\d_]+", name.lower())
 
 
 def _divide(
@@ -119,37 +84,7 @@ def _divide(
 
 
 def _groups(records: Sequence[ImageRecord], group_by: str | None) -> list[list[ImageRecord]]:
-    """The records, gathered so that any two that share bytes, a photograph or a group are together."""
-    leader = {record.source: record.source for record in records}
-
-    def find(source: str) -> str:
-        while leader[source] != source:
-            leader[source] = leader[leader[source]]
-            source = leader[source]
-        return source
-
-    linked = _gather(records, _photograph) + _gather(records, _made_from) + _identical(records)
-    for group in linked + (_gather(records, _group_key(group_by)) if group_by else []):
-        for record in group[1:]:
-            leader[find(record.source)] = find(group[0].source)
-    return _gather(records, lambda record: find(record.source))
-
-
-def _gather(records: Iterable[ImageRecord], key: Callable[[ImageRecord], Hashable]) -> list[list[ImageRecord]]:
-    groups: dict[Hashable, list[ImageRecord]] = {}
-    for record in records:
-        groups.setdefault(key(record), []).append(record)
-    return list(groups.values())
-
-
-def _photograph(record: ImageRecord) -> str:
-    """What advsynth's variants, and Roboflow's augmented copies, of one photograph have in common."""
-    return _ROBOFLOW_COPY.sub("", origin_of(record) or record.source)
-
-
-def _made_from(record: ImageRecord) -> str:
-    """What advsynth's variants of two identical files have in common."""
-    return str(record.extra.get("advsynth", {}).get("source_sha256", record.source))
+    return source_groups(records, _group_key(group_by) if group_by else None)
 
 
 def _group_key(group_by: str) -> Callable[[ImageRecord], Hashable]:
@@ -177,33 +112,3 @@ def _matched(pattern: re.Pattern[str], record: ImageRecord) -> str:
     if not found:
         raise InputError(f"cannot group by the pattern {pattern.pattern!r}: {record.source} does not match it")
     return found[1 if pattern.groups else 0]
-
-
-def _identical(records: Sequence[ImageRecord]) -> list[list[ImageRecord]]:
-    """Sets of files with the same bytes. Cheap tests come first, so few files are read whole."""
-    groups = [list(records)]
-    for test in (_size, _middle, _digest):
-        key = functools.partial(_fingerprint, test)
-        groups = [same for group in groups for same in _gather(group, key) if len(same) > 1]
-    return groups
-
-
-def _fingerprint(test: Callable[[ImageRecord], Hashable], record: ImageRecord) -> Hashable:
-    try:
-        return test(record)
-    except OSError:
-        return record.source  # Like no other file; whoever decodes it reports it.
-
-
-def _size(record: ImageRecord) -> int:
-    return record.path.stat().st_size
-
-
-def _middle(record: ImageRecord) -> bytes:
-    with record.path.open("rb", buffering=0) as file:
-        file.seek(_size(record) // 2)
-        return file.read(256)
-
-
-def _digest(record: ImageRecord) -> str:
-    return file_hash(record.path) or record.source

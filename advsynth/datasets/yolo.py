@@ -7,8 +7,8 @@ from typing import Any
 import yaml
 
 from advsynth.datasets.masks import polygons_of
-from advsynth.datasets.records import Dataset
-from advsynth.datasets.splits import named_split
+from advsynth.datasets.paths import named_split
+from advsynth.datasets.records import Dataset, class_index
 
 # A recipe may call its splits anything. One of no known kind comes between `val` and `test`.
 _STAND_INS: dict[str | None, int] = {"val": 0, "test": 2, "train": 3}
@@ -32,21 +32,17 @@ class YoloLayout:
     keypoints: int = 0
     flip_idx: list[int] | None = None
 
+    def label_paths(self, file_name: str) -> list[str]:
+        """The one label file of the image at ``images/<file_name>``."""
+        return [f"labels/{file_name.rpartition('.')[0]}.txt"]
 
-def class_index(dataset: Dataset) -> dict[int, int]:
-    """A class index from 0 for each category id, in order of id.
+    def image_files(self, image: Mapping[str, Any], annotations: Iterable[Mapping[str, Any]]) -> dict[str, bytes]:
+        """The label file of a COCO image and its annotations, by path. It is empty where there are no objects."""
+        return {self.label_paths(image["file_name"])[0]: label_text(image, annotations, self).encode()}
 
-    Roboflow's category 0, an unused parent of the others, gets none. Any other unused category keeps its place, so
-    that a subset of a dataset is numbered like the whole.
-    """
-    ids = sorted(dataset.class_names)
-    parents = {category.get("supercategory") for category in dataset.categories if category["id"] != 0}
-    if 0 in ids and parents == {dataset.class_names[0]}:
-        first = next(category for category in dataset.categories if category["id"] == 0)
-        used = any(each.category_id == 0 for record in dataset.images for each in record.annotations)
-        if first.get("supercategory") == "none" and not used:
-            ids.remove(0)
-    return {category_id: index for index, category_id in enumerate(ids)}
+    def dataset_files(self, splits: Iterable[str]) -> dict[str, bytes]:
+        """data.yaml, by path."""
+        return {"data.yaml": data_yaml(self, splits).encode()}
 
 
 def yolo_layout(dataset: Dataset) -> YoloLayout:

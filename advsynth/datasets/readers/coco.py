@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from advsynth.datasets.masks import annotation_mask, polygons_of
-from advsynth.datasets.paths import folder_of, name_of, stem_of
+from advsynth.datasets.paths import folder_of, name_of, named_split, path_split, stem_of
 from advsynth.datasets.readers.categories import Categories, id_key, whole_number
 from advsynth.datasets.readers.listing import Listing, label_bytes, looks_like_labels, settle_splits
 from advsynth.datasets.readers.locate import ImageIndex, not_located, shown_name
 from advsynth.datasets.readers.tree import is_output
 from advsynth.datasets.records import Annotation, Dataset, ImageRecord, Problem
-from advsynth.datasets.splits import named_split, path_split
 from advsynth.errors import InputError
 
 # COCO's other tasks, which come in the same download and describe no objects.

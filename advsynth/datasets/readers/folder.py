@@ -3,12 +3,11 @@
 import re
 from pathlib import Path
 
-from advsynth.datasets.paths import name_of, stem_of, suffix_of
+from advsynth.datasets.paths import folder_split, name_of, stem_of, suffix_of
 from advsynth.datasets.readers.listing import bare_records, looks_like_labels, settle_splits
 from advsynth.datasets.readers.locate import KIND_FOLDER, ImageIndex
 from advsynth.datasets.readers.tree import Tree
 from advsynth.datasets.records import Dataset, Problem
-from advsynth.datasets.splits import folder_split
 from advsynth.errors import InputError
 
 _LABEL_SUFFIXES = ("json", "jsonl", "ndjson", "xml", "txt", "csv", "tsv", "odgt", "manifest")

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from advsynth.datasets.paths import folder_of
+from advsynth.datasets.paths import SPLITS, folder_of, named_split, path_split
 from advsynth.datasets.photos import reason
 from advsynth.datasets.readers.tree import Tree
 from advsynth.datasets.records import Dataset, ImageRecord, Problem
-from advsynth.datasets.splits import SPLITS, named_split, path_split
 from advsynth.errors import InputError
 
 MAX_LABEL_BYTES = 4 * 10**9

@@ -8,11 +8,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from urllib.parse import unquote
 
-from advsynth.datasets.paths import folded, folder_of, name_of, stem_of, suffix_of
+from advsynth.datasets.paths import folded, folder_of, folder_split, name_of, path_split, stem_of, suffix_of
 from advsynth.datasets.readers.listing import Listing, label_lines
 from advsynth.datasets.readers.tree import Tree
 from advsynth.datasets.records import Problem
-from advsynth.datasets.splits import folder_split, path_split
 
 # Folder names that say what kind of file they hold, and so differ between an image and its label file.
 KIND_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?)|labels?|annotations?|anns?|annots?|xmls?|txts?")

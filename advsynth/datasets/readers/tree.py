@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from advsynth.datasets.paths import suffix_of
+from advsynth.datasets.paths import IMAGE_SUFFIXES, suffix_of
 from advsynth.errors import InputError
 
-IMAGE_SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "mpo", "png", "webp", "tif", "tiff", "bmp"}
 MAX_FILES = 20_000_000
 
 _SKIPPED_FOLDERS = {"depth", "__macosx", "__pycache__", "node_modules", "site-packages", "@eadir", "$recycle.bin"}

@@ -8,13 +8,12 @@ from typing import Any
 
 import yaml
 
-from advsynth.datasets.paths import folder_of, name_of, stem_of
+from advsynth.datasets.paths import folder_of, folder_split, name_of, stem_of
 from advsynth.datasets.readers.categories import whole_number
 from advsynth.datasets.readers.listing import Listing, label_bytes, label_lines
 from advsynth.datasets.readers.locate import ImageIndex, listed_images
 from advsynth.datasets.readers.tree import Tree, scan
 from advsynth.datasets.records import Problem
-from advsynth.datasets.splits import folder_split
 from advsynth.errors import InputError
 
 MAX_CLASSES = 100_000
