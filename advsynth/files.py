@@ -1,17 +1,23 @@
-"""Where shipped files live, hashes of files, and writing a file whole or not at all."""
+"""Where shipped and cached files live, hashes, and writing a file whole or not at all."""
 
 import functools
 import hashlib
+import json
+import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
+
+import platformdirs
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the presets inside the package; a checkout keeps them beside it.
 PRESETS_DIR = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "presets"
 
 PARTIAL_SUFFIX = ".partial"
+SCRATCH_NAME = re.compile(r"\.[0-9a-f]{32}\.partial")
 # What a folder may hold and still count as empty.
 LITTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini", "lost+found", ".gitkeep"})
 
@@ -32,17 +38,41 @@ def file_hash(path: Path) -> str | None:
         return None
 
 
+def digest(values: object) -> str:
+    """A short hash of values that JSON can hold."""
+    return hashlib.sha256(json.dumps(values, check_circular=False).encode()).hexdigest()[:24]
+
+
+def cache_root(chosen: Path | None = None) -> Path:
+    """`chosen`, else ``$ADVSYNTH_CACHE``, else the user's cache folder."""
+    root = chosen or os.environ.get("ADVSYNTH_CACHE") or platformdirs.user_cache_dir("advsynth", appauthor=False)
+    return Path(root).expanduser().absolute()
+
+
+def is_inside(name: str) -> bool:
+    """Whether a relative path that was read from a file stays in that file's folder."""
+    path = PurePath(name)
+    return bool(path.parts) and not path.anchor and ".." not in path.parts
+
+
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path beside `path`, which takes its place only if the block ends without an error."""
+def scratch_beside(path: Path) -> Iterator[Path]:
+    """Yield a hidden path in the folder of `path`. It is removed if the block fails."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
         yield scratch
-        scratch.replace(path)
     except BaseException:
         scratch.unlink(missing_ok=True)
         raise
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, which takes the place of `path` only if the block ends without an error."""
+    with scratch_beside(path) as scratch:
+        yield scratch
+        scratch.replace(path)
 
 
 def write_whole(path: Path, data: bytes | str) -> None:

@@ -1,0 +1,329 @@
+"""The files of a run. advsynth deletes or replaces only bytes that it wrote and whose hash it still holds.
+
+The hidden ``.advsynth`` folder has the records that prove it:
+
+- ``identity.json``: which command and settings the run has;
+- ``journal``: each finished source image, with the hashes of its files;
+- ``finished.json``: the hashes of all other files;
+- ``working/``: while the run is unfinished, a log for each process, in which a file's hash goes before the file does;
+- ``previous/``: a run that is being overwritten, until the new one has a first result.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+from advsynth.files import LITTER, SCRATCH_NAME, digest, file_hash, is_inside, scratch_beside, write_whole
+from advsynth.runs.hashes import HashCache
+from advsynth.runs.journal import Journal
+
+FORMAT_VERSION = 1
+STATE = ".advsynth"
+
+# In the order in which they are put back, so that results are never seen without their identity.
+_RECORDS = ("identity.json", "working", "journal", "finished.json")
+_EMPTY = hashlib.sha256().hexdigest()
+# What a log says in place of a hash, and what the user is then told.
+_NOTES = {
+    "edited": "kept {} as changed since advsynth wrote it; to have it written again, delete it or give --overwrite",
+    "renamed": "a file that was changed, or that advsynth did not write, was in the way and is now {}",
+    "foreign": "left {} in place, which the replaced run did not write",
+}
+
+
+class OutputDirectory:
+    """Writes and removes a run's files. Get one from `claim`; a worker makes its own from the path.
+
+    Names are relative, with forward slashes. A file that the user changed stays in place while the run has nothing new
+    to put there. Otherwise, or with `overwrite`, it is renamed ``<name>.kept-<hash>``.
+
+    Attributes:
+        state: The hidden folder.
+        journal: The source images that are done.
+        hashes: Tells a file's hash, an input's too, mostly without reading it.
+    """
+
+    def __init__(self, path: Path, *, overwrite: bool = False) -> None:
+        self.path, self.state, self._overwrite = path, path / STATE, overwrite
+        self.journal, self.hashes = Journal(self.state / "journal"), HashCache(path)
+        self._working, self._manifest = self.state / "working", self.state / "finished.json"
+        # A replaced run is whole in the first. It is in the others while it is moved or deleted.
+        self._previous, self._moving, self._deleting = (self.state / f"previous{end}" for end in ("", ".in", ".out"))
+        self._log_name = uuid.uuid4().hex
+        self._written: dict[str, str] = {}
+        self._noted: dict[str, str] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OutputDirectory, (self.path.absolute(),)
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether a run is at work here, or was stopped."""
+        return self._working.exists()
+
+    @property
+    def has_results(self) -> bool:
+        """Whether there is any work to lose."""
+        return self._manifest.exists() or self.journal.path.exists()
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user must be told about files that were not as advsynth left them. Complete after `finish`."""
+        groups = {kind: sorted(name for name in self._noted if self._noted[name] == kind) for kind in _NOTES}
+        return [
+            _NOTES[kind].format(self.path / names[0]) + (f" (and {len(names) - 1:,} more)" if names[1:] else "")
+            for kind, names in groups.items()
+            if names
+        ]
+
+    def identity(self) -> dict[str, Any]:
+        """The format version, the command and the settings of the run here; empty if they are not known."""
+        return _read(self.state / "identity.json")
+
+    def write(self, name: str, data: bytes | str, sha256: str | None = None) -> str:
+        """Write bytes, or text as UTF-8, whole or not at all. Returns their hash, which a caller may have already."""
+        data = data.encode() if isinstance(data, str) else data
+        sha256 = sha256 or hashlib.sha256(data).hexdigest()
+        with scratch_beside(self.path / name) as scratch:
+            scratch.write_bytes(data)
+            self._install(name, scratch, sha256)
+        return sha256
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        """Yield a scratch path for a library to write. It becomes `name` if the block ends without an error."""
+        with scratch_beside(self.path / name) as scratch:
+            yield scratch
+            self._install(name, scratch, str(file_hash(scratch)))
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[IO[bytes]]:
+        """As `writing`, with the file open for binary writing."""
+        with self.writing(name) as scratch, scratch.open("wb") as file:
+            yield file
+
+    def adopt(self, name: str) -> None:
+        """Record a file that a library has just written for this run under a new name of its own choice."""
+        if sha256 := self.hashes.hash_of(self.path / name):
+            self._record(name, sha256)
+
+    def written(self, name: str) -> str:
+        """The hash of what this process last wrote as `name`, even if the user's edit was kept in its place."""
+        return self._written[name]
+
+    def remove(self, name: str) -> None:
+        """Delete a file if advsynth wrote it. One that was changed since is renamed; a foreign one is left."""
+        self._written.pop(name, None)
+        if name in self._known and (found := self._hash(name)):
+            path = self.path / name
+            path.unlink() if self._is_ours(name, found) else self._rename_aside(path, name, found)
+            self._prune(path.parent)
+
+    def intact(self, files: Mapping[str, str]) -> bool:
+        """Whether none of these files, given with their hashes, has to be written again. Changed ones are noted."""
+        whole = True
+        for name, sha256 in files.items():
+            found = self.hashes.hash_of(f"{self.path}/{name}", sha256)
+            if found not in (sha256, None, _EMPTY) and not self._overwrite:
+                self._noted[name] = "edited"
+            elif found != sha256:
+                whole = False
+                if found and self._overwrite:
+                    self.remove(name)
+        return whole
+
+    def done(self, source: str, line: bytes) -> None:
+        """Journal a source image whose files are in place, with its `JournalEntry.line`. This commits the run."""
+        if not len(self.journal):
+            self._delete_previous()
+        self._working.mkdir(exist_ok=True)
+        self.journal.append(source, line)
+
+    def commit(self) -> None:
+        """Declare a first result that has no journal entry, such as a checkpoint. A replaced run is deleted now."""
+        self._delete_previous()
+        if not self._manifest.exists():
+            write_whole(self._manifest, "{}")
+
+    def is_up_to_date(self, made_from: object) -> bool:
+        """Whether `finish` last had this `made_from` and this journal, and its files are intact. They then stay."""
+        manifest = _read(self._manifest)
+        files = manifest.get("files", {})
+        if current := self.intact(files) and manifest.get("made_from") == self._key(made_from):
+            self._written |= files
+        return current
+
+    def finish(self, made_from: object = None, *, keep_earlier: bool = False) -> None:
+        """End the run, once its workers have. Earlier files that it neither journalled nor wrote again are removed.
+
+        Args:
+            made_from: Plain values for `is_up_to_date`.
+            keep_earlier: Keep those files, for a command that adds to them and has no journal.
+        """
+        if not self.unfinished and self._written and self._written == _read(self._manifest).get("files"):
+            return
+        self._delete_previous()
+        self._forget_records()
+        journalled = {name for entry in self.journal.entries() for name in entry.files}
+        for name in self._known.keys() - journalled - self._written.keys():
+            if not keep_earlier:
+                self.remove(name)
+            elif found := self._hash(name):
+                self._written[name] = found if self._is_ours(name, found) else self._known[name][-1]
+        for folder, _, names in os.walk(self.path):
+            for name in filter(SCRATCH_NAME.fullmatch, names):
+                Path(folder, name).unlink()
+                self._prune(Path(folder))
+        self.journal.compact()
+        files = {name: self._written[name] for name in sorted(self._written.keys() - journalled)}
+        write_whole(self._manifest, json.dumps({"made_from": self._key(made_from), "files": files}, indent=1))
+        shutil.rmtree(self._working, ignore_errors=True)
+
+    def begin(self, identity: Mapping[str, Any]) -> None:
+        """Start a new run. The files of an earlier one are moved out of sight, until `commit` or `settle`."""
+        if self.identity():
+            self._moving.mkdir()
+            for name in self._known:
+                if found := self._hash(name):
+                    _move(self.path / name, self._moving / ("ours" if self._is_ours(name, found) else "edited") / name)
+                    self._prune((self.path / name).parent)
+            for name in filter(lambda name: (self.state / name).exists(), reversed(_RECORDS)):
+                _move(self.state / name, self._moving / "records" / name)
+            self._moving.rename(self._previous)
+            left = (name for name in _files(self.path) if name.rpartition("/")[2] not in LITTER)
+            self._noted = {name: "foreign" for name in left if not (name.startswith(".") or ".kept-" in name)}
+        self._forget_records()
+        self.journal.scan()
+        write_whole(self.state / "identity.json", json.dumps(identity, indent=1))
+
+    def settle(self) -> None:
+        """Put a replaced run back if the new one has no result. A kill at any point is made good by the next call."""
+        if self._previous.exists():
+            self._forget_records()
+            for name in self._known:
+                self.remove(name)
+            shutil.rmtree(self._working, ignore_errors=True)
+            (self.state / "identity.json").unlink(missing_ok=True)
+            self._previous.rename(self._moving)
+        if self._moving.exists():
+            for name in filter(lambda name: (self._moving / "records" / name).exists(), _RECORDS):
+                _move(self._moving / "records" / name, self.state / name)
+            for folder in (self._moving / "ours", self._moving / "edited"):
+                for name in _files(folder):
+                    if found := file_hash(self.path / name):
+                        self._rename_aside(self.path / name, name, found)
+                    _move(folder / name, self.path / name)
+            shutil.rmtree(self._moving)
+            self._forget_records()
+        self._delete_previous()
+
+    def _delete_previous(self) -> None:
+        if self._previous.exists():
+            self._previous.rename(self._deleting)
+        if self._deleting.exists():
+            for name in _files(folder := self._deleting / "edited"):
+                self._rename_aside(folder / name, name, str(file_hash(folder / name)))
+            shutil.rmtree(self._deleting)
+
+    def _install(self, name: str, scratch: Path, sha256: str) -> None:
+        path = self.path / name
+        found = self._hash(name, sha256) if path.is_file() else None
+        stays = found == sha256
+        if found and not stays and not self._is_ours(name, found):
+            if stays := sha256 in self._known.get(name, ()) and not self._overwrite:
+                self._log(name, "edited")
+            else:
+                self._rename_aside(path, name, found)
+        self._record(name, sha256)
+        if stays:
+            scratch.unlink()
+        else:
+            scratch.replace(path)
+            self.hashes.add([(path.stat(), sha256)])
+
+    def _hash(self, name: str, *likely: str) -> str | None:
+        """None if there is no such file. One that cannot be read matches no hash."""
+        path = f"{self.path}/{name}"
+        if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+            return None
+        return self.hashes.hash_of(path, *likely, *self._known.get(name, ())[-2:]) or "unread"
+
+    def _is_ours(self, name: str, found: str) -> bool:
+        """A power cut can leave a file empty, and there is nothing in it to lose."""
+        return found == _EMPTY or found in self._known.get(name, ())
+
+    def _rename_aside(self, path: Path, name: str, sha256: str) -> None:
+        """The new ending keeps every reader and trainer from taking it for a part of the run."""
+        _move(path, self.path / (kept := f"{name}.kept-{sha256[:8]}"))
+        self._noted.pop(name, None)
+        self._log(kept, "renamed")
+
+    def _prune(self, folder: Path) -> None:
+        with suppress(OSError):
+            while folder != self.path:
+                folder.rmdir()
+                folder = folder.parent
+
+    def _record(self, name: str, sha256: str) -> None:
+        self._log(name, sha256)
+        self._written[name] = sha256
+        if "_known" in vars(self):
+            self._known.setdefault(name, []).append(sha256)
+
+    def _log(self, name: str, what: str) -> None:
+        """Each process has its own log, since appends from several machines can overwrite one another."""
+        self._working.mkdir(parents=True, exist_ok=True)
+        with (self._working / self._log_name).open("ab", buffering=0) as file:
+            file.write(f"\n{what} {json.dumps(name)}".encode())
+        if what in _NOTES:
+            self._noted[name] = what
+
+    @cached_property
+    def _known(self) -> dict[str, list[str]]:
+        """For each name, the hashes that advsynth has written there."""
+        known: dict[str, list[str]] = {}
+        for name, what in self._recorded():
+            if what in _NOTES:
+                self._noted[name] = what
+            elif name in known or is_inside(name):
+                known.setdefault(name, []).append(what)
+        return known
+
+    def _recorded(self) -> Iterator[tuple[str, str]]:
+        yield from _read(self._manifest).get("files", {}).items()
+        for entry in self.journal.history():
+            yield from entry.files.items()
+        for log in self._working.glob("*"):
+            for line in log.read_bytes().split(b"\n"):
+                what, _, name = line.partition(b" ")
+                with suppress(ValueError):  # A kill or a full disk cut it short, and its file was never written.
+                    yield json.loads(name), what.decode()
+
+    def _forget_records(self) -> None:
+        vars(self).pop("_known", None)
+
+    def _key(self, made_from: object) -> str:
+        return digest([made_from, file_hash(self.journal.path)])
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def _files(folder: Path) -> Iterable[str]:
+    return [Path(parent, name).relative_to(folder).as_posix() for parent, _, names in os.walk(folder) for name in names]
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.move(source, target)

@@ -1,0 +1,168 @@
+"""Running tasks in this process or in worker processes, within the memory, and outliving a worker that dies."""
+
+import functools
+import math
+import os
+import pickle
+import re
+import signal
+import threading
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from contextlib import suppress
+from typing import Any, Self, TypeVar
+
+import cloudpickle
+import psutil
+
+from advsynth.errors import AdvsynthError
+from advsynth.runs.resources import IDLE_WORKER_BYTES, usable_memory_bytes
+
+T = TypeVar("T")
+# Picklable, and called once in each worker to make the function that is given the tasks.
+Start = Callable[[], Callable[[Any], Any]]
+
+_DEATHS_IN_A_ROW = 10
+_MOST_WINDOWS_WORKERS = 60
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
+)
+
+_pickled_start = b""
+
+
+class WorkerDiedError(AdvsynthError):
+    """A worker ended while it held a task."""
+
+
+class Executor:
+    """Runs tasks in this process; subclasses run them elsewhere. Use it in a `with` block.
+
+    Attributes:
+        slots: How many tasks keep it busy.
+        memory_bytes: How much the tasks in flight may need together.
+    """
+
+    slots, memory_bytes = 1, math.inf
+
+    def __init__(self, start: Start) -> None:
+        self._start = start
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """Stop, without waiting for the tasks in flight."""
+
+    def map(self, tasks: Iterable[T], needs_bytes: Callable[[T], float] = lambda task: 0) -> Iterator[tuple[T, Any]]:
+        """Yield each task with its result, in the order in which they end. An error that a task raises ends the map.
+
+        A task whose worker dies gets one more try with the executor to itself, since it may have died of its
+        neighbours. If that dies too, its result is the `WorkerDiedError`.
+        """
+        waiting, suspects = deque(tasks), deque[T]()
+        flight: dict[Future[Any], tuple[T, float]] = {}
+        deaths = 0
+        while waiting or flight or suspects:
+            if alone := bool(suspects) and not flight:
+                suspect = suspects.popleft()
+                flight[self.submit(suspect)] = suspect, 0.0
+            while waiting and not (alone or suspects) and len(flight) < self.slots:
+                need = needs_bytes(waiting[0])
+                if flight and need + sum(taken for _, taken in flight.values()) > self.memory_bytes:
+                    break
+                task = waiting.popleft()
+                flight[self.submit(task)] = task, need
+            for future in wait(flight, return_when=FIRST_COMPLETED).done:
+                task, _ = flight.pop(future)
+                try:
+                    result, deaths = future.result(), 0
+                except BrokenExecutor as error:
+                    if not alone:
+                        suspects.append(task)
+                        continue
+                    cause = re.search(r"\{(.+?)\}", str(error))
+                    result, deaths = (
+                        WorkerDiedError(f"its worker died each time{f' ({cause[1]})' if cause else ''}"),
+                        deaths + 1,
+                    )
+                    if deaths == _DEATHS_IN_A_ROW:
+                        raise WorkerDiedError(
+                            f"{deaths} images in a row failed, each since {result}; --workers 1 may show why"
+                        ) from None
+                yield task, result
+
+    def submit(self, task: Any) -> Future[Any]:
+        """Start a task. The future raises `BrokenExecutor` if its worker dies."""
+        future: Future[Any] = Future()
+        future.set_result(self._work(task))
+        return future
+
+    @functools.cached_property
+    def _work(self) -> Callable[[Any], Any]:
+        return self._start()
+
+
+class ProcessExecutor(Executor):
+    """loky's workers, which do not import the user's script again. If one dies, all are replaced."""
+
+    def __init__(self, start: Start, workers: int) -> None:
+        super().__init__(start)
+        self._workers = min(workers, _MOST_WINDOWS_WORKERS) if os.name == "nt" else workers
+        self.slots = 2 * self._workers
+        self.memory_bytes = usable_memory_bytes() - self._workers * IDLE_WORKER_BYTES
+        self._pool: Any = None
+
+    def __exit__(self, *error: object) -> None:
+        if self._pool:
+            self._pool.shutdown(kill_workers=True)
+
+    def submit(self, task: Any) -> Future[Any]:
+        if self._pool:
+            with suppress(BrokenExecutor):
+                return self._pool.submit(_run_task, task)
+            self._pool.shutdown(kill_workers=True)
+        from loky import ProcessPoolExecutor
+
+        # loky replaces a worker that has grown, as one does on a large image, and no task is lost by that.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs", module="loky")
+        setup = (os.getpid(), cloudpickle.dumps(self._start))
+        self._pool = ProcessPoolExecutor(self._workers, initializer=_begin_worker, initargs=setup, env=_ONE_THREAD)
+        return self._pool.submit(_run_task, task)
+
+
+def local_executor(start: Start, workers: int) -> Executor:
+    """An executor on this machine. One worker is this process itself."""
+    return Executor(start) if workers <= 1 else ProcessExecutor(start, workers)
+
+
+def _begin_worker(parent: int, pickled_start: bytes) -> None:
+    global _pickled_start
+    _pickled_start = pickled_start
+    # The parent answers Ctrl-C, and ends its workers.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # What a library prints must not get in among the command's results.
+    os.dup2(2, 1)
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+
+
+def _end_with(parent: int) -> None:
+    """A killed parent loses its lock on the output, so its workers must stop writing there."""
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(parent)
+        while process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.1)
+    os._exit(1)
+
+
+def _run_task(task: Any) -> Any:
+    return _worker_function()(task)
+
+
+@functools.cache
+def _worker_function() -> Callable[[Any], Any]:
+    """Made on the first task, and not when the worker begins, so that an error in making it reaches the parent."""
+    return pickle.loads(_pickled_start)()
