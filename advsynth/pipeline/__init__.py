@@ -1,1 +1,7 @@
-"""One sample: load, draw, augment, render and measure."""
+"""The one sequence that makes a sample: load, draw, augment, render and measure."""
+
+from advsynth.pipeline.loading import ImageSet, load_sample
+from advsynth.pipeline.sample import Sample
+from advsynth.pipeline.sequence import Pipeline, WeatheredSample
+
+__all__ = ["ImageSet", "Pipeline", "Sample", "WeatheredSample", "load_sample"]

@@ -41,7 +41,7 @@ class _Run:
         return self.partners(self.rng)
 
 
-class Pipeline:
+class Augmentation:
     """Steps to run in order. It pickles, and threads may share it.
 
     Args:

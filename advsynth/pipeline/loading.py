@@ -1,20 +1,64 @@
-"""A dataset's photographs as samples, held so that forked workers share them."""
+"""Reading source images with their depth, and choosing the other images that a mosaic takes in."""
 
 import pickle
-from collections.abc import Sequence
+import random
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
+from typing import TypeVar
 
 import numpy as np
 
 from advsynth.datasets import Dataset, ImageRecord, read_photo
 from advsynth.depth import DepthProvider
 from advsynth.errors import InputError
-from advsynth.pipeline.sample import Sample
+from advsynth.pipeline.sample import Partners, Sample
+from advsynth.recipes import sample_seed
 from advsynth.scene import Camera, Depth
 
+T = TypeVar("T")
 
-class Photos:
-    """Loads each record with its depth; with no provider, the depth is all sky.
+# How many other images of its split a source image's mosaics draw on, in one epoch.
+_CANDIDATES = 16
+
+
+def load_sample(record: ImageRecord, provider: DepthProvider | None) -> Sample:
+    """The image, its labels, and its depth from the cache; with no provider, the depth is all sky.
+
+    Raises:
+        InputError: The image or its depth cannot be used.
+    """
+    photo = read_photo(record)
+    if provider:
+        depth, camera = provider.get(record, photo)
+    else:
+        depth, camera = Depth(np.zeros(photo.pixels.shape[:2], np.float16), "none", "assumed"), Camera()
+    return Sample(photo.pixels, depth, camera, record.annotations, record.source, photo.sha256)
+
+
+def partner_candidates(count: int, own: int, source: str, seed: int, epoch: int = 0) -> list[int]:
+    """The positions, in a split of `count` images, of those that the image at `own` may be mixed with."""
+    picker = random.Random(sample_seed(seed, source, "partners", 0, epoch))
+    return [other + (other >= own) for other in picker.sample(range(count - 1), min(_CANDIDATES, count - 1))]
+
+
+def partner_loader(candidates: Callable[[], Sequence[T]], load: Callable[[T], Sample], own: Sample) -> Partners:
+    """Loads the candidates in a random order, each once. When they run out, the image itself stands in."""
+    unused = cache(lambda: list(candidates()))
+
+    def partner(rng: np.random.Generator) -> Sample:
+        while unused():
+            try:
+                return load(unused().pop(rng.integers(len(unused()))))
+            except InputError:
+                continue  # It is reported when its own turn comes.
+        return own
+
+    return partner
+
+
+class ImageSet:
+    """Source images that load by index, held so that forked workers share them.
 
     The records lie in one array of bytes. As Python objects, every one that a forked worker touched would be copied
     into it, and memory would climb through the epoch.
@@ -24,7 +68,7 @@ class Photos:
         packed = [pickle.dumps(record) for record in records]
         self._bytes = np.frombuffer(b"".join(packed), np.uint8)
         self._starts = np.cumsum([0, *map(len, packed)])
-        self._splits = np.unique([record.split or "" for record in records], return_inverse=True)[1]
+        self._splits = np.unique([record.split or "train" for record in records], return_inverse=True)[1]
         self._provider = provider
 
     def __len__(self) -> int:
@@ -36,20 +80,23 @@ class Photos:
         return pickle.loads(self._bytes[self._starts[index] : self._starts[index + 1]].data)
 
     def load(self, index: int) -> Sample:
-        """The photograph, its labels, and its depth from the cache."""
-        record = self.record(index)
-        photo = read_photo(record)
-        if self._provider:
-            depth, camera = self._provider.get(record, photo)
-        else:
-            depth, camera = Depth(np.zeros(photo.pixels.shape[:2], np.float16), "none", "assumed"), Camera()
-        return Sample(photo.pixels, depth, camera, record.annotations, record.source)
+        """See `load_sample`."""
+        return load_sample(self.record(index), self._provider)
 
+    def partners(self, index: int, own: Sample, seed: int, epoch: int = 0) -> Partners:
+        """Loads other images of the split of `own`, which is the image at `index`."""
+
+        def candidates() -> list[int]:
+            split = np.flatnonzero(self._splits == self._splits[index])
+            position = int(np.searchsorted(split, range(len(self))[index]))
+            return split[partner_candidates(len(split), position, own.source, seed, epoch)].tolist()
+
+        return partner_loader(candidates, self.load, own)
+
+
+class Photos(ImageSet):
     def partner(self, index: int, rng: np.random.Generator) -> Sample:
-        """Another photograph of the same split, or the same one if it is alone there."""
-        others = np.flatnonzero(self._splits == self._splits[index])
-        others = others[others != index] if len(others) > 1 else others
-        return self.load(int(others[rng.integers(len(others))]))
+        return self.partners(index, self.load(index), 0)(rng)
 
 
 def select_split(dataset: Dataset, split: str | None) -> Dataset:

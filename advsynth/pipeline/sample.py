@@ -21,7 +21,7 @@ from advsynth.stylize.states import with_structure
 from advsynth.stylize.structure import check_structure
 
 if TYPE_CHECKING:
-    from advsynth.pipeline.augmentation import Pipeline
+    from advsynth.pipeline.augmentation import Augmentation as Pipeline
 
 # The largest picture that a size or a mosaic may ask for.
 MAX_SIDE_PX = 16_384
@@ -32,7 +32,7 @@ class Sample:
     """An RGB uint8 image with its depth, camera and labels.
 
     Attributes:
-        source: The photograph's identity, as `ImageRecord.source`.
+        source, sha256: The source image's identity, as `ImageRecord.source`, and the hash of its file.
         applied: The transforms that made it from the photograph, in order.
         partners: The other photographs that went into it.
         padded: Whether it has borders that a transform filled in.
@@ -43,6 +43,7 @@ class Sample:
     camera: Camera
     annotations: list[Annotation] = field(default_factory=list)
     source: str = ""
+    sha256: str = ""
     applied: tuple[str, ...] = ()
     partners: tuple[str, ...] = ()
     padded: bool = False

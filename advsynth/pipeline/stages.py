@@ -7,7 +7,7 @@ from advsynth.pipeline.sample import check_after
 from advsynth.recipes import Recipe
 
 if TYPE_CHECKING:
-    from advsynth.pipeline.augmentation import Pipeline
+    from advsynth.pipeline.augmentation import Augmentation as Pipeline
 
 
 class Stages:
@@ -42,6 +42,6 @@ def _optional(steps: Sequence[Any], categories: list[Mapping[str, Any]]) -> "Pip
 
 
 def _pipeline(steps: Sequence[Any], categories: list[Mapping[str, Any]]) -> "Pipeline":
-    from advsynth.pipeline.augmentation import Pipeline
+    from advsynth.pipeline.augmentation import Augmentation as Pipeline
 
     return Pipeline(steps, categories)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from advsynth import Haze, InputError, Rain, full_look
 from advsynth.datasets.masks import annotation_mask
-from advsynth.pipeline.augmentation import Pipeline
+from advsynth.pipeline.augmentation import Augmentation
 from advsynth.pipeline.keypoints import FlipMaps
 from advsynth.pipeline.sample import weather_sample
 from advsynth.pipeline.stages import Stages
@@ -109,7 +109,7 @@ def assert_labels_follow_pixels(sample):
 
 @pytest.mark.parametrize("name", GEOMETRIC)
 def test_labels_and_depth_follow_the_pixels(scene, categories, name):
-    pipeline, sample = Pipeline([step(name, **GEOMETRIC[name])], categories), scene()
+    pipeline, sample = Augmentation([step(name, **GEOMETRIC[name])], categories), scene()
     original = copy.deepcopy(sample)
     for seed in range(3):
         moved = pipeline(sample, seed, lambda rng: scene("b.png"))
@@ -132,7 +132,7 @@ def test_every_other_transform_runs_in_place_or_is_refused_with_a_reason(scene, 
     sample, refused = scene(), set()
     for name in sorted(names - GEOMETRIC.keys()):
         try:
-            pipeline = Pipeline([step(name, **needs.get(name, {}))], categories)
+            pipeline = Augmentation([step(name, **needs.get(name, {}))], categories)
         except InputError:
             refused.add(name)
             continue
@@ -148,22 +148,22 @@ def test_every_other_transform_runs_in_place_or_is_refused_with_a_reason(scene, 
 
 @pytest.mark.parametrize("flip", [step("HorizontalFlip"), step("Affine", scale={"x": [-1, -1], "y": [1, 1]})])
 def test_a_flip_swaps_left_and_right_keypoints(scene, categories, flip):
-    box, person, _ = Pipeline([flip], categories)(scene(), 0).annotations
+    box, person, _ = Augmentation([flip], categories)(scene(), 0).annotations
     assert (box.id, box.category_id, box.bbox, box.extra["note"]) == ("b", 0, (110, 20, 40, 30), "kept")
     assert type(person.category_id) is int
     assert person.extra["keypoints"] == [80, 60, 2, 90, 48, 1, 70, 50, 2]
 
 
 def test_two_flips_are_a_turn_and_swap_nothing(scene, categories):
-    _, person, _ = Pipeline([step("HorizontalFlip"), step("VerticalFlip")], categories)(scene(), 0).annotations
+    _, person, _ = Augmentation([step("HorizontalFlip"), step("VerticalFlip")], categories)(scene(), 0).annotations
     assert person.extra["keypoints"] == [80, 60, 2, 70, 70, 2, 90, 72, 1]
 
 
 def test_a_flip_with_no_flip_map_is_refused(scene):
     with pytest.raises(InputError, match="cannot mirror the keypoints of class 'tower'"):
-        Pipeline([step("HorizontalFlip")], [{"id": 3, "name": "tower", "keypoints": ["1", "2", "3"]}])
+        Augmentation([step("HorizontalFlip")], [{"id": 3, "name": "tower", "keypoints": ["1", "2", "3"]}])
     with pytest.raises(InputError, match="flip_idx"):
-        Pipeline([step("HorizontalFlip")])(scene(), 0)
+        Augmentation([step("HorizontalFlip")])(scene(), 0)
 
 
 @pytest.mark.parametrize(
@@ -176,20 +176,20 @@ def test_flip_maps(fields):
 
 def test_a_crop_keeps_or_drops_an_instance_whole(scene, categories):
     crop = step("Crop", x_min=48, y_min=0, x_max=85, y_max=120)
-    (person,) = Pipeline([crop], categories)(scene(), 0).annotations
+    (person,) = Augmentation([crop], categories)(scene(), 0).annotations
     assert (person.id, person.bbox, person.extra["area"]) == (11, (16, 40, 21, 50), 1050)
     assert (person.extra["keypoints"], person.extra["num_keypoints"]) == ([32, 60, 2, 0, 0, 0, 22, 48, 1], 2)
 
 
 def test_an_instance_under_a_dropout_hole_goes(scene, categories):
     holes = step("ConstrainedCoarseDropout", bbox_labels=[0], hole_height_range=[1, 1], hole_width_range=[1, 1])
-    assert [each.id for each in Pipeline([holes], categories)(scene(), 0).annotations] == [11, 12]
+    assert [each.id for each in Augmentation([holes], categories)(scene(), 0).annotations] == [11, 12]
 
 
 @pytest.mark.parametrize("name", ["HorizontalFlip", "Affine", "RandomCrop", "RandomSizedBBoxSafeCrop", "Mosaic"])
 def test_an_image_with_no_objects_is_kept(scene, name):
     empty = replace(scene(), annotations=[])
-    assert Pipeline([step(name, **GEOMETRIC[name])])(empty, 0, lambda rng: empty).annotations == []
+    assert Augmentation([step(name, **GEOMETRIC[name])])(empty, 0, lambda rng: empty).annotations == []
 
 
 @pytest.mark.parametrize("name", ["Rotate", "D4", "RandomResizedCrop", "Resize", "HorizontalFlip", "PadIfNeeded"])
@@ -204,7 +204,7 @@ def test_the_camera_sees_the_ground_where_the_depth_has_it(scene, categories, na
     camera = replace(scene().camera, pitch_deg=-45, roll_deg=8)
     sample = replace(scene(), camera=camera, depth=replace(scene().depth, inverse=ground(camera, scene().size)))
     for seed in range(3):
-        moved = Pipeline([step(name, **GEOMETRIC[name])], categories)(sample, seed)
+        moved = Augmentation([step(name, **GEOMETRIC[name])], categories)(sample, seed)
         scenery = moved.depth.inverse < 50
         assert np.abs(ground(moved.camera, moved.size) - moved.depth.inverse)[scenery].max() < 0.003
 
@@ -213,19 +213,19 @@ def test_the_camera_sees_the_ground_where_the_depth_has_it(scene, categories, na
 @given(st.lists(st.sampled_from(["D4", "Resize", "PadIfNeeded", "RandomCropFromBorders", "RandomScale"]), max_size=3))
 def test_chains_keep_labels_on_their_objects(scene, categories, names):
     steps = [step(name, **GEOMETRIC[name]) for name in [*names, "Transpose"]]
-    assert_labels_follow_pixels(Pipeline(steps, categories)(scene(), len(names)))
+    assert_labels_follow_pixels(Augmentation(steps, categories)(scene(), len(names)))
 
 
 def test_a_mosaic_names_its_partners_and_takes_the_least_sure_scale(scene):
     other = replace(scene("b.png"), depth=replace(scene().depth, scale_source="assumed"))
-    mosaic = Pipeline([step("Mosaic", center_range=[0.5, 0.5])])(scene(), 0, lambda rng: other)
+    mosaic = Augmentation([step("Mosaic", center_range=[0.5, 0.5])])(scene(), 0, lambda rng: other)
     assert [each.extra.get("advsynth", {}).get("source") for each in mosaic.annotations] == [None] * 3 + ["b.png"] * 9
     assert (mosaic.partners, mosaic.depth.scale_source) == (("b.png",) * 3, "assumed")
     assert mosaic.camera.intrinsics(*mosaic.size).fx == pytest.approx(scene().camera.intrinsics(160, 120).fx / 2)
 
 
 def test_transforms_toss_their_own_coins_and_a_seed_replays(scene, categories):
-    pipeline = Pipeline([A.Compose([A.InvertImg(p=0.5), A.ToGray(p=0.5)], seed=1)], categories)
+    pipeline = Augmentation([A.Compose([A.InvertImg(p=0.5), A.ToGray(p=0.5)], seed=1)], categories)
     fired = [pipeline(scene(), seed).applied for seed in range(40)]
     assert len(set(fired)) == 4
     assert fired == [pickle.loads(pickle.dumps(pipeline))(scene(), seed).applied for seed in range(40)]
@@ -242,12 +242,12 @@ def test_transforms_toss_their_own_coins_and_a_seed_replays(scene, categories):
     ],
 )
 def test_groups(scene, group, outcomes):
-    pipeline = Pipeline([group | {"transforms": [step("InvertImg"), step("ToGray")]}])
+    pipeline = Augmentation([group | {"transforms": [step("InvertImg"), step("ToGray")]}])
     assert {pipeline(scene(), seed).applied for seed in range(12)} == outcomes
 
 
 def test_a_transform_of_chosen_channels(scene):
-    red = Pipeline([step("SelectiveChannelTransform", channels=[0], transforms=[step("InvertImg")])])(scene(), 0)
+    red = Augmentation([step("SelectiveChannelTransform", channels=[0], transforms=[step("InvertImg")])])(scene(), 0)
     assert red.pixels[0, 0].tolist() == [195, 60, 60]
 
 
@@ -270,7 +270,7 @@ def test_a_transform_of_chosen_channels(scene):
 )
 def test_bad_steps_are_refused_in_one_line(bad, message):
     with pytest.raises(InputError, match=message) as refusal:
-        Pipeline([bad])
+        Augmentation([bad])
     assert "\n" not in str(refusal.value)
 
 
@@ -278,16 +278,16 @@ def test_an_object_made_with_a_version_1_argument_is_refused():
     with pytest.warns(UserWarning, match="not valid"):
         noise = A.GaussNoise(var_limit=(10, 50))
     with pytest.raises(InputError, match="std_range"):
-        Pipeline([noise])
+        Augmentation([noise])
 
 
 def test_a_crop_larger_than_its_image_is_an_input_error(scene):
     with pytest.raises(InputError, match="RandomCrop failed on a 160x120 image"):
-        Pipeline([step("RandomCrop", height=500, width=500)])(scene(), 0)
+        Augmentation([step("RandomCrop", height=500, width=500)])(scene(), 0)
 
 
 def test_padding_gets_no_weather_and_does_not_darken_the_veil(scene, categories):
-    pad = Pipeline([step("Pad", padding=40, fill=10), step("HorizontalFlip")], categories)
+    pad = Augmentation([step("Pad", padding=40, fill=10), step("HorizontalFlip")], categories)
     done = weather_sample(scene(), Draw("storm", full_look([Haze(beta=0.1), Rain()]), 0), before=pad)
     plain = weather_sample(scene(), Draw("storm", full_look([Haze(beta=0.1), Rain()]), 0))
     assert (done.sample.pixels[:40] == 10).all()
@@ -295,7 +295,7 @@ def test_padding_gets_no_weather_and_does_not_darken_the_veil(scene, categories)
 
 
 def test_each_state_stays_with_its_instance_through_later_steps(scene, categories):
-    crop = Pipeline([step("Crop", x_min=55, y_min=0, x_max=160, y_max=120)], categories)
+    crop = Augmentation([step("Crop", x_min=55, y_min=0, x_max=160, y_max=120)], categories)
     done = weather_sample(scene(), Draw("haze", (Haze(beta=0.05),), 0), after=crop)
     assert [each.id for each in done.sample.annotations] == [11, 12]
     assert [state.distance_m for state in done.states] == pytest.approx([20, 40], rel=0.15)

@@ -1,0 +1,241 @@
+"""A recipe applied to samples. Every command and every loader gets its seeds, pixels and measures here."""
+
+import random
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from advsynth.datasets.masks import box_mask
+from advsynth.errors import InputError
+from advsynth.pipeline.loading import ImageSet
+from advsynth.pipeline.sample import Partners, Sample
+from advsynth.pipeline.warp import PADDING_INVERSE
+from advsynth.recipes import Draw, Recipe, draw, sample_seed
+from advsynth.recipes.schema import CLEAR
+from advsynth.recipes.values import weighted_index
+from advsynth.rendering import ObjectState, Rendered, render
+from advsynth.stylize.states import with_structure
+from advsynth.stylize.step import Painter, Stylizers
+from advsynth.stylize.structure import check_structure
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from advsynth.pipeline.augmentation import Augmentation
+
+# The condition of a sample that a loader leaves without weather. It gets only the steps that all conditions share.
+NO_WEATHER = ""
+
+Fit = Callable[[Sample], Sample]
+
+
+@dataclass(frozen=True)
+class WeatheredSample:
+    """A finished sample.
+
+    Attributes:
+        sample: After every step.
+        clear: Before the styliser and the weather.
+        rendered: What the renderer gave back. Its layers fit `clear`, and `sample` unless a later step moved pixels.
+        stylized, stylizer: The image that the styliser made of `clear`, and its record; None without one.
+        origins: For each annotation of `sample`, its index among those of `clear`.
+    """
+
+    sample: Sample
+    clear: Sample
+    draw: Draw
+    rendered: Rendered
+    stylized: NDArray[np.uint8] | None
+    stylizer: dict[str, Any] | None
+    origins: Sequence[int]
+
+    @cached_property
+    def states(self) -> list[ObjectState]:
+        """What the weather did to each annotation of `sample`. It is measured when first read."""
+        clear, boxes = self.clear, self.clear.boxes
+        masks = [box_mask(each, *clear.size) if each.extra.get("segmentation") else None for each in clear.annotations]
+        states = self.rendered.measure(boxes, masks)
+        if self.stylized is not None:
+            states = list(map(with_structure, states, check_structure(clear.pixels, self.stylized, boxes, masks)))
+        return [states[index] for index in self.origins]
+
+
+class Pipeline:
+    """A recipe, ready to run. It pickles, and threads may share one that has no styliser.
+
+    Args:
+        categories: The dataset's COCO categories, which say how keypoints mirror.
+        seed: The run's seed. Each sample's derives from it and from what the sample is, never from its position.
+        first: Further Albumentations steps, which go before the recipe's.
+        stylizers: Those of the recipe, from `prepare_stylizers`.
+        device: A torch device to render on; None for the Numba kernels.
+
+    Attributes:
+        copies: The steps of each augmented copy.
+        before, after: The steps around the weather, by condition; a condition with none is left out.
+
+    Examples:
+        >>> from advsynth import Camera, Depth
+        >>> from advsynth.recipes import load_recipe
+        >>> sample = Sample(np.zeros((8, 8, 3), np.uint8), Depth.from_metres(np.full((8, 8), 50)), Camera())
+        >>> Pipeline(load_recipe("haze"), seed=1)(sample, "haze").sample.pixels.shape
+        (8, 8, 3)
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        categories: Iterable[Mapping[str, Any]] = (),
+        *,
+        seed: int = 0,
+        first: Sequence[Any] = (),
+        stylizers: Stylizers | None = None,
+        device: str | None = None,
+    ) -> None:
+        self.recipe, self.seed, self._device = recipe, seed, device
+        self._painter = Painter(stylizers or Stylizers())
+        classes = list(categories)
+        steps = {name: recipe.steps(name) for name in recipe.output_conditions}
+        steps[NO_WEATHER] = recipe.augment.before, recipe.augment.after
+        self.copies = _built({name: copy.steps for name, copy in recipe.augment.copies.items()}, classes)
+        self.before = _built({name: (*first, *before) for name, (before, _) in steps.items()}, classes)
+        self.after = _built({name: after for name, (_, after) in steps.items()}, classes)
+        if any("Mosaic" in after.names for after in self.after.values()):
+            raise InputError("put Mosaic before the weather: after it, three of the four tiles would be clear")
+
+    @property
+    def augmentations(self) -> list["Augmentation"]:
+        """All of its Albumentations steps."""
+        return [*self.copies.values(), *self.before.values(), *self.after.values()]
+
+    @property
+    def needs_depth(self) -> bool:
+        """Whether any pixel depends on depth."""
+        return any(condition.effects for condition in self.recipe.conditions.values())
+
+    @property
+    def moves_after_weather(self) -> bool:
+        """Whether a step after the weather moves pixels, so that clear images and layers would not fit the result."""
+        return any(after.moves_pixels for after in self.after.values())
+
+    def __call__(self, sample: Sample, condition: str, *, variant: int = 0, **options: Any) -> WeatheredSample:
+        """A source image in one condition, as `advsynth generate` writes it. `options` are those of `apply`."""
+        return self.apply(sample, self.draw(sample.source, condition, variant=variant), **options)
+
+    def item(
+        self,
+        images: ImageSet,
+        index: int,
+        epoch: int,
+        condition: str | None = None,
+        *,
+        p: float = 1.0,
+        **options: Any,
+    ) -> WeatheredSample:
+        """A training sample. Its augmented copy and its condition are drawn by weight; epoch 0 has `generate`'s seeds.
+
+        Args:
+            condition: In place of a drawn one.
+            p: The probability that it gets weather, if no condition is given.
+            options: Those of `apply`.
+        """
+        sample = images.load(index)
+        uniform = random.Random(sample_seed(self.seed, sample.source, "loader", 0, epoch)).random
+        weights = [1.0, *(copy.share for copy in self.recipe.augment.copies.values())]
+        copy = ["", *self.copies][weighted_index(weights, uniform())]
+        if condition is None and uniform() < p:
+            weights = [each.share for each in self.recipe.conditions.values()]
+            condition = list(self.recipe.conditions)[weighted_index(weights, uniform())]
+        start = self.copy(sample, copy, images.partners(index, sample, self.seed, epoch), epoch)
+        drawn = self.draw(sample.source, condition or NO_WEATHER, copy=copy, epoch=epoch)
+        return self.apply(start, drawn, partners=images.partners(index, sample, self.seed, epoch), **options)
+
+    def draw(self, source: str, condition: str, *, copy: str = "", variant: int = 0, epoch: int = 0) -> Draw:
+        """The seed and the effects of one sample."""
+        seed = sample_seed(self.seed, _identity(source, copy), condition or CLEAR, variant, epoch)
+        return draw(self.recipe, seed, condition) if condition else Draw(NO_WEATHER, (), seed)
+
+    def copy(self, sample: Sample, name: str, partners: Partners | None = None, epoch: int = 0) -> Sample:
+        """The named augmented copy of a source image; with no name, the image itself."""
+        if not name:
+            return sample
+        return self.copies[name](sample, sample_seed(self.seed, _identity(sample.source, name), "", 0, epoch), partners)
+
+    def apply(
+        self,
+        sample: Sample,
+        drawn: Draw,
+        *,
+        partners: Partners | None = None,
+        fit: Fit | None = None,
+        split: str = "train",
+        weather: bool = True,
+    ) -> WeatheredSample:
+        """Augment, fit, stylise, render and augment again. Only the draw's seed is random.
+
+        Args:
+            partners: Loads other images, for a mosaic or a reference image.
+            fit: Resizes or crops just before the weather, so that no pixel is rendered and then thrown away.
+            split: Whose styles a styliser draws from.
+            weather: If false, the effects are left for `render_batch`.
+        """
+        before, after = self.before.get(drawn.condition), self.after.get(drawn.condition)
+        clear = before(sample, drawn.seed, partners) if before else sample
+        clear = fit(clear) if fit else clear
+        stylize, stylizer = self._painter.for_sample(drawn.condition, split, drawn.seed)
+        stylized = stylize(clear.pixels) if stylize else None
+        rendered = render(
+            clear.pixels if stylized is None else stylized,
+            drawn.effects if weather else (),
+            clear.depth,
+            camera=clear.camera,
+            seed=drawn.seed,
+            boxes=clear.boxes,
+            blend=self.recipe.blend,
+            device=self._device,
+        )
+        pixels = rendered.image
+        if clear.padded:  # Padding is put back, untouched by light, ground and lens.
+            pixels = np.where(clear.depth.inverse[..., None] >= PADDING_INVERSE / 2, clear.pixels, pixels)
+        done, origins = replace(clear, pixels=pixels), list(range(len(clear.annotations)))
+        if after:
+            numbered = [replace(annotation, id=index) for index, annotation in enumerate(clear.annotations)]
+            done = after(replace(done, annotations=numbered), drawn.seed + 1, partners)
+            origins = [int(annotation.id) for annotation in done.annotations]
+            moved = zip(origins, done.annotations, strict=True)
+            done = replace(done, annotations=[replace(each, id=clear.annotations[at].id) for at, each in moved])
+        return WeatheredSample(done, clear, drawn, rendered, stylized, stylizer, origins)
+
+    def render_batch(
+        self, images: "Tensor", draws: Sequence[Draw], inverse_depth: "Tensor", **options: Any
+    ) -> "Tensor":
+        """Render B x 3 x H x W images on their device. `options` are `cameras`, `boxes`, `beta` and `compile`."""
+        from advsynth.rendering.batch import render_batch
+
+        effects, seeds = [drawn.effects for drawn in draws], [drawn.seed for drawn in draws]
+        return render_batch(
+            images,
+            effects,
+            inverse_depth,
+            seeds=seeds,
+            blend=self.recipe.blend,
+            padding_inverse=PADDING_INVERSE,
+            **options,
+        )
+
+
+def _identity(source: str, copy: str) -> str:
+    return f"{source}\0{copy}" if copy else source
+
+
+def _built(steps: Mapping[str, Sequence[Any]], categories: list[Mapping[str, Any]]) -> dict[str, "Augmentation"]:
+    """Albumentations is imported only if there are steps."""
+    if not any(steps.values()):
+        return {}
+    from advsynth.pipeline.augmentation import Augmentation
+
+    return {name: Augmentation(some, categories) for name, some in steps.items() if some}
