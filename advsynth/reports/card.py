@@ -1,8 +1,11 @@
-"""Write an output folder's Hugging Face card, its pictures and its Croissant file, from that folder alone."""
+"""A dataset's Hugging Face card, pictures and Croissant file, written from its folder alone."""
 
+import datetime
 import json
 import math
-from collections.abc import Callable
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +15,15 @@ import yaml
 from PIL import Image
 
 from advsynth.errors import InputError
-from advsynth.files import write_whole
 from advsynth.reports import card_text, hub
 from advsynth.reports.croissant import croissant
 from advsynth.reports.drawing import encoded
 from advsynth.reports.formatting import weather_caption
 from advsynth.reports.metadata import DatasetStats, FolderStats, MetadataRow, summarise
 from advsynth.reports.plots import parameter_plot, visibility_plot
+from advsynth.reports.publication import PUBLICATION_FILE, PUBLICATION_VERSION, Publication
 from advsynth.reports.sheet import Tile, contact_sheet, tile_boxes
+from advsynth.runs import OutputDirectory, open_output
 
 FORMAT_VERSION = 1  # of run.json
 
@@ -30,65 +34,135 @@ _TILES = 12
 _REDUCED = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2}
 
 
-def write_card(out: Path) -> None:
+@dataclass(frozen=True, slots=True)
+class CardResult:
+    """What the user should know after `update_card`.
+
+    Attributes:
+        missing: The required Croissant fields that have no value, each with the command-line option that sets it.
+        notes: Where edited files were kept.
+    """
+
+    missing: dict[str, str]
+    notes: list[str]
+
+
+def update_card(
+    path: str | os.PathLike[str],
+    *,
+    url: str | None = None,
+    creators: str | Sequence[str] | None = None,
+    organizations: str | Sequence[str] | None = None,
+    date_published: str | datetime.date | None = None,
+    license: str | None = None,
+) -> CardResult:
+    """Write the card of the dataset in `path` again, as `advsynth card` does. Edited files are kept under new names.
+
+    The other arguments are those of `Publication`. None keeps the stored value, and an empty one removes it.
+
+    Raises:
+        InputError: A value is not valid, or `path` is not a finished output of advsynth.
+        OutputError: A run is writing there.
+    """
+    given = {
+        "url": url,
+        "creators": creators,
+        "organizations": organizations,
+        "date_published": date_published,
+        "license": license,
+    }
+    changes = {name: value for name, value in given.items() if value is not None}
+    Publication.from_record(changes)  # A bad value is refused before the folder is touched.
+    with open_output(Path(path).expanduser()) as out:
+        missing = write_card(out, Publication.from_record(_stored_publication(out.path).to_record() | changes))
+    return CardResult(missing, out.notes)
+
+
+def write_card(out: OutputDirectory, publication: Publication | None = None) -> dict[str, str]:
     """Write `README.md`, `croissant.json` and the pictures in `card/`. The same output gives the same bytes.
+
+    Args:
+        out: A dataset whose `run.json` and `metadata.jsonl` files are in place.
+        publication: Replaces the one that the dataset has stored.
+
+    Returns:
+        As `CardResult.missing`.
 
     Raises:
         InputError: `out` is not a finished output of advsynth.
     """
-    run = _read(out, "run.json", json.loads)
-    if run.get("format_version") != FORMAT_VERSION:
-        raise InputError(
-            f"{out / 'run.json'} has format version {run.get('format_version')!r}, and this advsynth reads "
-            f"version {FORMAT_VERSION}; upgrade advsynth"
-        )
-    stats = summarise(out, list(_read(out, "recipe.yaml", yaml.safe_load).get("conditions", ())))
+    run = _read(out.path / "run.json", FORMAT_VERSION)
+    publication = publication or _stored_publication(out.path)
+    stats = summarise(out.path, _condition_order(out.path))
     if not stats.images:
-        raise InputError(f"{out} holds no finished images to describe")
+        raise InputError(f"{out.path} holds no finished images to describe")
 
     drawn = {
-        card_text.CONTACT_SHEET: _examples(out, stats),
+        card_text.CONTACT_SHEET: _examples(out.path, stats),
         card_text.PARAMETER_PLOT: parameter_plot(stats),
         card_text.VISIBILITY_PLOT: visibility_plot(stats),
     }
     try:
-        title, licences = card_text.title(run), card_text.source_licences(run)
-        body = card_text.body(run, stats, [name for name, picture in drawn.items() if picture])
+        title, description = card_text.title(run), card_text.description(run, stats)
+        licences = publication.licences(card_text.source_licences(run))
+        body = card_text.body(run, stats, publication, [name for name, picture in drawn.items() if picture])
     except (LookupError, TypeError, AttributeError) as error:
-        raise InputError(f"{out / 'run.json'} is not as advsynth wrote it ({error!r})") from error
-    header = hub.front_matter(stats, title, [name for name, _ in licences])
-    described = croissant(stats, title, card_text.description(run, stats), [url or name for name, url in licences])
+        raise InputError(f"{out.path / 'run.json'} is not as advsynth wrote it ({error!r})") from error
 
+    if publication != Publication() or (out.path / PUBLICATION_FILE).exists():
+        out.write(PUBLICATION_FILE, json.dumps(publication.to_record(), indent=1, ensure_ascii=False) + "\n")
     for name, picture in drawn.items():
         if picture:
-            write_whole(out / name, encoded(picture, Path(name).suffix))
+            out.write(name, encoded(picture, Path(name).suffix))
         else:
-            (out / name).unlink(missing_ok=True)
+            out.remove(name)
     hub.write_typed_indexes(out, stats)
-    write_whole(out / "croissant.json", json.dumps(described, indent=2) + "\n")
+    out.write(
+        "croissant.json", json.dumps(croissant(stats, title, description, publication, licences), indent=2) + "\n"
+    )
+    header = hub.front_matter(stats, title, publication, licences)
     front_matter = yaml.safe_dump(header, sort_keys=False, allow_unicode=True, width=math.inf)
-    write_whole(out / "README.md", f"---\n{front_matter}---\n\n{body}".encode(errors="replace"))
+    out.write("README.md", f"---\n{front_matter}---\n\n{body}".encode(errors="replace"))
+    return publication.missing(licences)
 
 
-def edited_name(card: Path, sha256: str) -> Path:
-    """Where a card with this hash is kept when it is replaced, since people add to a card before they publish it."""
-    return card.with_name(f"README.edited-{sha256[:8]}.md")
-
-
-def _read(out: Path, name: str, parse: Callable[[bytes], Any]) -> dict[str, Any]:
-    if not (out / name).is_file():
-        raise InputError(f"{out} is not a finished advsynth output: it has no {name}")
+def _read(path: Path, version: int) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"{path.parent} is not a finished advsynth output: it has no {path.name}")
     try:
-        content = parse((out / name).read_bytes())
-    except (ValueError, yaml.YAMLError) as error:
-        raise InputError(f"{out / name} cannot be read: {' '.join(str(error).split())}") from error
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} cannot be read: {error}") from error
     if not isinstance(content, dict):
-        raise InputError(f"{out / name} is not as advsynth wrote it")
+        raise InputError(f"{path} is not as advsynth wrote it")
+    if content.get("format_version") != version:
+        raise InputError(
+            f"{path} has format version {content.get('format_version')!r}, and this advsynth reads "
+            f"version {version}; upgrade advsynth"
+        )
     return content
 
 
+def _stored_publication(out: Path) -> Publication:
+    if not (path := out / PUBLICATION_FILE).exists():
+        return Publication()
+    record = _read(path, PUBLICATION_VERSION)
+    try:
+        return Publication.from_record(record)
+    except InputError as error:
+        raise InputError(f"{path}: {error}; correct or delete that file") from None
+
+
+def _condition_order(out: Path) -> list[str]:
+    """The recipe only orders the conditions, so one that the user broke or deleted is done without."""
+    try:
+        return list(yaml.safe_load((out / "recipe.yaml").read_bytes())["conditions"])
+    except (OSError, ValueError, LookupError, TypeError, yaml.YAMLError):
+        return []
+
+
 def _examples(out: Path, stats: DatasetStats) -> Image.Image:
-    """Each photograph in every condition side by side, for as many photographs as fit."""
+    """Each source image in every condition side by side, for as many as fit."""
     conditions = list(stats.conditions.values())[:_MOST_CONDITIONS]
     count = len(conditions)
     columns = 4 if count < 3 else math.ceil(count / math.ceil(count / _MOST_COLUMNS))

@@ -1,4 +1,4 @@
-"""The words and tables of the dataset card."""
+"""The text and tables of the dataset card."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -7,6 +7,7 @@ from typing import Any
 from advsynth.reports import hub
 from advsynth.reports.formatting import code, counted, table, text
 from advsynth.reports.metadata import DatasetStats
+from advsynth.reports.publication import Publication
 
 CONTACT_SHEET = "card/contact-sheet.jpg"
 PARAMETER_PLOT = "card/parameters.png"
@@ -39,7 +40,7 @@ def description(run: RunRecord, stats: DatasetStats) -> str:
     return (
         f"{counted(stats.images, 'image')} with {counted(stats.objects, 'labelled object')} in "
         f"{counted(len(stats.conditions), 'condition')}, made by advsynth {run['versions']['advsynth']} from "
-        f"{counted(run['source']['images'], 'photograph')}. The weather is synthetic."
+        f"{counted(run['source']['images'], 'source image')}. The weather is synthetic."
     )
 
 
@@ -51,7 +52,7 @@ def source_licences(run: RunRecord) -> list[tuple[str, str]]:
     return list(dict.fromkeys((name or url, url) for name, url in pairs if url or name.lower() not in ("", "unknown")))
 
 
-def body(run: RunRecord, stats: DatasetStats, pictures: Collection[str]) -> str:
+def body(run: RunRecord, stats: DatasetStats, publication: Publication, pictures: Collection[str]) -> str:
     """The card below its front matter. `pictures` are those that were drawn."""
     blocks = [
         f"# {text(title(run))}",
@@ -63,6 +64,7 @@ def body(run: RunRecord, stats: DatasetStats, pictures: Collection[str]) -> str:
         *_visibility(run, stats, pictures),
         *_stylizers(run),
         *_depth(stats),
+        *_publication(run, publication),
         *_licences(run),
         *_limits(run, stats),
         *_reproduce(run),
@@ -156,13 +158,13 @@ def _visibility(run: RunRecord, stats: DatasetStats, pictures: Collection[str]) 
         + (f" That removed {counted(dropped, 'label')}." if dropped else "")
     )
     if VISIBILITY_PLOT in pictures:
-        yield f"![Objects by the share of their contrast that is left]({VISIBILITY_PLOT})"
+        yield f"![Objects by the fraction of their contrast that is left]({VISIBILITY_PLOT})"
     rows = []
     for name in stats.conditions:
         folders = [folder for folder in stats.folders if folder.condition == name]
         objects, invisible = sum(f.objects for f in folders), sum(f.invisible for f in folders)
         rows.append([name, objects, invisible, f"{invisible / objects:.1%}" if objects else ""])
-    yield table(["Condition", "Objects", "Invisible", "Share"], rows)
+    yield table(["Condition", "Objects", "Invisible", "Fraction"], rows)
 
 
 def _stylizers(run: RunRecord) -> Iterator[str]:
@@ -180,15 +182,30 @@ def _stylizers(run: RunRecord) -> Iterator[str]:
             "One that failed has `intact: false` and counts as invisible. The check can miss a failure, and it "
             "does not look for objects that a styliser added."
         )
-        yield table(["Condition", "Method", "Styles", "Objects", "Failed", "Share"], rows)
+        yield table(["Condition", "Method", "Styles", "Objects", "Failed", "Fraction"], rows)
 
 
 def _depth(stats: DatasetStats) -> Iterator[str]:
     yield "## Depth and scale"
     yield table(
-        ["Images", "Depth source", "Scale source", "The metres come from"],
+        ["Images", "Depth source", "Depth scale", "Scale taken from"],
         [[count, *key, _SCALE_SOURCES.get(key[1], "")] for key, count in sorted(stats.depth.items())],
     )
+
+
+def _publication(run: RunRecord, publication: Publication) -> Iterator[str]:
+    of_source = source_licences(run)
+    stated = {
+        "URL": publication.url,
+        "Creator": ", ".join([*publication.creators, *publication.organizations]),
+        "Date published": publication.date_published,
+        "Licence": ", ".join(name for name, _ in publication.licences(of_source)),
+    }
+    yield "## Publication"
+    yield table(["Field", "Value"], [[name, value or _NOT_STATED] for name, value in stated.items()])
+    if missing := publication.missing(of_source):
+        names, options = (", ".join(f"`{each}`" for each in column) for column in (missing, missing.values()))
+        yield f"Missing, and required by Croissant: {names}. Run `advsynth card` with {options}."
 
 
 def _licences(run: RunRecord) -> Iterator[str]:
@@ -205,24 +222,26 @@ def _licences(run: RunRecord) -> Iterator[str]:
         info = info["roboflow"] | info
     keys = ("description", "contributor", "workspace", "project", "url", "version", "year")
     if isinstance(info, dict) and (said := [[key, str(info[key])] for key in keys if info.get(key)]):
-        yield table(["The source's own", "says"], said)
+        yield table(["Source information", "Value"], said)
 
 
 def _limits(run: RunRecord, stats: DatasetStats) -> Iterator[str]:
     limits = [
         "Synthetic weather is not real weather. Check a model on real adverse images before relying on it.",
-        "Labels come from the clear photographs, with whatever errors they had.",
-        "Variants of one photograph are not independent samples. Keep them in one split.",
+        "Variants of one source image are not independent samples. Keep them in one split.",
         "Cloud, wet ground, lying snow, night and the gain on drops and flakes are artistic, not physical.",
     ]
+    labelled = stats.objects or run.get("dropped_invisible")
+    if labelled:
+        limits.append("Labels come from the source, with whatever errors they had.")
     if estimated := sum(count for (_, scale), count in stats.depth.items() if scale not in ("measured", "none")):
         limits.append(
             f"Distances are estimated in {counted(estimated, 'image')}. A twofold error in scale is a twofold error "
-            "in the stated visibility, and errors in depth show as misplaced veil."
+            "in the stated visibility, and errors in depth show as misplaced haze."
         )
-    if any(source == "geometry" for source, _ in stats.depth):
+    if labelled and any(source == "geometry" for source, _ in stats.depth):
         limits.append(
-            "Depth was worked out with the labels' help, so labelled objects can stand out from the weather more than "
+            "`geometry` depth uses the labelled boxes, so labelled objects can stand out from the weather more than "
             "unlabelled ones. Scores on these images may flatter a detector."
         )
     if problems := run.get("problems"):
@@ -234,7 +253,7 @@ def _limits(run: RunRecord, stats: DatasetStats) -> Iterator[str]:
         limits.append(f"{counted(len(skipped), 'source image')} could not be used: {named}{rest}.")
     if duplicates := run.get("duplicates"):
         limits.append(
-            f"The source has {counted(len(duplicates), 'photograph')} in more than one split, which inflates scores."
+            f"The source has {counted(len(duplicates), 'image')} in more than one split, which inflates scores."
         )
     limits += [f"Note: {text(note)}" for note in run.get("notes", ())]
     yield "## Limits"

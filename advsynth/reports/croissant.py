@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from advsynth.reports.metadata import METADATA_FILE, DatasetStats
+from advsynth.reports.publication import Publication
 
 _TERMS = (
     *("citeAs", "column", "extract", "field", "fileObject", "fileProperty", "fileSet", "format", "includes"),
@@ -30,25 +31,27 @@ _COLUMNS = {
     "width": ("sc:Integer", "Width in pixels."),
     "height": ("sc:Integer", "Height in pixels."),
     "condition": ("sc:Text", "The condition of the recipe that it was rendered in."),
-    "source": ("sc:Text", "The clear photograph that it was made from."),
+    "source": ("sc:Text", "The source image that it was made from."),
     "seed": ("sc:Integer", "The seed that it was rendered with."),
     "effects": ("sc:Text", "The effects and their values, as JSON."),
-    "scale_source": ("sc:Text", "Where the metres of its depth came from."),
+    "scale_source": ("sc:Text", "Where its depth scale came from."),
 }
 _OBJECT_COLUMNS = {
     "bbox": ("sc:Float", "For each object, x, y, width and height in pixels."),
     "category": ("sc:Text", "Each object's class."),
-    "contrast": ("sc:Float", "The share of each object's contrast that the weather left."),
+    "contrast": ("sc:Float", "The fraction of each object's contrast that the weather left."),
     "visible": ("sc:Boolean", "False for each object that the weather erased."),
 }
 
 
-def croissant(stats: DatasetStats, title: str, description: str, licences: Sequence[str]) -> dict[str, Any]:
+def croissant(
+    stats: DatasetStats, title: str, description: str, publication: Publication, licences: Sequence[tuple[str, str]]
+) -> dict[str, Any]:
     """JSON-LD with two record sets: ``images``, the files, and ``labels``, a row of objects for each."""
     suffixes = sorted({suffix for folder in stats.folders for suffix in folder.suffixes})
     images = [
         _field("images/path", "sc:Text", "Its path in the dataset.", "image-files", {"fileProperty": "fullpath"}),
-        _field("images/image", "sc:ImageObject", "The picture.", "image-files", {"fileProperty": "content"}),
+        _field("images/image", "sc:ImageObject", "The image.", "image-files", {"fileProperty": "content"}),
     ]
     split = _field("labels/split", "sc:Text", "The image's split.", "metadata-files", {"fileProperty": "fullpath"})
     split["source"]["transform"] = {"regex": "^images/([^/]+)/.*$"}
@@ -59,6 +62,15 @@ def croissant(stats: DatasetStats, title: str, description: str, licences: Seque
         column = _field(f"labels/{name}", kind, meaning, "metadata-files", {"column": "objects"})
         column["source"]["transform"] = {"jsonPath": name}
         labels.append(column | {"repeated": True})
+    stated = {
+        "url": publication.url,
+        "creator": [
+            *({"@type": "sc:Person", "name": name} for name in publication.creators),
+            *({"@type": "sc:Organization", "name": name} for name in publication.organizations),
+        ],
+        "datePublished": publication.date_published,
+        "license": [url or name for name, url in licences],
+    }
     return {
         "@context": _CONTEXT,
         "@type": "sc:Dataset",
@@ -66,7 +78,7 @@ def croissant(stats: DatasetStats, title: str, description: str, licences: Seque
         "name": title,
         "description": description,
         "keywords": ["synthetic", "adverse weather", *stats.conditions],
-        **({"license": list(licences)} if licences else {}),
+        **{name: value for name, value in stated.items() if value},
         "distribution": [
             _file_set("image-files", [_MEDIA_TYPES[s] for s in suffixes], [f"images/**/*.{s}" for s in suffixes]),
             _file_set("metadata-files", ["application/jsonlines"], [f"images/*/*/{METADATA_FILE}"]),

@@ -1,4 +1,4 @@
-"""Colours and lettering that the pictures share."""
+"""Colours, fonts and encoding for the pictures of every report."""
 
 import io
 import unicodedata

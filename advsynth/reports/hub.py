@@ -4,17 +4,20 @@ import glob
 import json
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
-from advsynth.files import atomic
 from advsynth.reports.metadata import METADATA_FILE, DatasetStats, FolderStats
+from advsynth.reports.publication import Publication, is_url
+from advsynth.runs import OutputDirectory
 
 # The loader takes column types from this much of one metadata file in each split.
 _INFERRED_FROM_BYTES = 10 << 20
 _TYPED_OBJECT = {"id": 0, "bbox": [0.0], "category_id": 0, "category": "", "iscrowd": False}
 _TYPED_STATE = {"transmission": 0.0, "contrast": 0.0, "occlusion": 0.0, "visible": False}
-_LICENCE_ID = re.compile(r"mit|apache-2\.0|cc0-1\.0|cc-by(-nc)?(-sa|-nd)?-4\.0")
+_LICENCE_ID = re.compile(
+    r"mit|apache-2\.0|bsd-[23]-clause|a?gpl-3\.0|cc0-1\.0|cc-by(-nc)?(-sa|-nd)?-4\.0|cc-by(-nc)?(-sa)?-3\.0"
+    r"|odbl|odc-by|pddl|cdla-permissive-[12]\.0|cdla-sharing-1\.0"
+)
 _SIZES = ((10**3, "n<1K"), (10**4, "1K<n<10K"), (10**5, "10K<n<100K"), (10**6, "100K<n<1M"), (10**7, "1M<n<10M"))
 
 
@@ -40,13 +43,21 @@ def config_names(stats: DatasetStats) -> dict[str, str]:
     return hub_names(stats.conditions, reserved="default", allowed=r"\w.-")
 
 
-def front_matter(stats: DatasetStats, title: str, licence_names: Sequence[str]) -> dict[str, Any]:
+def front_matter(
+    stats: DatasetStats, title: str, publication: Publication, licences: Sequence[tuple[str, str]]
+) -> dict[str, Any]:
     """The YAML header: a default config of every condition, and a config for each."""
     configs = [_config("default", list(stats.conditions), stats) | {"default": True}]
     configs += [_config(config, [condition], stats) for condition, config in config_names(stats).items()]
+    stated = {
+        "homepage": publication.url,
+        "creators": [*publication.creators, *publication.organizations],
+        "date_published": publication.date_published,
+    }
     return {
         "pretty_name": title,
-        "license": _licence_id(licence_names),
+        **_licence_keys(licences),
+        **{name: value for name, value in stated.items() if value},
         "task_categories": ["object-detection" if stats.objects else "image-to-image"],
         "size_categories": [next((label for limit, label in _SIZES if stats.images < limit), "10M<n<100M")],
         "tags": ["advsynth", "synthetic", "adverse-weather", "image"],
@@ -54,7 +65,7 @@ def front_matter(stats: DatasetStats, title: str, licence_names: Sequence[str]) 
     }
 
 
-def write_typed_indexes(out: Path, stats: DatasetStats) -> None:
+def write_typed_indexes(out: OutputDirectory, stats: DatasetStats) -> None:
     """Give the loader its own index of each split whose column types it could not infer.
 
     Empty lists have no type, and the loader refuses a dataset whose splits seem to differ, as an unlabelled test
@@ -63,13 +74,13 @@ def write_typed_indexes(out: Path, stats: DatasetStats) -> None:
     """
     untyped = _untyped_splits(stats)
     for split in stats.splits:
-        index = out / "images" / split / METADATA_FILE
+        index = f"images/{split}/{METADATA_FILE}"
         if split not in untyped:
-            index.unlink(missing_ok=True)
+            out.remove(index)
             continue
-        with atomic(index) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
+        with out.writing(index) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
             for folder in (folder for folder in stats.folders if folder.split == split):
-                with (out / folder.path / METADATA_FILE).open("rb") as lines:
+                with (out.path / folder.path / METADATA_FILE).open("rb") as lines:
                     for row in (json.loads(line) for line in lines if line.strip()):
                         if not file.tell():
                             objects = {name: [value] for name, value in (_TYPED_OBJECT | _TYPED_STATE).items()}
@@ -100,9 +111,14 @@ def _patterns(folders: Sequence[FolderStats], indexed: bool) -> list[str]:
     return [*(f"{where}/**/*.{suffix}" for suffix in suffixes), f"{split if indexed else where}/{METADATA_FILE}"]
 
 
-def _licence_id(names: Sequence[str]) -> str:
-    """The hub's id only where the source names one licence, and by that very name."""
-    spelt = {name.strip().lower().replace(" ", "-") for name in names}
-    if len(spelt) == 1 and _LICENCE_ID.fullmatch(only := min(spelt)):
-        return only
-    return "other" if spelt else "unknown"
+def _licence_keys(licences: Sequence[tuple[str, str]]) -> dict[str, str]:
+    """The hub's id only where there is one licence, and it has that very name. Any other is named and linked."""
+    urls = {name.strip().lower().replace(" ", "-"): url for name, url in licences}
+    if len(urls) != 1:
+        return {"license": "other" if urls else "unknown"}
+    ((name, url),) = urls.items()
+    if _LICENCE_ID.fullmatch(name):
+        return {"license": name}
+    # The hub takes only these characters in a licence's name.
+    slug = "-".join(re.findall(r"[a-z0-9.]+", name.rpartition("://")[2]))
+    return {"license": "other", "license_name": slug or "other", **({"license_link": url} if is_url(url) else {})}

@@ -89,7 +89,7 @@ class ConditionStats:
         values: For each effect and parameter, how often each value was drawn, to four digits.
         transforms: How often each Albumentations step ran.
         contrast: How many objects fall in each of `CONTRAST_BINS` equal bins of the contrast left.
-        examples: A few images as (rank, folder, row). Every condition ranks photographs alike.
+        examples: A few images as (rank, folder, row). Every condition ranks source images alike.
     """
 
     values: dict[tuple[str, str], Counter[float]] = field(default_factory=lambda: defaultdict(Counter))
@@ -140,7 +140,7 @@ def summarise(out: Path, condition_order: Sequence[str]) -> DatasetStats:
     for folder in sorted(found, key=lambda f: (_place(f.split, splits), _place(f.condition, condition_order))):
         _count_file(out, folder, stats)
         if not folder.images:
-            raise InputError(f"{out / folder.path / METADATA_FILE} is empty; run the command again")
+            raise InputError(f"{out / folder.path / METADATA_FILE} is empty; run the command that wrote it again")
         stats.folders.append(folder)
     return stats
 
@@ -158,7 +158,8 @@ def _count_file(out: Path, folder: FolderStats, stats: DatasetStats) -> None:
                     _count_row(json.loads(line), folder, stats)
             except (ValueError, LookupError, TypeError, AttributeError) as error:
                 raise InputError(
-                    f"line {number} of {path} is not as advsynth wrote it ({error!r}); run the command again"
+                    f"line {number} of {path} is not as advsynth wrote it ({error!r}); "
+                    "correct it, or delete it and run the command that wrote it again"
                 ) from error
             if folder.objects and folder.first_object_at is None:
                 folder.first_object_at = offset
@@ -185,7 +186,7 @@ def _count_row(row: MetadataRow, folder: FolderStats, stats: DatasetStats) -> No
             if type(level) in (int, float):
                 condition.values[effect["effect"], name][float(f"{level:.4g}")] += 1
 
-    # A hash spreads the examples over the dataset, and picks the same photographs in every condition.
+    # A hash spreads the examples over the dataset, and picks the same source images in every condition.
     rank = (not objects["id"], zlib.crc32(row["source"].encode(errors="replace")))
     examples = condition.examples
     if len(examples) < _EXAMPLES or rank < examples[-1][0]:

@@ -18,7 +18,7 @@ _LOG_FROM_RATIO = 50
 
 @dataclass(frozen=True, slots=True)
 class _Panel:
-    """Stacked bars: each layer is a colour and a count a bin. Ticks are labels by share of the axis."""
+    """Stacked bars: each layer is a colour and a count per bin. Ticks are labels by fraction of the axis."""
 
     title: str
     layers: Sequence[tuple[str, Sequence[int]]]
@@ -38,11 +38,11 @@ def parameter_plot(stats: DatasetStats) -> Image.Image | None:
     colours = _colours(stats)
     panels = [_histogram(stats, key, min(drawn[key]), max(drawn[key]), colours) for key in keys[:_MOST_PANELS]]
     legend = {name: colours[name] for name, condition in stats.conditions.items() if condition.values}
-    return _figure(panels, legend) if panels else None
+    return _plot(panels, legend) if panels else None
 
 
 def visibility_plot(stats: DatasetStats) -> Image.Image | None:
-    """Objects by the share of their contrast that is left, a panel a condition; None with no objects."""
+    """Objects by the fraction of their contrast that is left, one panel per condition; None with no objects."""
     panels = []
     for name, colour in _colours(stats).items():
         counts = [stats.conditions[name].contrast[index] for index in range(CONTRAST_BINS)]
@@ -50,7 +50,7 @@ def visibility_plot(stats: DatasetStats) -> Image.Image | None:
             layers = [(ALARM, [counts[0]] + [0] * (CONTRAST_BINS - 1)), (colour, [0, *counts[1:]])]
             panels.append(_Panel(name, layers, {0.0: "0", 0.5: "50%", 1.0: "100%"}))
     legend = {f"under {1 / CONTRAST_BINS:.0%} of the contrast left": ALARM}
-    return _figure(panels[:_MOST_PANELS], legend) if panels else None
+    return _plot(panels[:_MOST_PANELS], legend) if panels else None
 
 
 def _colours(stats: DatasetStats) -> dict[str, str]:
@@ -67,10 +67,10 @@ def _histogram(
     for name, condition in stats.conditions.items():
         bins = [0] * _BINS
         for value, count in condition.values.get(key, {}).items():
-            share = (forward(value) - start) / span if span else 0.5
-            bins[min(int(share * _BINS), _BINS - 1)] += count
+            fraction = (forward(value) - start) / span if span else 0.5
+            bins[min(int(fraction * _BINS), _BINS - 1)] += count
         layers.append((colours[name], bins))
-    ticks = {share: _short(back(start + share * span)) for share in ((0.0, 0.5, 1.0) if span else (0.5,))}
+    ticks = {fraction: _short(back(start + fraction * span)) for fraction in ((0.0, 0.5, 1.0) if span else (0.5,))}
     return _Panel(f"{key[0]} {key[1]}{' (log scale)' if logarithmic else ''}", layers, ticks)
 
 
@@ -78,7 +78,7 @@ def _short(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def _figure(panels: Sequence[_Panel], legend: Mapping[str, str]) -> Image.Image:
+def _plot(panels: Sequence[_Panel], legend: Mapping[str, str]) -> Image.Image:
     rows = math.ceil(len(panels) / _COLUMNS)
     columns = math.ceil(len(panels) / rows)
     width, places = max(columns, 2) * _PANEL_WIDTH, []
@@ -116,7 +116,7 @@ def _draw_panel(pen: ImageDraw.ImageDraw, panel: _Panel, x: int, y: int) -> None
                 pen.rectangle((edge, min(base - height, bottom - 1), edge + step - 2, base), fill=colour)
                 base -= height
     pen.line((left, bottom, right, bottom), MUTED)
-    for share, label in panel.ticks.items():
-        at = left + share * (right - left)
+    for fraction, label in panel.ticks.items():
+        at = left + fraction * (right - left)
         pen.line((at, bottom, at, bottom + 3), MUTED)
         pen.text((at, bottom + 6), label, MUTED, font(11), anchor="mt")

@@ -8,13 +8,15 @@ import mlcroissant
 import pyarrow.json
 import pytest
 
-from advsynth.reports.card import write_card
+from advsynth.reports.card import update_card
 from advsynth.reports.metadata import metadata_row
 
 AWKWARD = {
     "train": {"empty.jpg": 0, "é/图 1.jpg": 3, "test 2.jpg": 1},
     "test": {"train station.jpg": 2},
 }
+# A folder of over 10,000 files is spread over subfolders, whose names can look like numbers.
+SPREAD = {"train": {"00/a.jpg": 2, "0f/b.jpg": 0, "0f/é/c.jpg": 1}, "test": {"1e/d.jpg": 0, "e.jpg": 0}}
 
 
 @pytest.fixture
@@ -37,6 +39,7 @@ def expected(files, conditions):
     ("splits", "known_as"),
     [
         pytest.param(AWKWARD, ["train", "test"], id="awkward names"),
+        pytest.param(SPREAD, ["train", "test"], id="subfolders"),
         pytest.param({"train": {"a.jpg": 2}, "test": {"b.jpg": 0}}, ["train", "test"], id="a split without objects"),
         pytest.param({"train": {"a.png": 0, "b.png": 0}}, ["train"], id="no objects at all"),
         pytest.param(
@@ -48,7 +51,7 @@ def expected(files, conditions):
 )
 def test_datasets_returns_every_row_and_box_in_its_split(make_output, load, splits, known_as):
     out = make_output(splits)
-    write_card(out)
+    update_card(out)
     for config, conditions in (((), ["clear", "haze"]), (("haze",), ["haze"])):
         loaded = load(out, *config)
         assert sorted(loaded) == sorted(known_as)
@@ -59,7 +62,7 @@ def test_datasets_returns_every_row_and_box_in_its_split(make_output, load, spli
 
 def test_a_condition_named_default_has_a_config_of_its_own(make_output, load):
     out = make_output({"train": {"a.jpg": 3}}, conditions=("default", "haze"))
-    write_card(out)
+    update_card(out)
     assert len(load(out)["train"]) == 2
     (row,) = load(out, "default_")["train"]
     assert row["objects"]["category"][0] == "绝缘子"
@@ -67,11 +70,11 @@ def test_a_condition_named_default_has_a_config_of_its_own(make_output, load):
     assert json.loads(row["effects"])[0]["rate_mm_h"] == 5
 
 
-def test_mlcroissant_validates_and_reads_every_record(make_output):
+@pytest.mark.parametrize("splits", [AWKWARD | {"val": {"none.jpg": 0}}, SPREAD], ids=["awkward names", "subfolders"])
+def test_mlcroissant_validates_and_reads_every_record(make_output, splits):
     source = {"name": "tours 图", "images": 5, "licenses": [{"name": "CC BY 4.0", "url": ""}]}
-    splits = AWKWARD | {"val": {"none.jpg": 0}}
     out = make_output(splits, source=source)
-    write_card(out)
+    update_card(out)
     dataset = mlcroissant.Dataset(out / "croissant.json")
     assert not dataset.metadata.issues.errors
     labels = [
@@ -82,6 +85,24 @@ def test_mlcroissant_validates_and_reads_every_record(make_output):
         (split, name, boxes) for split, files in splits.items() for _, name, boxes in expected(files, "ab")
     )
     assert [row["images/image"].size for row in dataset.records("images")] == [(32, 24)] * 10
+
+
+def test_with_the_publication_fields_mlcroissant_misses_none_and_datasets_still_loads(make_output, load):
+    def warned_of():
+        issues = mlcroissant.Dataset(out / "croissant.json").metadata.issues
+        assert not issues.errors
+        return {name for name in ("url", "creator", "datePublished", "license") if name in " ".join(issues.warnings)}
+
+    out = make_output({"train": {"a.jpg": 1}})
+    update_card(out)
+    assert warned_of() >= {"datePublished", "license"}
+    stated = {"url": "https://example.org/d", "date_published": "2026-05-01", "license": "https://example.org/terms"}
+    assert not update_card(out, creators="Ada: 图", organizations=["Lab"], **stated).missing
+    assert not warned_of()
+    read = mlcroissant.Dataset(out / "croissant.json").metadata
+    assert (read.url, f"{read.date_published:%Y-%m-%d}", *read.license) == tuple(stated.values())
+    assert sorted(type(each).__name__ for each in read.creators) == ["Organization", "Person"]
+    assert len(load(out)["train"]) == 2
 
 
 def test_a_file_name_that_is_not_utf8_leaves_the_rows_readable():
