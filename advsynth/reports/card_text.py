@@ -128,10 +128,10 @@ def _by_split(
 def _weather(run: RunRecord, stats: DatasetStats, pictures: Collection[str]) -> Iterator[str]:
     rows = []
     for name, condition in stats.conditions.items():
-        effects: dict[str, list[str]] = {}
+        effects: dict[str, list[str]] = {effect: [] for effect in condition.effects}
         for (effect, parameter), counts in condition.values.items():
             low, high = min(counts), max(counts)
-            effects.setdefault(effect, []).append(f"{parameter} {low:g}" + (f" to {high:g}" if high > low else ""))
+            effects[effect].append(f"{parameter} {low:g}" + (f" to {high:g}" if high > low else ""))
         if stylizer := run.get("stylizers", {}).get(name):
             effects[stylizer["method"]] = [stylizer["model"]["name"]]
         if condition.transforms:
@@ -253,7 +253,7 @@ def _limits(run: RunRecord, stats: DatasetStats) -> Iterator[str]:
         limits.append(f"{counted(len(skipped), 'source image')} could not be used: {named}{rest}.")
     if duplicates := run.get("duplicates"):
         limits.append(
-            f"The source has {counted(len(duplicates), 'image')} in more than one split, which inflates scores."
+            f"The source has copies of {counted(len(duplicates), 'image')} in different splits, which inflates scores."
         )
     limits += [f"Note: {text(note)}" for note in run.get("notes", ())]
     yield "## Limits"

@@ -86,12 +86,14 @@ class ConditionStats:
     """One condition over all splits.
 
     Attributes:
+        effects: How often each effect was drawn.
         values: For each effect and parameter, how often each value was drawn, to four digits.
         transforms: How often each Albumentations step ran.
         contrast: How many objects fall in each of `CONTRAST_BINS` equal bins of the contrast left.
         examples: A few images as (rank, folder, row). Every condition ranks source images alike.
     """
 
+    effects: Counter[str] = field(default_factory=Counter)
     values: dict[tuple[str, str], Counter[float]] = field(default_factory=lambda: defaultdict(Counter))
     transforms: Counter[str] = field(default_factory=Counter)
     contrast: Counter[int] = field(default_factory=Counter)
@@ -179,12 +181,14 @@ def _count_row(row: MetadataRow, folder: FolderStats, stats: DatasetStats) -> No
     condition.contrast.update(min(int(left * CONTRAST_BINS), CONTRAST_BINS - 1) for left in objects["contrast"])
     condition.transforms.update(row["transforms"].split())
     for effect in json.loads(row["effects"]):
+        condition.effects[effect["effect"]] += 1
         if effect.get("depth_scale"):
             effect.pop("visibility_m", None)  # On rescaled depth it is no distance in metres.
         for name, value in effect.items():
-            level = sum(value) / len(value) if name == "airlight" and isinstance(value, list) else value
-            if type(level) in (int, float):
-                condition.values[effect["effect"], name][float(f"{level:.4g}")] += 1
+            # A user's own effect may hold anything under any name.
+            levels = value if name == "airlight" and isinstance(value, list) else [value]
+            if levels and all(type(level) in (int, float) for level in levels):
+                condition.values[effect["effect"], name][float(f"{sum(levels) / len(levels):.4g}")] += 1
 
     # A hash spreads the examples over the dataset, and picks the same source images in every condition.
     rank = (not objects["id"], zlib.crc32(row["source"].encode(errors="replace")))

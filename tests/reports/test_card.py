@@ -155,6 +155,14 @@ def test_an_edited_recipe_does_not_stop_the_card(make_output, recipe):
     assert [config["config_name"] for config in card(out)[0]["configs"]] == ["default", "haze", "rain"]
 
 
+def test_a_users_effect_is_listed_though_it_has_no_numbers(make_output):
+    out = make_output({"train": {"a.jpg": 1}}, conditions=["clear"])
+    file = out / "images/train/clear/metadata.jsonl"
+    effects = json.dumps([{"effect": "Smoke", "airlight": ["grey"], "kind": "wood"}])
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"effects": effects}))
+    assert "| clear | Smoke |  |" in card(out)[1]
+
+
 def test_counting_keeps_no_rows(make_output):
     out = make_output({"train": {"a.jpg": 3}}, conditions=["haze"])
     file = out / "images/train/haze/metadata.jsonl"
