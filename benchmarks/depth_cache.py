@@ -1,4 +1,4 @@
-"""How long a cached depth map takes to fetch, beside decoding its photograph, and how much disk it takes."""
+"""How long a cached depth map takes to fetch, beside decoding its image, and how much disk it takes."""
 
 import tempfile
 import time
@@ -16,7 +16,7 @@ IMAGES = 16
 
 
 def measure(root: Path, size: tuple[int, int], source: str) -> float:
-    """Print the figures for the samples at this size, and return the milliseconds of a hit."""
+    """Print the timings for the samples at this size, and return the milliseconds of a hit."""
     (root / "set/depth").mkdir(parents=True)
     (root / "set/depth/depth.yaml").write_bytes((SAMPLES / "depth/depth.yaml").read_bytes())
     for path in sorted((SAMPLES / "images").iterdir())[:IMAGES]:

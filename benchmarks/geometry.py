@@ -77,16 +77,16 @@ def object_distances() -> None:
 
 
 def labelled(name: str, count: int | None = None) -> list[tuple[NDArray, list, NDArray]]:
-    """Each photograph of a COCO folder, with its boxes and their heights."""
+    """Each image of a COCO folder, with its boxes and their heights."""
     coco = json.loads((real_data() / name / "annotations.json").read_bytes())
     names = {category["id"]: category["name"] for category in coco["categories"]}
-    photographs = []
+    images = []
     for record in coco["images"][:count]:
         labels = [label for label in coco["annotations"] if label["image_id"] == record["id"]]
         heights = object_heights([names[label["category_id"]] for label in labels])
         image = read(real_data() / name / "images" / record["file_name"])
-        photographs.append((image, [label["bbox"] for label in labels], heights))
-    return photographs
+        images.append((image, [label["bbox"] for label in labels], heights))
+    return images
 
 
 def visibility() -> None:
@@ -101,10 +101,10 @@ def visibility() -> None:
 
 
 def speed(name: str) -> None:
-    photographs = labelled(name, 41)
+    images = labelled(name, 41)
 
     def estimate(number: int, quick: bool) -> None:
-        image, boxes, heights = photographs[number]
+        image, boxes, heights = images[number]
         geometry_depth(image, Camera(), boxes, heights, quick=quick)
 
     for quick, most_ms in ((False, 60), (True, 3)):

@@ -19,8 +19,7 @@ from advsynth.datasets.masks import box_window
 from advsynth.models.cyclegan import Generator
 from advsynth.models.cyclegan_files import load_generator
 from advsynth.stylize import CycleGan, StyleTransfer, check_structure
-from advsynth.stylize.sources import generator_file
-from advsynth.stylize.translation import translate
+from advsynth.stylize.translation import generator_file, translate
 
 Window = tuple[int, int, int, int]
 
@@ -80,15 +79,13 @@ def structure(records: list[ImageRecord], file: Path | None) -> None:
     }
     flagged: dict[str, list[bool]] = {name: [] for name in changes}
     for record in records:
-        photograph = read_photo(record).pixels
+        image = read_photo(record).pixels
         for x, y, width, height in record.boxes[record.boxes[:, 2:].min(axis=1) >= 12]:
             scale = 12 / max(width, height)
             left, top, right, bottom = box_window(
                 (x - 8 / scale, y - 8 / scale, width + 16 / scale, height + 16 / scale), record.width, record.height
             )
-            crop = cv2.resize(
-                photograph[top:bottom, left:right], None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA
-            )
+            crop = cv2.resize(image[top:bottom, left:right], None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
             box = ((x - left) * scale, (y - top) * scale, width * scale, height * scale)
             for name, change in changes.items():
                 changed = change(crop, box_window(box, *crop.shape[1::-1]))
@@ -98,8 +95,8 @@ def structure(records: list[ImageRecord], file: Path | None) -> None:
     for size in (128, None) if file else ():
         generator, found = CycleGan(file, size=size, device="cpu"), []
         for record in records:
-            photograph = read_photo(record).pixels
-            found += check_structure(photograph, generator(photograph), record.boxes)
+            image = read_photo(record).pixels
+            found += check_structure(image, generator(image), record.boxes)
         failed = np.mean([not each.intact for each in found])
         print(f"the generator at size {size or 'native'}: {failed:.1%} of {len(found)} objects flagged")
 

@@ -13,7 +13,7 @@ from advsynth.reports.words import counted
 
 if TYPE_CHECKING:
     from advsynth.depth import DepthProvider, DepthSettings
-    from advsynth.depth.prepare import Outcome
+    from advsynth.depth.prepare import DepthResult
 
 _SCALE_SOURCES = {
     "measured": "measured",
@@ -32,7 +32,7 @@ def command(
         Path | None, options.out_option("Also write the maps here, as .npy in metres, for --depth DIR or other tools.")
     ] = None,
     previews: Annotated[
-        bool, options.writing("--previews", None, "With --out, write each photograph beside its depth in colour.")
+        bool, options.writing("--previews", None, "With --out, write each image beside its depth in colour.")
     ] = False,
     workers: options.WorkersOption = None,
     *,
@@ -70,7 +70,7 @@ def command(
         raise typer.Exit(console.FAULTS_STATUS)
 
 
-def _summarise(provider: "DepthProvider", outcomes: list["Outcome"]) -> None:
+def _summarise(provider: "DepthProvider", outcomes: list["DepthResult"]) -> None:
     about = provider.describe()
     origin = about["source"] + (f" (unit: {about['unit']})" if about["unit"] else "")
     if about["model"]:

@@ -20,7 +20,7 @@ def depth_settings(
     depth: Annotated[str, _option("--depth", "SOURCE", _SOURCES)] = "auto",
     depth_unit: Annotated[str | None, _option("--depth-unit", "UNIT", f"What depth maps hold: {_UNITS}")] = None,
     camera_height: Annotated[
-        float | None, _option("--camera-height", "METRES", "Above the ground. Overrides the photograph's metadata.")
+        float | None, _option("--camera-height", "METRES", "Above the ground. Overrides the image's metadata.")
     ] = None,
     camera_pitch: Annotated[float | None, _option("--camera-pitch", "DEGREES", "0 is level, -90 is down.")] = None,
     fov: Annotated[float | None, _option("--fov", "DEGREES", "Field of view across the image's longer side.")] = None,

@@ -9,12 +9,12 @@ from advsynth.errors import InputError
 
 @writes_dataset
 def command(
-    styles: Annotated[str | None, option("--styles", "DIR", "Style transfer from these real photographs.")] = None,
+    styles: Annotated[str | None, option("--styles", "DIR", "Style transfer from these real images.")] = None,
     generator: Annotated[
         str | None, option("--generator", "FILE", "CycleGAN with this generator, or the one in this run's folder.")
     ] = None,
     size: Annotated[
-        int | None, option("--size", "PX", "Work at this long side, and carry the change to the photograph.")
+        int | None, option("--size", "PX", "Work at this long side, and carry the change to the image.")
     ] = None,
     fast: FastOption = False,
     features: Annotated[str | None, option("--features", "NAME", FEATURES_HELP)] = None,
@@ -30,7 +30,7 @@ def command(
 
     if (styles is None) == (generator is None):
         raise InputError(
-            "give either --styles FOLDER, with photographs of real weather, for style transfer, "
+            "give either --styles FOLDER, with images of real weather, for style transfer, "
             "or --generator FILE, which `advsynth train cyclegan` makes, for CycleGAN"
         )
     method = "style-transfer" if generator is None else "cyclegan"

@@ -12,10 +12,10 @@ option = panel("Learned stylisers")
 FEATURES_HELP = "A timm VGG or ResNet, by hub id or folder. Default: VGG19."
 _EACH = " With several stylisers, repeat it as CONDITION=VALUE."
 
-StylesOption = Annotated[list[str] | None, option("--styles", "DIR", "Photographs of real weather." + _EACH)]
+StylesOption = Annotated[list[str] | None, option("--styles", "DIR", "Images of real weather." + _EACH)]
 GeneratorOption = Annotated[list[str] | None, option("--generator", "FILE", "A CycleGAN generator or its run." + _EACH)]
 FeaturesOption = Annotated[list[str] | None, option("--features", "NAME", FEATURES_HELP)]
-FastOption = Annotated[bool, option("--fast", None, "Optimise a small copy, and keep the photograph's detail.")]
+FastOption = Annotated[bool, option("--fast", None, "Optimise a small copy, and keep the image's detail.")]
 ShareStylesOption = Annotated[bool, option("--share-styles", None, "Let every split draw from all the styles.")]
 
 

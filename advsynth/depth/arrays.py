@@ -28,9 +28,9 @@ def ramp(values: NDArray, zero_at: float, one_at: float) -> Map:
     return scaled.clip(0, 1, out=scaled)
 
 
-def ranked(values: NDArray, share: float) -> float:
-    """The value that `share` of `values` lie below: a quantile without numpy's overhead, which small maps feel."""
-    index = int(share * (values.size - 1))
+def quantile(values: NDArray, fraction: float) -> float:
+    """The value that `fraction` of `values` lie below: a quantile without numpy's overhead, which small maps feel."""
+    index = int(fraction * (values.size - 1))
     return float(np.partition(values, index, axis=None)[index])
 
 
@@ -54,7 +54,7 @@ def capped_shape(height: int, width: int, longest: int = LONGEST_SIDE_PX) -> tup
 
 def capped(array: NDArray, longest: int = LONGEST_SIDE_PX) -> NDArray:
     """An image or a map at its `capped_shape`."""
-    return resized(array, capped_shape(array.shape[0], array.shape[1], longest))
+    return resize(array, capped_shape(array.shape[0], array.shape[1], longest)[::-1])
 
 
 def resize(array: NDArray, size: tuple[int, int]) -> NDArray:
@@ -63,8 +63,3 @@ def resize(array: NDArray, size: tuple[int, int]) -> NDArray:
     while array.shape[1] >= 2 * size[0] and array.shape[0] >= 2 * size[1]:
         array = cv2.resize(array, (array.shape[1] // 2, array.shape[0] // 2), interpolation=cv2.INTER_LINEAR)
     return array if array.shape[1::-1] == size else cv2.resize(array, size, interpolation=cv2.INTER_LINEAR)
-
-
-def resized(array: NDArray, shape: tuple[int, ...]) -> NDArray:
-    """An image or a map at the height and width of `shape`."""
-    return resize(array, (shape[1], shape[0]))

@@ -23,7 +23,7 @@ FORMAT_VERSION = 1
 _LONGEST_HEADER = 4096
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     """A cached map and the plain values stored with it."""
 
     values: NDArray[np.float16]
@@ -47,7 +47,7 @@ class DepthCache:
 
     folder: Path
 
-    def read(self, key: str) -> Entry | None:
+    def read(self, key: str) -> CacheEntry | None:
         """The entry, or None if it is missing or damaged."""
         try:
             # Read, not memory-mapped: a map would hold a file open for as long as the caller keeps the array.
@@ -57,7 +57,7 @@ class DepthCache:
                 values = np.fromfile(file, np.dtype("<f2"))
             if version == FORMAT_VERSION:
                 whole = _checksum(values, header["shape"], header["notes"]) == header["checksum"]
-                return Entry(values.reshape(header["shape"]), header["notes"]) if whole else None
+                return CacheEntry(values.reshape(header["shape"]), header["notes"]) if whole else None
             newer = version > FORMAT_VERSION
         except (OSError, ValueError, KeyError, TypeError):
             return None
@@ -65,7 +65,7 @@ class DepthCache:
             raise InputError(f"the depth cache {self.folder} was written by a newer advsynth; upgrade, or delete it")
         return None
 
-    def write(self, key: str, values: NDArray[np.floating], notes: dict[str, Any]) -> Entry:
+    def write(self, key: str, values: NDArray[np.floating], notes: dict[str, Any]) -> CacheEntry:
         """Store a map, and return exactly what `read` will."""
         half = np.ascontiguousarray(values, "<f2")
         checksum = _checksum(half.ravel(), list(half.shape), notes)
@@ -77,7 +77,7 @@ class DepthCache:
                 f"cannot write the depth cache {self.folder} ({error.strerror}); "
                 "set ADVSYNTH_CACHE to a writable folder with room"
             ) from error
-        return Entry(half, notes)
+        return CacheEntry(half, notes)
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{key[:2]}/{key}.depth"

@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 
 from advsynth.datasets import Dataset, ImageRecord, encode_image
 from advsynth.datasets.paths import folded, stem_of
-from advsynth.depth.arrays import capped, resized
-from advsynth.depth.mapfiles import DESCRIPTION_NAME, FORMAT_VERSION, read_description
+from advsynth.depth.arrays import capped, resize
+from advsynth.depth.mapfiles import DESCRIPTION_NAME, FORMAT_VERSION, read_description, source_parts
 from advsynth.depth.maps import ORIGIN_SUFFIX
-from advsynth.depth.matching import source_parts
 from advsynth.depth.provider import DepthProvider
 from advsynth.errors import OutputError
 from advsynth.files import atomic, write_whole
@@ -32,7 +31,7 @@ class Export:
     """A folder that is ready for maps.
 
     Attributes:
-        shared_stems: Those that several photographs have, whose maps keep the photograph's extension too.
+        shared_stems: Those that several images have, whose maps keep the image's extension too.
     """
 
     folder: Path
@@ -71,9 +70,9 @@ def _stem(record: ImageRecord) -> str:
 
 
 def _preview(pixels: NDArray[np.uint8], depth: Depth) -> NDArray[np.uint8]:
-    """The photograph beside its depth, on one logarithmic scale for every image: red is near, black is sky."""
+    """The image beside its depth, on one logarithmic scale for every image: red is near, black is sky."""
     inverse = capped(depth.inverse.astype(np.float32), _PREVIEW_PX)
     near_m, far_m = _PREVIEW_RANGE_M
     nearness = np.log(np.clip(inverse * far_m, 1, far_m / near_m)) / np.log(far_m / near_m)
     colours = cv2.applyColorMap((16 + 239 * nearness).astype(np.uint8), cv2.COLORMAP_TURBO)[..., ::-1]
-    return np.hstack([resized(pixels, inverse.shape), colours * (inverse > 0)[..., None]])
+    return np.hstack([resize(pixels, inverse.shape[1::-1]), colours * (inverse > 0)[..., None]])

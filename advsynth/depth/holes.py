@@ -7,17 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.ndimage import distance_transform_edt
 
-from advsynth.depth.arrays import capped_shape, resized
+from advsynth.depth.arrays import capped_shape, resize
 from advsynth.depth.geometry import geometry_depth
-from advsynth.depth.refine import spread
-from advsynth.depth.view import posed
+from advsynth.depth.geometry.pose import pose_from_depth
+from advsynth.depth.refine import smooth_within_edges
 from advsynth.errors import InputError
 from advsynth.scene import Camera
 
 _SOLVE_AT_PX = 1280
 # A colour step of this many levels weakens the tie between two pixels e times.
 _EDGE = 8.0
-# How far a reading spreads: in pixels among other readings, and as a share of the image beyond them.
+# How far a reading spreads: in pixels among other readings, and as a fraction of the image beyond them.
 _GAP_REACH_PX = 3.0
 _OPEN_REACH = 0.03
 
@@ -29,14 +29,14 @@ def fill_holes(
 
     Args:
         metres: H x W. Zero, negative and NaN are no reading; inf is sky.
-        image: The RGB photograph. With it, filled depth follows its edges and its sky becomes inf.
+        image: The RGB image. With it, filled depth follows its edges and its sky becomes inf.
     """
     z = np.asarray(metres, np.float32)
     if z.ndim != 2 or not (z > 0).any():
         raise InputError(f"a sparse depth map must be H x W with at least one reading; this one has shape {z.shape}")
     if image is not None and (image.dtype != np.uint8 or image.shape[2:] != (3,)):
         raise InputError(f"the image must be H x W x 3 uint8, not {image.dtype} of shape {image.shape}")
-    guide = None if image is None else resized(image, z.shape)
+    guide = None if image is None else resize(image, z.shape[1::-1])
     with np.errstate(divide="ignore", over="ignore"):
         inverse = fill_inverse(np.where(z > 0, 1 / np.maximum(z, 1e-6), np.nan), guide, camera or Camera())
         return np.where(z > 0, z, 1 / inverse)
@@ -50,11 +50,11 @@ def fill_inverse(
     if not holes.any():
         return inverse
     shape = capped_shape(inverse.shape[0], inverse.shape[1], _SOLVE_AT_PX)
-    guide = np.zeros((*shape, 3), np.uint8) if image is None else resized(image, shape)
-    filled = np.where(holes, resized(_interpolate(shrink_sparse(inverse, shape), guide), inverse.shape), inverse)
+    guide = np.zeros((*shape, 3), np.uint8) if image is None else resize(image, shape[::-1])
+    filled = np.where(holes, resize(_interpolate(shrink_sparse(inverse, shape), guide), inverse.shape[1::-1]), inverse)
     if image is not None:
         # The readings say where the horizon is, better than the image can. Disparity says it, but not the height.
-        pose = posed(camera, guide, filled)
+        pose = pose_from_depth(camera, guide, filled)
         filled[_unread_sky(holes, image, pose if metric else replace(camera, pitch_deg=pose.pitch_deg))] = 0
     return filled
 
@@ -63,9 +63,9 @@ def shrink_sparse(inverse: NDArray[np.float32], shape: tuple[int, int]) -> NDArr
     """A smaller map, in which each pixel is the mean of the readings that it covers, or NaN."""
     known = ~np.isnan(inverse)
     if inverse.shape == shape or known.all():
-        return resized(inverse, shape)
+        return resize(inverse, shape[::-1])
     with np.errstate(invalid="ignore"):
-        return resized(np.nan_to_num(inverse), shape) / resized(known.astype(np.float32), shape)
+        return resize(np.nan_to_num(inverse), shape[::-1]) / resize(known.astype(np.float32), shape[::-1])
 
 
 def is_solid(known: NDArray[np.bool_]) -> bool:
@@ -79,8 +79,8 @@ def _unread_sky(holes: NDArray[np.bool_], image: NDArray[np.uint8], camera: Came
     if is_solid(~holes):
         # The map's own outline is sharper than any guess from the image, so a hole is judged as a whole.
         count, labels = cv2.connectedComponents(holes.view(np.uint8), connectivity=4)
-        share = np.bincount(labels[sky], minlength=count) / np.maximum(np.bincount(labels.ravel()), 1)
-        votes = share.take(labels.astype(np.intp))
+        fraction = np.bincount(labels[sky], minlength=count) / np.maximum(np.bincount(labels.ravel()), 1)
+        votes = fraction.take(labels.astype(np.intp))
         return np.where(votes > 0.75, holes, sky & (votes > 0.1))
     # What lies between readings is a pale wall, however much it looks like sky.
     return sky & ~_covered(~holes)
@@ -98,7 +98,7 @@ def _interpolate(inverse: NDArray[np.float32], image: NDArray[np.uint8]) -> NDAr
     known = ~np.isnan(inverse)
     covered = _covered(known)
     nearest = _nearest(inverse, known, sideways_cost=2.0)
-    inside = spread(nearest, np.where(known, np.float32(1), np.float32(1e-4)), image, _GAP_REACH_PX, _EDGE)
+    inside = smooth_within_edges(nearest, np.where(known, np.float32(1), np.float32(1e-4)), image, _GAP_REACH_PX, _EDGE)
     if covered.all():
         return inside
     # Above the last readings stand walls, trees and poles, whose depth holds upwards. Elsewhere it holds sideways.
@@ -106,11 +106,13 @@ def _interpolate(inverse: NDArray[np.float32], image: NDArray[np.uint8]) -> NDAr
     # Columns with no reading at all, as at the sides of a scan, go by the rows that have some.
     above[:, above[-1]] = ~np.logical_or.accumulate(covered.any(axis=1))[:, None]
     outside = np.where(above, _nearest(inside, covered, 6.0), _nearest(inside, covered, 0.2))
-    inside = np.where(covered, inside, spread(outside, None, image, _GAP_REACH_PX, _EDGE))
+    inside = np.where(covered, inside, smooth_within_edges(outside, None, image, _GAP_REACH_PX, _EDGE))
     # On a log scale, and with little say for the scanned ground, so that near things do not pull a far wall closer.
     trust = np.where(covered, np.float32(0.1), np.float32(1))
     floor = np.float32(1e-3 * outside.max() + 1e-12)
-    smooth = np.exp(spread(np.log(np.maximum(outside, floor)), trust, image, _OPEN_REACH * max(inverse.shape), _EDGE))
+    smooth = np.exp(
+        smooth_within_edges(np.log(np.maximum(outside, floor)), trust, image, _OPEN_REACH * max(inverse.shape), _EDGE)
+    )
     blend = np.minimum(cv2.distanceTransform(above.view(np.uint8), cv2.DIST_L2, 3) / (6 * _GAP_REACH_PX), 1)
     return inside + blend * (smooth - inside)
 

@@ -21,7 +21,7 @@ _BATCH_SIZES = {"cuda": 8, "mps": 4, "cpu": 1}
 _WIDEST = 4.0
 
 
-def load_network(model: DepthModel, device: str) -> "Network":
+def load_network(model: DepthModel, device: str) -> "DepthNetwork":
     """The network on `device`. The last one stays loaded, so a worker can be given chunk after chunk."""
     if torch.utils.data.get_worker_info() is not None:
         raise InputError(
@@ -31,7 +31,7 @@ def load_network(model: DepthModel, device: str) -> "Network":
     return _last_network(model, resolve_device(device))
 
 
-class Network:
+class DepthNetwork:
     """A loaded checkpoint, and how its inputs are made."""
 
     def __init__(self, model: DepthModel, device: torch.device) -> None:
@@ -41,7 +41,7 @@ class Network:
 
         problem = f"cannot load the model {model.name}"
         try:
-            with _hushed():
+            with _without_logging():
                 processor = DPTImageProcessor.from_pretrained(folder, local_files_only=True)
                 module, report = DepthAnythingForDepthEstimation.from_pretrained(
                     folder, local_files_only=True, use_safetensors=True, dtype=torch.float32, output_loading_info=True
@@ -99,11 +99,11 @@ class Network:
         return list(output / np.maximum(output.max(axis=(1, 2), keepdims=True), 1e-30))
 
 
-_last_network = functools.lru_cache(maxsize=1)(Network)
+_last_network = functools.lru_cache(maxsize=1)(DepthNetwork)
 
 
 @contextmanager
-def _hushed() -> Iterator[None]:
+def _without_logging() -> Iterator[None]:
     """Keep transformers' progress bar and load report off the terminal, and leave its settings as they were."""
     from transformers.utils import logging
 

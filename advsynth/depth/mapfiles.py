@@ -1,6 +1,8 @@
-"""Reading the user's depth files, and the ``depth.yaml`` that says what their values mean."""
+"""The user's depth files: which belongs to which image, its values, and the ``depth.yaml`` that gives their unit."""
 
-from collections.abc import Sequence
+import functools
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -15,25 +17,30 @@ from PIL import PngImagePlugin, TiffImagePlugin
 
 from advsynth.checks import number, unknown
 from advsynth.datasets.headers import MAX_PIXELS
+from advsynth.datasets.records import ImageRecord
 from advsynth.depth.settings import INVERSE_UNITS, METRES_PER_UNIT, UNIT_CHOICES, parse_unit
 from advsynth.errors import InputError
 
 FORMAT_VERSION = 1
 DESCRIPTION_NAME = "depth.yaml"
-# Best first: tools save a picture of a map beside the map. JPEG is listed so that it is refused with a reason.
+# Best first: tools save an image of a map beside the map. JPEG is listed so that it is refused with a reason.
 SUFFIXES = (".npy", ".tif", ".tiff", ".png", ".jpg", ".jpeg")
 
 _HEADER_READERS = (PngImagePlugin.PngImageFile, TiffImagePlugin.TiffImageFile)
 
+# What may follow the image's stem in the name of its map.
+_TAGS = ("", "_depth", "-depth", ".depth", "_disp", "_disparity")
+_IMAGE_FOLDERS = {"images", "image", "imgs", "img", "rgb", "jpegimages"}
+
 
 @dataclass(frozen=True, slots=True)
-class Description:
+class MapDescription:
     """The contents of a ``depth.yaml``.
 
     Attributes:
         sky: The stored value that marks sky.
-        orientation: Whether maps lie like the ``upright`` photograph or like its ``stored`` pixels.
-        stretched: Whether maps of another shape cover the whole photograph, and are not crops of it.
+        orientation: Whether maps lie like the ``upright`` image or like its ``stored`` pixels.
+        stretched: Whether maps of another shape cover the whole image, and are not crops of it.
         exported: What made the maps, if ``advsynth depth --out`` wrote them.
     """
 
@@ -44,23 +51,23 @@ class Description:
     exported: dict[str, Any] = field(default_factory=dict)
 
 
-def read_description(folder: Path) -> Description:
+def read_description(folder: Path) -> MapDescription:
     """The folder's ``depth.yaml``; everything is unstated if there is none."""
     path = folder / DESCRIPTION_NAME
     if not path.is_file():
-        return Description()
+        return MapDescription()
     try:
         return _description(yaml.safe_load(path.read_bytes()) or {})
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path}: {' '.join(str(error).split())}") from error
 
 
-def _description(stated: object) -> Description:
+def _description(stated: object) -> MapDescription:
     if not isinstance(stated, dict):
         raise InputError("expected lines such as `unit: mm`")
     if number("format_version", stated.pop("format_version", FORMAT_VERSION)) > FORMAT_VERSION:
         raise InputError("it was written by a newer advsynth; upgrade to read it")
-    known = [entry.name for entry in fields(Description)]
+    known = [entry.name for entry in fields(MapDescription)]
     for name in stated:
         if name not in known:
             raise unknown("key", name, known)
@@ -79,7 +86,7 @@ def _description(stated: object) -> Description:
         raise InputError(f"stretched must be true or false, not {stated['stretched']!r}")
     if not isinstance(stated.get("exported", {}), dict):
         raise InputError("exported is written by `advsynth depth --out`; remove it")
-    return Description(**stated)
+    return MapDescription(**stated)
 
 
 def read_values(path: Path) -> NDArray:
@@ -173,8 +180,88 @@ def _doubt(values: NDArray) -> str | None:
         return f"their largest value is {finite.max():g}, as if they were normalised"
     if np.median(finite) > 300:
         return f"their median of {np.median(finite):.0f} is a lot for metres"
-    # The ground comes nearer towards the bottom of a photograph, and only distance is ever infinite.
+    # The ground comes nearer towards the bottom of an image, and only distance is ever infinite.
     upper, lower = (np.median(half) for half in np.array_split(readings, 2))
     if finite.size == readings.size and upper < 1.1 * lower:
         return "their values do not grow towards the top of the image, so they could be disparity as well as metres"
     return None
+
+
+@dataclass(frozen=True, slots=True)
+class MapNames:
+    """The naming in one folder of maps. It holds no list of files, so it is cheap to send to a worker.
+
+    Attributes:
+        endings: Each tag and suffix in use, best first.
+    """
+
+    folder: Path
+    endings: tuple[str, ...]
+
+    def find(self, record: ImageRecord) -> Path | None:
+        """The map whose path agrees best with the image's."""
+        for stem in _stems(record):
+            for ending in self.endings:
+                # Most names miss, and `access` says so without the cost of a Path or an exception.
+                path = f"{self.folder}/{stem}{ending}"
+                if os.access(path, os.F_OK) and os.path.isfile(path):  # noqa: PTH113
+                    return Path(path)
+        return None
+
+
+def scan(folder: Path) -> MapNames:
+    """See how the files under `folder` are named."""
+    ranks: dict[str, tuple[int, int]] = {}
+    for name in _file_names(folder):
+        stem, dot, extension = name.rpartition(".")
+        if (suffix := dot + extension).lower() in SUFFIXES and not name.startswith("."):
+            for rank, tag in enumerate(_TAGS):
+                if stem.endswith(tag):
+                    ranks[tag + suffix] = SUFFIXES.index(suffix.lower()), rank
+    return MapNames(folder, tuple(sorted(ranks, key=lambda ending: (ranks[ending], ending))))
+
+
+def match(names: MapNames, records: Iterable[ImageRecord]) -> list[Path]:
+    """The maps of those images that have one. No map may serve two different files."""
+    owners: dict[Path, ImageRecord] = {}
+    for record in records:
+        path = names.find(record)
+        if path is not None and (first := owners.setdefault(path, record)).path != record.path:
+            raise InputError(
+                f"the depth map {path} could belong to {first.source} or to {record.source}; name each map after "
+                f"its image's whole path, as in {names.folder / record.source}{path.suffix}"
+            )
+    return list(owners)
+
+
+def source_parts(record: ImageRecord) -> list[str]:
+    """The folders and the file name of the record's source, less any that would lead out of a folder of maps."""
+    return [part for part in record.source.split("/") if part not in ("", "..")]
+
+
+def _stems(record: ImageRecord) -> Iterator[str]:
+    """Names that the record's map may have, without an ending, the most specific first."""
+    *folders, name = source_parts(record)
+    # With no folders, one image or one of a dataset's folders was given as the source.
+    for tail in _tails(*folders) if folders else ("", f"{record.path.parent.name}/"):
+        yield tail + name
+        yield tail + name.rpartition(".")[0]
+
+
+@functools.lru_cache(maxsize=4096)
+def _tails(*folders: str) -> tuple[str, ...]:
+    plain = tuple(folder for folder in folders if folder.lower() not in _IMAGE_FOLDERS)
+    tails = [parts[start:] for parts in (folders, plain) for start in range(len(parts) + 1)]
+    tails.sort(key=len, reverse=True)
+    return tuple(dict.fromkeys("".join(f"{folder}/" for folder in tail) for tail in tails))
+
+
+def _file_names(folder: Path) -> Iterator[str]:
+    seen = set()
+    for here, below, names in os.walk(folder, followlinks=True):
+        real = Path(here).resolve()
+        if real in seen:
+            below.clear()
+        else:
+            seen.add(real)
+            yield from names

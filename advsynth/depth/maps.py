@@ -12,12 +12,22 @@ from numpy.typing import NDArray
 
 from advsynth.datasets.pixels import turn_upright
 from advsynth.datasets.records import Dataset, ImageRecord
-from advsynth.depth.arrays import resized
+from advsynth.depth.arrays import resize
+from advsynth.depth.geometry.pose import pose_from_depth
 from advsynth.depth.holes import fill_inverse, is_solid, shrink_sparse
-from advsynth.depth.mapfiles import DESCRIPTION_NAME, Description, infer_unit, read_description, read_values, to_inverse
-from advsynth.depth.matching import MapNames, match, scan
+from advsynth.depth.inputs import DepthInputs
+from advsynth.depth.mapfiles import (
+    DESCRIPTION_NAME,
+    MapDescription,
+    MapNames,
+    infer_unit,
+    match,
+    read_description,
+    read_values,
+    scan,
+    to_inverse,
+)
 from advsynth.depth.settings import INVERSE_UNITS
-from advsynth.depth.view import View, posed
 from advsynth.errors import InputError
 from advsynth.scene import Camera, Depth, ScaleSource
 from advsynth.scene.depth import NEAREST_M
@@ -27,7 +37,7 @@ SOURCE = "files"
 ORIGIN_SUFFIX = ".origin"
 
 _SAMPLED_MAPS = 8
-# Networks round each side to whole patches, which changes a map's shape by up to this share.
+# Networks round each side to whole patches, which changes a map's shape by up to this fraction.
 _SHAPE_TOLERANCE = 0.03
 
 
@@ -36,7 +46,7 @@ class MapFolder:
     """One folder of maps, with its unit settled."""
 
     names: MapNames
-    description: Description
+    description: MapDescription
     unit: str | float
 
     def fingerprint(self, path: Path) -> list[Any]:
@@ -45,25 +55,27 @@ class MapFolder:
         changed = [str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
         return [*changed, self.unit, stated.sky, stated.orientation, stated.stretched, stated.exported]
 
-    def depth(self, path: Path, orientation: int, view: View) -> tuple[Depth, Camera]:
-        """The map in this file: upright, whole, in metres and at the view's size."""
+    def depth(self, path: Path, orientation: int, inputs: DepthInputs) -> tuple[Depth, Camera]:
+        """The map in this file: upright, whole, in metres and at the image's size."""
         inverse = to_inverse(read_values(path), self.unit, self.description.sky, path)
-        inverse = self._upright(inverse, orientation, view.image.shape, path)
+        inverse = self._upright(inverse, orientation, inputs.image.shape, path)
         if self.unit in INVERSE_UNITS and self.description.sky is None:
             inverse[_unread_zeros(inverse)] = np.nan
-        if inverse.shape[0] > view.image.shape[0] and inverse.shape[1] > view.image.shape[1]:
-            inverse = shrink_sparse(inverse, (view.image.shape[0], view.image.shape[1]))
+        if inverse.shape[0] > inputs.image.shape[0] and inverse.shape[1] > inputs.image.shape[1]:
+            inverse = shrink_sparse(inverse, (inputs.image.shape[0], inputs.image.shape[1]))
         metric = self.unit != "disparity"
-        inverse = view.fitted(fill_inverse(inverse, resized(view.image, inverse.shape), view.camera, metric=metric))
+        inverse = inputs.at_image_size(
+            fill_inverse(inverse, resize(inputs.image, inverse.shape[1::-1]), inputs.camera, metric=metric)
+        )
         if not metric:
-            return view.in_metres(inverse, SOURCE)
+            return inputs.in_metres(inverse, SOURCE)
         inverse = np.minimum(inverse, 1 / NEAREST_M)
         if self.description.exported:
             return _with_origin(inverse, path)
-        return Depth(inverse, SOURCE, "measured"), posed(view.camera, view.image, inverse)
+        return Depth(inverse, SOURCE, "measured"), pose_from_depth(inputs.camera, inputs.image, inverse)
 
     def _upright(self, values: NDArray, orientation: int, shape: tuple[int, ...], path: Path) -> NDArray:
-        """Turn a map that lies like the sensor's pixels the way that EXIF turned its photograph."""
+        """Turn a map that lies like the sensor's pixels the way that EXIF turned its image."""
         stated = self.description
         ways = {"upright": values}
         if orientation != 1:
@@ -74,12 +86,12 @@ class MapFolder:
         advice = self.names.folder / DESCRIPTION_NAME
         if not fitting:
             raise InputError(
-                f"the depth map {path} is {values.shape[1]}x{values.shape[0]}, which is not its photograph's shape. "
-                f"If it covers the whole photograph, put `stretched: true` in {advice}"
+                f"the depth map {path} is {values.shape[1]}x{values.shape[0]}, which is not its image's shape. "
+                f"If it covers the whole image, put `stretched: true` in {advice}"
             )
         if len(fitting) > 1:
             raise InputError(
-                f"the photograph of the depth map {path} is turned by EXIF orientation {orientation}, and the map's "
+                f"the image of the depth map {path} is turned by EXIF orientation {orientation}, and the map's "
                 f"size does not say if it was too. Put `orientation: upright` or `orientation: stored` in {advice}"
             )
         return fitting[0]

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from advsynth.depth.cache import DepthCache, make_key
-from advsynth.depth.view import View, posed
+from advsynth.depth.geometry.pose import pose_from_depth
+from advsynth.depth.inputs import DepthInputs
 from advsynth.errors import InputError, ModelUnavailableError
 from advsynth.models.hub import ModelFiles, fetch_model
 from advsynth.scene import Camera, Depth
@@ -31,7 +32,7 @@ SHORT_NAMES = {
 
 # Raise this when `inference` changes what it feeds the network or stores.
 _PREDICTION_VERSION = 1
-# A metric checkpoint saturates below its cap. From this share of the cap on, it only says "at least this far".
+# A metric checkpoint saturates below its cap. From this fraction of the cap on, it only says "at least this far".
 _SATURATED = 0.75
 
 
@@ -59,20 +60,20 @@ class DepthModel:
         return files
 
     def prediction_key(self, sha256: str, orientation: int) -> str:
-        """The cache key of the network's output for one photograph. No setting is part of it."""
+        """The cache key of the network's output for one image. No setting is part of it."""
         return make_key("prediction", _PREDICTION_VERSION, self.revision, sha256, orientation)
 
-    def depth(self, prediction: NDArray[np.float16], view: View) -> tuple[Depth, Camera]:
+    def depth(self, prediction: NDArray[np.float16], inputs: DepthInputs) -> tuple[Depth, Camera]:
         """Turn a cached prediction, in which larger is nearer, into refined depth in metres."""
-        inverse = view.fitted(prediction.astype(np.float32))
+        inverse = inputs.at_image_size(prediction.astype(np.float32))
         if self.cap_m is None:
-            return view.in_metres(inverse, self.name)
-        inverse = _beyond_the_cap(inverse, view.by_geometry()[0].inverse, self.cap_m)
-        scaled, camera = view.in_metres(inverse, self.name)
-        if scaled.scale_source != "assumed" or view.near_m is not None or view.far_m is not None:
+            return inputs.in_metres(inverse, self.name)
+        inverse = _beyond_the_cap(inverse, inputs.from_geometry()[0].inverse, self.cap_m)
+        scaled, camera = inputs.in_metres(inverse, self.name)
+        if scaled.scale_source != "assumed" or inputs.near_m is not None or inputs.far_m is not None:
             return scaled, camera
         # The network's metres are a guess from street scenes: better than a default range, but not a measurement.
-        return Depth(inverse, self.name, "assumed"), posed(view.camera, view.image, inverse)
+        return Depth(inverse, self.name, "assumed"), pose_from_depth(inputs.camera, inputs.image, inverse)
 
 
 def _beyond_the_cap(inverse: NDArray[np.float32], geometry: NDArray[np.floating], cap_m: float) -> NDArray[np.float32]:

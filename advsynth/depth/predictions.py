@@ -17,7 +17,7 @@ from advsynth.files import file_hash
 from advsynth.progress import OnProgress
 
 if TYPE_CHECKING:
-    from advsynth.depth.inference import Network
+    from advsynth.depth.inference import DepthNetwork
 
 # Decoding a large JPEG takes ten times as long as a GPU takes to see it.
 _READERS = min(8, os.cpu_count() or 1)
@@ -30,7 +30,7 @@ Input = tuple[str, NDArray[np.uint8]]
 def predict_missing(
     model: DepthModel, records: Iterable[ImageRecord], cache: DepthCache, device: str, on_progress: OnProgress
 ) -> None:
-    """Cache the model's output for each readable photograph. If all are cached, torch is not even imported."""
+    """Cache the model's output for each readable image. If all are cached, torch is not even imported."""
     records = list(records)
     threads = ThreadPoolExecutor(_READERS)
     try:
@@ -70,7 +70,7 @@ def _missing_key(model: DepthModel, record: ImageRecord, cache: DepthCache) -> s
 
 
 def _inputs(
-    network: "Network", records: Iterable[ImageRecord], model: DepthModel, threads: ThreadPoolExecutor
+    network: "DepthNetwork", records: Iterable[ImageRecord], model: DepthModel, threads: ThreadPoolExecutor
 ) -> Iterator[Input]:
     def load(record: ImageRecord) -> Input | None:
         try:

@@ -1,4 +1,4 @@
-"""Finishing the depth of many photographs ahead of time, on several processes."""
+"""Finishing the depth of many images ahead of time, on several processes."""
 
 import multiprocessing
 import os
@@ -24,8 +24,8 @@ _IMAGES_PER_WORKER = 16
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
-    """What came of one photograph.
+class DepthResult:
+    """What came of one image.
 
     Attributes:
         median_m: The median distance of all but the sky; None if there is only sky.
@@ -45,14 +45,14 @@ def fill_cache(
     workers: int = 1,
     export: Export | None = None,
     on_progress: OnProgress = quiet,
-) -> list[Outcome]:
-    """Make every later `provider.get` a cache hit. A bad photograph or map is reported and stops nothing else.
+) -> list[DepthResult]:
+    """Make every later `provider.get` a cache hit. A bad image or map is reported and stops nothing else.
 
     Workers are spawned, so a script that asks for several needs the usual ``if __name__ == "__main__":``.
     """
     records = list(records)
     provider.prepare(records, on_progress)
-    outcomes: list[Outcome] = []
+    outcomes: list[DepthResult] = []
     on_progress("depth", 0, len(records))
     for outcome in _finish_all(provider, records, min(workers, len(records) // _IMAGES_PER_WORKER), export):
         outcomes.append(outcome)
@@ -62,7 +62,7 @@ def fill_cache(
 
 def _finish_all(
     provider: DepthProvider, records: list[ImageRecord], workers: int, export: Export | None
-) -> Iterator[Outcome]:
+) -> Iterator[DepthResult]:
     finish = partial(_finish, provider, export)
     if workers <= 1:
         yield from map(finish, records)
@@ -78,17 +78,17 @@ def _finish_all(
         pool.shutdown(cancel_futures=True)
 
 
-def _finish(provider: DepthProvider, export: Export | None, record: ImageRecord) -> Outcome:
+def _finish(provider: DepthProvider, export: Export | None, record: ImageRecord) -> DepthResult:
     try:
         photo = read_photo(record)
         depth, camera = provider.get(record, photo)
     except InputError as error:
-        return Outcome(record.source, problem=str(error))
+        return DepthResult(record.source, problem=str(error))
     if export:
         export.write(record, photo.pixels, depth, camera)
     sample = depth.inverse[::8, ::8].astype(np.float32)
     solid = sample[sample > 0]
-    return Outcome(record.source, depth.scale_source, 1 / float(np.median(solid)) if solid.size else None)
+    return DepthResult(record.source, depth.scale_source, 1 / float(np.median(solid)) if solid.size else None)
 
 
 def _start_worker() -> None:

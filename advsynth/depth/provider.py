@@ -1,4 +1,4 @@
-"""Depth for each photograph of a dataset, from whichever source was chosen, through the cache."""
+"""Depth for each image of a dataset, from whichever source was chosen, through the cache."""
 
 from collections.abc import Iterable
 from dataclasses import fields, replace
@@ -12,11 +12,11 @@ from advsynth.datasets import Annotation, Dataset, ImageRecord, Photo
 from advsynth.depth import maps
 from advsynth.depth.arrays import capped, capped_shape
 from advsynth.depth.cache import DepthCache, cache_folder, make_key
+from advsynth.depth.inputs import DepthInputs
 from advsynth.depth.model import DEFAULT_MODEL, SHORT_NAMES, DepthModel, open_model
 from advsynth.depth.predictions import predict_missing
 from advsynth.depth.settings import DepthSettings
 from advsynth.depth.sizes import object_heights
-from advsynth.depth.view import View
 from advsynth.errors import InputError
 from advsynth.models.hub import is_hub_id
 from advsynth.progress import OnProgress, quiet
@@ -30,7 +30,7 @@ _PREDICTION_SIDE_PX = 518
 
 
 class DepthProvider:
-    """Gives each photograph its depth and camera. Small and picklable: it holds no image list and no network.
+    """Gives each image its depth and camera. Small and picklable: it holds no image list and no network.
 
     Making one settles the source, so a model that cannot be had or maps of an unclear unit stop a job before it
     writes anything.
@@ -67,31 +67,31 @@ class DepthProvider:
         }
 
     def map_file(self, record: ImageRecord) -> Path | None:
-        """The user's map that `get` reads for this photograph; None if there is none, or depth is not from files."""
+        """The user's map that `get` reads for this image; None if there is none, or depth is not from files."""
         try:
             return maps.locate(self._folders, record)[1]
         except InputError:
             return None
 
     def cache_bytes(self, width: int, height: int) -> int:
-        """About how much disk the cache takes for one photograph of this size."""
+        """About how much disk the cache takes for one image of this size."""
         rows, columns = capped_shape(height, width)
         predicted = _PREDICTION_SIDE_PX**2 * max(width, height) // min(width, height) if self._model else 0
         return 2 * (rows * columns + predicted)
 
     def prepare(self, records: Iterable[ImageRecord], on_progress: OnProgress = quiet) -> None:
-        """Run the model on those photographs that the cache lacks. Other sources need nothing.
+        """Run the model on those images that the cache lacks. Other sources need nothing.
 
-        Photographs that cannot be read are passed over; whoever reads them next reports them.
+        Images that cannot be read are passed over; whoever reads them next reports them.
         """
         if self._model:
             predict_missing(self._model, records, self.cache, self.settings.device, on_progress)
 
     def get(self, record: ImageRecord, photo: Photo) -> tuple[Depth, Camera]:
-        """The photograph's depth, as float16, and its camera. Safe in any worker: it never runs a model.
+        """The image's depth, as float16, and its camera. Safe in any worker: it never runs a model.
 
         Raises:
-            InputError: This photograph's map is missing or unusable.
+            InputError: This image's map is missing or unusable.
         """
         known = self._known_camera(record, photo)
         labels = [(self._class_name(label), list(map(float, label.bbox))) for label in record.annotations]
@@ -100,14 +100,14 @@ class DepthProvider:
         key = make_key(self._key, photo.sha256, photo.orientation, photo.pixels.shape, known, labels, fingerprint)
         entry = self.cache.read(key)
         if entry is None:
-            view = self._view(record, photo, Camera(**known))
+            inputs = self._inputs(record, photo, Camera(**known))
             if located:
-                depth, camera = located[0].depth(located[1], photo.orientation, view)
+                depth, camera = located[0].depth(located[1], photo.orientation, inputs)
                 camera = replace(camera, **self.settings.camera)
             elif self._model:
-                depth, camera = self._from_model(self._model, record, photo, view)
+                depth, camera = self._from_model(self._model, record, photo, inputs)
             else:
-                depth, camera = view.by_geometry()
+                depth, camera = inputs.from_geometry()
             entry = self.cache.write(key, depth.inverse, depth.to_record() | {"camera": camera.to_record()})
         notes = entry.notes
         return Depth(entry.values, notes["source"], notes["scale_source"]), Camera(**notes["camera"])
@@ -122,23 +122,25 @@ class DepthProvider:
         # A crowd's box is not the size of one of its members.
         return "" if label.extra.get("iscrowd") else self._class_names.get(label.category_id, "")
 
-    def _view(self, record: ImageRecord, photo: Photo, camera: Camera) -> View:
+    def _inputs(self, record: ImageRecord, photo: Photo, camera: Camera) -> DepthInputs:
         image = capped(photo.pixels)
         (height, width), (rows, columns) = photo.pixels.shape[:2], image.shape[:2]
         boxes = record.boxes * np.tile([columns / width, rows / height], 2)
         heights_m = object_heights(
             [self._class_name(label) for label in record.annotations], self.settings.object_sizes
         )
-        return View(image, camera, boxes, np.asarray(heights_m), self.settings.near_m, self.settings.far_m)
+        return DepthInputs(image, camera, boxes, np.asarray(heights_m), self.settings.near_m, self.settings.far_m)
 
-    def _from_model(self, model: DepthModel, record: ImageRecord, photo: Photo, view: View) -> tuple[Depth, Camera]:
+    def _from_model(
+        self, model: DepthModel, record: ImageRecord, photo: Photo, inputs: DepthInputs
+    ) -> tuple[Depth, Camera]:
         prediction = self.cache.read(model.prediction_key(photo.sha256, photo.orientation))
         if prediction is None:
             raise InputError(
                 f"there is no cached depth for {record.source}, and a model never runs in a worker. Run `advsynth "
                 "depth` or provider.prepare(records) first; for weather on the GPU use batch rendering (BatchWeather)"
             )
-        return model.depth(prediction.values, view)
+        return model.depth(prediction.values, inputs)
 
 
 def _check_sized_classes(settings: DepthSettings, class_names: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""Make the edges of a depth map follow the edges of its photograph."""
+"""Make the edges of a depth map follow the edges of its image."""
 
 import cv2
 import numpy as np
@@ -60,7 +60,9 @@ def _local_colour_model(values: Map, guide: Pixels, window: tuple[int, ...]) -> 
     return [mean(term) for term in (slope_r, slope_g, slope_b, offset)]
 
 
-def spread(values: Map, trust: Map | None, guide: Pixels, reach_px: float, edge: float, rounds: int = 2) -> Map:
+def smooth_within_edges(
+    values: Map, trust: Map | None, guide: Pixels, reach_px: float, edge: float, rounds: int = 2
+) -> Map:
     """Smooth `values` over about `reach_px`, but not across colour steps much larger than `edge` (of 255).
 
     Pixels count in proportion to `trust`. Solves weighted least squares along rows and columns in turn (Min et al.,

@@ -6,10 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from advsynth.depth.arrays import Map, as_pixels, resize
-from advsynth.depth.geometry.frame import Frame
-from advsynth.depth.geometry.ground import Values, ground_profile, rising_line, settle_camera
+from advsynth.depth.geometry.frame import WorkingImage
 from advsynth.depth.geometry.objects import guessed_inverse
-from advsynth.depth.geometry.view import View, find_view
+from advsynth.depth.geometry.pose import Values, Viewpoint, find_viewpoint, ground_profile, rising_line, settle_camera
 from advsynth.depth.sizes import checked_range
 from advsynth.errors import InputError
 from advsynth.scene import Camera, Depth, ScaleSource
@@ -19,7 +18,7 @@ AERIAL_RANGE_M = (8.0, 40.0)
 STREET_RANGE_M = (4.0, 60.0)
 FARTHEST_M = 5000.0
 
-# Models are trained to give sky 0; this share of the nearest value allows for their noise.
+# Models are trained to give sky 0; this fraction of the nearest value allows for their noise.
 _SKY_LEVEL = 0.004
 _MOST_READINGS = 400
 
@@ -27,11 +26,11 @@ Line = tuple[float, float]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class _Scene:
+class _RelativeMap:
     """A relative map at its frame's size, scaled so that the nearest things are about 1."""
 
-    frame: Frame
-    view: View
+    frame: WorkingImage
+    view: Viewpoint
     relative: Map
     has_sky: bool
 
@@ -83,7 +82,7 @@ def to_metres(
     relative = np.nan_to_num(np.asarray(relative_inverse, dtype=np.float32), posinf=0.0, neginf=0.0)
     if relative.ndim != 2 or relative.size == 0:
         raise InputError(f"a depth map must be H x W, not of shape {relative.shape}")
-    view = find_view(Frame.of(as_pixels(image), camera, boxes, heights_m), camera)
+    view = find_viewpoint(WorkingImage.of(as_pixels(image), camera, boxes, heights_m), camera)
     frame = view.frame
     relative, scene = _normalise(relative, frame, view)
 
@@ -107,7 +106,7 @@ def to_metres(
     return Depth(inverse, source, scale_source), settle_camera(frame, camera, view.camera, resize(inverse, frame.size))
 
 
-def _normalise(relative: Map, frame: Frame, view: View) -> tuple[Map, _Scene]:
+def _normalise(relative: Map, frame: WorkingImage, view: Viewpoint) -> tuple[Map, _RelativeMap]:
     """Put the sky at 0 and the nearest things at 1. A model's 0 is sky only where a sky can be."""
     small = resize(relative, frame.size)
     nearest = float(np.percentile(small, 99))
@@ -119,10 +118,10 @@ def _normalise(relative: Map, frame: Frame, view: View) -> tuple[Map, _Scene]:
     endless = (small <= _SKY_LEVEL) & (frame.descent(view.camera) < 0.01)
     # A sky of an unusual colour, as at dusk, is still smooth.
     has_sky = endless.mean() > 0.002 and (view.sky is not None or np.median(np.hypot(frame.dx, frame.dy)[endless]) < 1)
-    return (relative - zero) / span, _Scene(frame, view, small, bool(has_sky))
+    return (relative - zero) / span, _RelativeMap(frame, view, small, bool(has_sky))
 
 
-def _assumed(scene: _Scene, near_m: float | None, far_m: float | None) -> Line:
+def _assumed(scene: _RelativeMap, near_m: float | None, far_m: float | None) -> Line:
     usual_near, usual_far = AERIAL_RANGE_M if scene.view.aerial else STREET_RANGE_M
     near = near_m or min(usual_near, (far_m or np.inf) / 2)
     far = far_m or max(usual_far, 2 * near)
@@ -154,7 +153,7 @@ def _from_readings(relative: Map, measured: NDArray[np.floating], assumed: Line)
     return rising_line(values, inverse) or _rescaled(assumed, values, inverse)
 
 
-def _from_camera(scene: _Scene, given: Camera, near_m: float | None) -> Line | None:
+def _from_camera(scene: _RelativeMap, given: Camera, near_m: float | None) -> Line | None:
     frame, view = scene.frame, scene.view
     camera = settle_camera(frame, given, view.camera, scene.relative) if scene.has_sky else view.camera
     descent, values = ground_profile(frame, camera, scene.relative)
@@ -176,7 +175,7 @@ def _from_camera(scene: _Scene, given: Camera, near_m: float | None) -> Line | N
     return _through(far_value, far, max(scene.extremes[1], far_value + 0.2), max(1.25 * far, 1 / (near_m or np.inf)))
 
 
-def _from_objects(scene: _Scene, assumed: Line) -> Line | None:
+def _from_objects(scene: _RelativeMap, assumed: Line) -> Line | None:
     usable = scene.frame.whole & np.isfinite(scene.frame.heights_m)
     if not usable.any():
         return None

@@ -45,7 +45,7 @@ class DepthSettings:
         source: ``auto``, ``geometry``, a model (short name, hub id or folder) or a folder of maps.
         unit: What the values in a folder of maps mean; it overrides the folder's ``depth.yaml``.
         device: Where a model runs.
-        camera: `Camera` fields that override what each photograph's metadata says.
+        camera: `Camera` fields that override what each image's metadata says.
         object_sizes: Height in metres by class name, over the built-in ones.
         near_m, far_m: The range to assume.
         cache_dir: In place of ``$ADVSYNTH_CACHE`` or the user's cache folder.

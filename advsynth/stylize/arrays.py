@@ -1,4 +1,4 @@
-"""Images on their way into a network and out of it."""
+"""Images on their way into a network and out of it, and carrying a small copy's change to the full image."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +12,12 @@ from torch import Tensor
 from advsynth.errors import AdvsynthError, InputError
 
 Pixels = NDArray[np.uint8]
+
+_WINDOW_PX = 5
+# Where the small copy varies by less than about 8 grey levels it tells nothing about contrast, which is then kept.
+_FLAT_VARIANCE = 8.0**2
+# No edge is turned over or wiped out, and no noise is much amplified.
+_GAINS = (0.1, 1.5)
 
 
 def checked(image: object, name: str = "the image") -> Pixels:
@@ -62,3 +68,29 @@ def on_device(device: torch.device) -> Iterator[None]:
             yield
     except torch.OutOfMemoryError as error:
         raise AdvsynthError("the GPU is out of memory; try --workers 1, --fast or a smaller --size") from error
+
+
+def carry_change(image: NDArray[np.uint8], before: NDArray[np.uint8], after: NDArray[np.uint8]) -> NDArray:
+    """Do to `image` what turned its small copy `before` into `after`.
+
+    Around each small pixel the change is fitted as a gain and an offset for each channel, as in a guided filter.
+    Those are smooth, so they can be enlarged, and every edge of the result is one of the image's own.
+    """
+    if before.shape == image.shape:
+        return after
+    old, new = before.astype(np.float32), after.astype(np.float32)
+    old_mean, new_mean = _mean(old), _mean(new)
+    covariance, variance = _mean(old * new) - old_mean * new_mean, _mean(old * old) - old_mean**2
+    # Flat parts lean on the gain of the edges around them, so that a veil dims fine detail too.
+    wide = (0, 0), max(before.shape) / 12
+    usual = (cv2.GaussianBlur(covariance, *wide) + 1) / (cv2.GaussianBlur(variance, *wide) + 1)
+    gain = np.clip((covariance + _FLAT_VARIANCE * usual) / (variance + _FLAT_VARIANCE), *_GAINS)
+    offset = new_mean - gain * old_mean
+    result: NDArray = cv2.resize(_mean(gain), image.shape[1::-1])
+    result *= image
+    result += cv2.resize(_mean(offset), image.shape[1::-1])
+    return np.rint(result.clip(0, 255, out=result), out=result).astype(np.uint8)
+
+
+def _mean(values: NDArray) -> NDArray:
+    return cv2.blur(values, (_WINDOW_PX, _WINDOW_PX))

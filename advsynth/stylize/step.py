@@ -14,10 +14,9 @@ from numpy.typing import NDArray
 from advsynth.errors import AdvsynthError, InputError
 from advsynth.files import file_hash
 from advsynth.recipes import Recipe, Stylize, set_stylizers
-from advsynth.stylize.sources import feature_files, generator_file
 from advsynth.stylize.styles import Style, Styles, read_styles
 
-Repaint = Callable[[NDArray[np.uint8]], NDArray[np.uint8]]
+StylizeImage = Callable[[NDArray[np.uint8]], NDArray[np.uint8]]
 
 # Peak memory for each pixel that a network works on: VGG19's maps with L-BFGS's history, or the generator's.
 _TRANSFER_BYTES = 3_500
@@ -25,13 +24,13 @@ _GENERATOR_BYTES = 1_200
 _LARGEST_BAND_PX = 1024**2
 _CARRYING_BYTES = 40
 _MISSING = {
-    "styles": "--styles FOLDER, with photographs of real weather",
+    "styles": "--styles FOLDER, with images of real weather",
     "generator": "--generator FILE, which `advsynth train cyclegan` makes",
 }
 
 
 @dataclass(frozen=True, slots=True)
-class Prepared:
+class ConditionStylizer:
     """One condition's styliser. `model` has the name, revision and licence of its network."""
 
     settings: Stylize
@@ -43,7 +42,7 @@ class Prepared:
 class Stylizers:
     """Those of a recipe, by condition, with the device that they run on. Picklable: it holds no network."""
 
-    by_condition: dict[str, Prepared] = field(default_factory=dict)
+    by_condition: dict[str, ConditionStylizer] = field(default_factory=dict)
     device: str | None = None
 
     def __bool__(self) -> bool:
@@ -69,7 +68,7 @@ class Stylizers:
             role = "style transfer's features" if each.styles else "CycleGAN generator"
             rows.append((each.model["name"], role, each.model["licence"]))
             if each.styles:
-                rows.append((_last_part(each.settings.styles), "style photographs", each.styles.licence))
+                rows.append((_last_part(each.settings.styles), "style images", each.styles.licence))
         return [dict(zip(("name", "role", "licence"), row, strict=True)) for row in dict.fromkeys(rows)]
 
     def notes(self) -> list[str]:
@@ -77,9 +76,9 @@ class Stylizers:
         notes = []
         for each in self.by_condition.values():
             if each.styles and (skipped := each.styles.skipped):
-                notes.append(f"{len(skipped):,} style photograph(s) were left out, such as {skipped[0]}")
+                notes.append(f"{len(skipped):,} style image(s) were left out, such as {skipped[0]}")
             if each.styles and each.settings.share_styles and len(each.styles.by_split) > 1:
-                notes.append("the splits share their style photographs, which can inflate scores")
+                notes.append("the splits share their style images, which can inflate scores")
         return list(dict.fromkeys(notes))
 
     def without_paths(self, recipe: Recipe) -> Recipe:
@@ -118,15 +117,13 @@ def wanted_stylizers(recipe: Recipe) -> dict[str, Stylize]:
     return wanted
 
 
-def prepare_stylizers(recipe: Recipe, photographs: Mapping[Path, str], device: str = "auto") -> Stylizers:
-    """Find and check every weight and style, given the split of each photograph. Without stylisers it does nothing."""
+def prepare_stylizers(recipe: Recipe, images: Mapping[Path, str], device: str = "auto") -> Stylizers:
+    """Find and check every weight and style, given the split of each image. Without stylisers it does nothing."""
     prepared = {}
     for name, written in wanted_stylizers(recipe).items():
         settings = _located(written)
-        styles = (
-            read_styles(Path(settings.styles), photographs, share=settings.share_styles) if settings.styles else None
-        )
-        prepared[name] = Prepared(settings, _model(settings), styles)
+        styles = read_styles(Path(settings.styles), images, share=settings.share_styles) if settings.styles else None
+        prepared[name] = ConditionStylizer(settings, _model(settings), styles)
         _load(settings, "cpu")  # Weights that do not fit should stop the run before it has written anything.
     return Stylizers(prepared, device if prepared else None)
 
@@ -138,24 +135,24 @@ class Painter:
         self._stylizers = stylizers
         self._networks: dict[str, Callable[..., NDArray[np.uint8]]] = {}
 
-    def for_sample(self, condition: str, split: str, seed: int) -> tuple[Repaint | None, dict[str, Any] | None]:
-        """The function that repaints this sample, and what its record says of that; or None twice."""
+    def for_sample(self, condition: str, split: str, seed: int) -> tuple[StylizeImage | None, dict[str, Any] | None]:
+        """The function that stylises this sample, and what its record says of that; or None twice."""
         prepared = self._stylizers.by_condition.get(condition)
         if prepared is None:
             return None, None
         style = prepared.styles.draw(split, seed) if prepared.styles else None
         record: dict[str, Any] = {"method": prepared.settings.method, "model": prepared.model}
         record |= {"style": style.name, "style_sha256": style.sha256} if style else {}
-        return functools.partial(self._repaint, condition, style), record
+        return functools.partial(self._stylize, condition, style), record
 
-    def _repaint(self, condition: str, style: Style | None, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    def _stylize(self, condition: str, style: Style | None, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
         if condition not in self._networks:
             prepared = self._stylizers.by_condition[condition]
             try:
                 self._networks[condition] = _load(prepared.settings, str(self._stylizers.device))
                 if _model(prepared.settings) != prepared.model:
                     raise InputError("its weights changed during the run")
-            except InputError as error:  # Not this photograph's fault, so it ends the run.
+            except InputError as error:  # Not this image's fault, so it ends the run.
                 raise AdvsynthError(f"cannot run {prepared.model['name']}: {error}") from error
         with _one_thread():
             return self._networks[condition](pixels, *([style.read().pixels] if style else []))
@@ -177,6 +174,9 @@ def _last_part(path: str | None) -> str:
 
 
 def _model(settings: Stylize) -> dict[str, Any]:
+    from advsynth.stylize.transfer import feature_files
+    from advsynth.stylize.translation import generator_file
+
     if settings.generator is None:
         files = feature_files(settings.features)
         return {"name": files.name, "revision": files.revision, "licence": files.licence}
@@ -185,12 +185,13 @@ def _model(settings: Stylize) -> dict[str, Any]:
 
 
 def _load(settings: Stylize, device: str) -> Callable[..., NDArray[np.uint8]]:
-    from advsynth import stylize
+    from advsynth.stylize.transfer import StyleTransfer
+    from advsynth.stylize.translation import CycleGan
 
     if settings.generator is not None:
-        return stylize.CycleGan(settings.generator, size=settings.size, device=device)
+        return CycleGan(settings.generator, size=settings.size, device=device)
     options = settings.model_dump(include={"fast", "size", "steps", "style_weight"})
-    return stylize.StyleTransfer(settings.features, device=device, **options)
+    return StyleTransfer(settings.features, device=device, **options)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
-"""Whether each labelled object is still where its label says, after a styliser has repainted the image."""
+"""Whether each labelled object is still where its label says, after a styliser has changed the image."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 
 import cv2
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from advsynth.datasets.masks import box_window
 from advsynth.errors import InputError
+from advsynth.rendering import VISIBLE_CONTRAST, ObjectState
 
 # An object is intact while its edges correlate this well with the source's.
 INTACT_STRUCTURE = 0.7
@@ -21,7 +22,7 @@ _BLUR_PX = 0.8
 # Slopes below this many grey levels a pixel are rounding and compression.
 _NOISE = 0.1
 # A direction with less of the edges than this, as along a pole, is not judged.
-_TELLING_SHARE = 0.05
+_LEAST_EDGE_FRACTION = 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +32,7 @@ class Structure:
     Attributes:
         score: The correlation of its edges with the source's under the best change of colours, from 0 to 1: the
             lower of that of its upright edges and that of its level ones.
-        contrast: The strength of the source's edges that are left, as a share of what they had; at most 1.
+        contrast: The strength of the source's edges that are left, as a fraction of what they had; at most 1.
     """
 
     score: float
@@ -82,10 +83,10 @@ def _compare(source: NDArray, stylized: NDArray, window: tuple[int, int, int, in
     if energies.sum() < 20 * noise:
         return Structure(1.0, 1.0)  # The source shows nothing here that could be lost.
     # Upright and level edges must each be kept, or a horizon behind an erased object would speak for it.
-    telling = energies >= _TELLING_SHARE * energies.sum()
-    score = min(_explained(before[way], after[way], noise) / energies[way] for way in np.flatnonzero(telling))
+    judged = energies >= _LEAST_EDGE_FRACTION * energies.sum()
+    score = min(_explained(before[way], after[way], noise) / energies[way] for way in np.flatnonzero(judged))
     contrast = _explained(after.reshape(-1, 3), before.reshape(-1, 3), noise) / energies.sum()
-    return Structure(*(round(min(float(share) ** 0.5, 1.0), 4) for share in (score, contrast)))
+    return Structure(*(round(min(float(fraction) ** 0.5, 1.0), 4) for fraction in (score, contrast)))
 
 
 def _explained(wanted: NDArray, given: NDArray, noise: float) -> float:
@@ -110,3 +111,22 @@ def _small(window: NDArray, size: tuple[int, int]) -> NDArray:
 def _slopes(window: NDArray) -> NDArray:
     """2 x H x W x 3: the change across and down, in grey levels a pixel."""
     return np.stack([cv2.Sobel(window, cv2.CV_32F, *order, scale=1 / 8) for order in ((1, 0), (0, 1))]).astype(float)
+
+
+@dataclass(frozen=True, slots=True)
+class StylizedState(ObjectState):
+    """An object's state in a stylised image. It is `visible` only if it is `intact` too.
+
+    Attributes:
+        structure, intact: See `advsynth.stylize.Structure`.
+    """
+
+    structure: float
+    intact: bool
+
+
+def with_structure(state: ObjectState, structure: Structure) -> StylizedState:
+    """Add the styliser's part to what the weather did after it. Their losses of contrast multiply."""
+    contrast = round(state.contrast * structure.contrast, 4)
+    left = replace(state, contrast=contrast, visible=structure.intact and contrast >= VISIBLE_CONTRAST)
+    return StylizedState(**asdict(left), structure=structure.score, intact=structure.intact)

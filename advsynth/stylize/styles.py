@@ -1,4 +1,4 @@
-"""The user's photographs of real weather, dealt out so that none lends its look to two splits."""
+"""The user's images of real weather, dealt out so that none lends its look to two splits."""
 
 import hashlib
 from collections.abc import Collection, Mapping
@@ -18,7 +18,7 @@ _TRAIN_WEIGHT = 4
 
 @dataclass(frozen=True, slots=True)
 class Style:
-    """One photograph. `name` is its path within its folder."""
+    """One image. `name` is its path within its folder."""
 
     name: str
     path: Path
@@ -61,10 +61,10 @@ class Styles:
         return {"by_split": counts, "sha256": hashlib.sha256(ascii(listed).encode()).hexdigest()}
 
 
-def read_styles(folder: Path, photographs: Mapping[Path, str], *, share: bool = False) -> Styles:
-    """Read every style once, and deal them out among the splits of the `photographs` that are to be stylised.
+def read_styles(folder: Path, images: Mapping[Path, str], *, share: bool = False) -> Styles:
+    """Read every style once, and deal them out among the splits of the `images` that are to be stylised.
 
-    A style stays in its folder's own split, or in that of the photograph that it is a copy of. Those with neither,
+    A style stays in its folder's own split, or in that of the image that it is a copy of. Those with neither,
     and the train split's if need be, go to the splits that have none. With `share`, every split gets them all.
     """
     if not folder.exists():
@@ -85,18 +85,18 @@ def read_styles(folder: Path, photographs: Mapping[Path, str], *, share: bool = 
         homes.setdefault(photo.sha256, set()).update(filter(None, [record.split]))
     if not styles:
         raise InputError(f"none of the styles in {folder} can be read; {skipped[0]}")
-    splits = sorted(set(photographs.values()))
+    splits = sorted(set(images.values()))
     if share:
         dealt = dict.fromkeys(splits, sorted(styles))
     else:
-        copies = _copies(photographs, styles)
+        copies = _copies(images, styles)
         homes = {sha256: homes[sha256] | copies.get(sha256, set()) for sha256 in styles}
         dealt = _deal(homes, copies, splits)
         skipped += [f"{styles[each].name}: it lies in two splits" for each in styles if len(homes[each]) > 1]
     if lacking := [split for split in splits if not dealt[split]]:
         raise InputError(
             f"{folder} has no style to spare for the {lacking[0]} split, and one used in two splits would leak "
-            "between them; add photographs, or allow that with --share-styles"
+            "between them; add images, or allow that with --share-styles"
         )
     by_split = {split: tuple(styles[sha256] for sha256 in dealt[split]) for split in splits}
     return Styles(by_split, _licence(dataset.extra.get("licenses")), skipped)
@@ -120,11 +120,11 @@ def _deal(homes: Mapping[str, set[str]], fixed: Collection[str], splits: list[st
     return dealt
 
 
-def _copies(photographs: Mapping[Path, str], styles: Mapping[str, Style]) -> dict[str, set[str]]:
-    """By hash, the splits of the photographs that are also styles. Only files of a style's length are read."""
+def _copies(images: Mapping[Path, str], styles: Mapping[str, Style]) -> dict[str, set[str]]:
+    """By hash, the splits of the images that are also styles. Only files of a style's length are read."""
     lengths = {style.path.stat().st_size for style in styles.values()}
     found: dict[str, set[str]] = {}
-    for path, split in photographs.items():
+    for path, split in images.items():
         if path.stat().st_size in lengths and (sha256 := file_hash(path) or "") in styles:
             found.setdefault(sha256, set()).add(split)
     return found

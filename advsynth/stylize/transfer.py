@@ -1,4 +1,4 @@
-"""Neural style transfer: pixels are optimised to keep a photograph's features and take on another's Gram matrices."""
+"""Neural style transfer: pixels are optimised to keep an image's features and take on another's Gram matrices."""
 
 import math
 import os
@@ -8,12 +8,21 @@ from torch import Tensor
 from torch.nn import functional
 
 from advsynth.models.devices import resolve_device
+from advsynth.models.hub import ModelFiles, fetch_model
 from advsynth.models.style_features import load_style_features
 from advsynth.recipes.documents import validated
 from advsynth.recipes.stylizers import VGG19, Stylize
-from advsynth.stylize.arrays import Pixels, checked, on_device, padded, scaled, shrunk, to_pixels, to_tensor
-from advsynth.stylize.detail import carry_change
-from advsynth.stylize.sources import feature_files
+from advsynth.stylize.arrays import (
+    Pixels,
+    carry_change,
+    checked,
+    on_device,
+    padded,
+    scaled,
+    shrunk,
+    to_pixels,
+    to_tensor,
+)
 
 # Each entry of L-BFGS's history is two images. Torch's 100 would take more memory than VGG19 does.
 _HISTORY = 20
@@ -22,7 +31,7 @@ _LEAST_VARIANCE = 1e-4
 
 
 class StyleTransfer:
-    """A feature network, to be called with a photograph and a style, both RGB uint8.
+    """A feature network, to be called with an image and a style, both RGB uint8.
 
     Args:
         features: A timm VGG or ResNet, as a hub id or a folder.
@@ -51,7 +60,7 @@ class StyleTransfer:
         """`image` in the look of `style`, at its own size."""
         image, style = checked(image), checked(style, "the style")
         small = shrunk(image, self._settings.working_size_px)
-        # With as many pixels as the photograph, the style's textures keep their share of the picture.
+        # With as many pixels as the image, the style's textures keep their relative size.
         style = scaled(style, math.sqrt(small.size / style.size))
         with on_device(self._device), torch.inference_mode(False), torch.enable_grad():
             result = self._optimise(*(to_tensor(padded(each, _LEAST_SIDE_PX), self._device) for each in (small, style)))
@@ -81,6 +90,15 @@ class StyleTransfer:
         return pixels.detach().permute(0, 3, 1, 2)
 
 
+def feature_files(features: str | os.PathLike[str]) -> ModelFiles:
+    """The files of style transfer's network, from a folder, this machine's cache or the hub."""
+    ways_out = (
+        "Name a local folder that holds its model.safetensors and config.json with --features FOLDER, "
+        "or another timm VGG or ResNet, such as --features timm/resnet18.a1_in1k"
+    )
+    return fetch_model(os.fspath(features), ways_out=ways_out)
+
+
 def gram(maps: Tensor) -> Tensor:
     """(1, C, H, W) to C x C: the mean product of each pair of channels."""
     rows = maps[0].permute(1, 2, 0).flatten(0, 1)
@@ -98,11 +116,11 @@ def _in_colours_of(style: Tensor, content: Tensor) -> Tensor:
 
 
 def _spread(colours: Tensor, power: float) -> Tensor:
-    """A power of their covariance. The floor keeps the noise of a grey or flat photograph from being stretched."""
+    """A power of their covariance. The floor keeps the noise of a grey or flat image from being stretched."""
     values, vectors = torch.linalg.eigh(colours.T.cov().cpu())
     return (vectors * (values + _LEAST_VARIANCE) ** power @ vectors.T).to(colours.device)
 
 
 def _relative_error(found: Tensor, wanted: Tensor) -> Tensor:
-    """The mean squared error as a share of the target's mean square, so that one weight suits every network."""
+    """The mean squared error as a fraction of the target's mean square, so that one weight suits every network."""
     return functional.mse_loss(found, wanted) / (wanted.square().mean() + 1e-12)

@@ -1,23 +1,37 @@
-"""Running a CycleGAN generator on a photograph of any size, with no seams and in bounded memory."""
+"""Running a CycleGAN generator on an image of any size, with no seams and in bounded memory.
+
+A large image goes through one layer at a time, in bands of rows, with the maps between layers in temporary files.
+Tiles that each went through the whole network would be normalised apart, and meet in seams. Here every layer is
+normalised by the statistics of the whole image, so the result is that of one pass.
+"""
 
 import math
 import os
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from advsynth.checks import whole_number
-from advsynth.models.cyclegan import STRIDE, Generator
+from advsynth.errors import InputError
+from advsynth.models.cyclegan import NORM_EPSILON, STRIDE, Generator, to_image
 from advsynth.models.cyclegan_files import load_generator
 from advsynth.models.devices import resolve_device
-from advsynth.stylize.arrays import Pixels, checked, on_device, padded, shrunk, to_pixels, to_tensor
-from advsynth.stylize.bands import run_in_bands
-from advsynth.stylize.detail import carry_change
-from advsynth.stylize.sources import generator_file
+from advsynth.stylize.arrays import Pixels, carry_change, checked, on_device, padded, shrunk, to_pixels, to_tensor
 
+# What a run of ours, and a run of the reference implementation, leave in their folders.
+_GENERATOR_FILES = ("model.safetensors", "latest_net_G_A.pth", "latest_net_G.pth")
 _AT_ONCE_PX = 1024**2
 # What one pass through the paper's generator takes.
 _BYTES_A_PIXEL = 1_000
+
+# Covers the widest kernel, and is even so that a band keeps its place on a stride's grid.
+_OVERLAP_ROWS = 4
 
 
 class CycleGan:
@@ -26,8 +40,8 @@ class CycleGan:
     Args:
         generator: A run of ``advsynth train cyclegan``, its checkpoint, a generator that the reference
             implementation saved, or the network itself, which then stays on its device.
-        size: Run on a copy with this long side and carry the change to the photograph. By default it runs on the
-            photograph itself.
+        size: Run on a copy with this long side and carry the change to the image. By default it runs on the
+            image itself.
     """
 
     def __init__(
@@ -46,15 +60,25 @@ class CycleGan:
         return carry_change(image, small, translate(self._generator, small))
 
 
+def generator_file(generator: str | os.PathLike[str]) -> Path:
+    """The file itself, or the clear-to-adverse generator in a training run's folder."""
+    path = Path(generator).expanduser()
+    found = next((each for each in (path, *(path / name for name in _GENERATOR_FILES)) if each.is_file()), None)
+    if found is None:
+        what = f"{path} holds none of {', '.join(_GENERATOR_FILES)}" if path.is_dir() else f"there is no {path}"
+        raise InputError(f"{what}; name a generator's file with --generator, or train one: advsynth train cyclegan")
+    return found
+
+
 def translate(generator: Generator, image: Pixels, at_once_px: int | None = None) -> Pixels:
-    """The generator's picture of `image`, with about `at_once_px` pixels in the network at a time."""
+    """The generator's image of `image`, with about `at_once_px` pixels in the network at a time."""
     device, whole = generator.head.weight.device, padded(image, 2 * STRIDE, STRIDE)
     bands = math.ceil(whole.shape[0] * whole.shape[1] / (at_once_px or _room_px(device)))
     with torch.inference_mode(), on_device(device):
         if bands == 1:
             result = to_pixels(generator(to_tensor(whole, device))[0])
         else:
-            result = run_in_bands(generator, whole, bands)
+            result = _run_in_bands(generator, whole, bands)
     return np.ascontiguousarray(result[: image.shape[0], : image.shape[1]])
 
 
@@ -63,3 +87,86 @@ def _room_px(device: torch.device) -> int:
     if device.type != "cuda":
         return _AT_ONCE_PX
     return min(torch.cuda.get_device_properties(device).total_memory // (4 * _BYTES_A_PIXEL), 16 * _AT_ONCE_PX)
+
+
+@dataclass(frozen=True, slots=True)
+class _FeatureMaps:
+    """Feature maps that are computed or read on demand: `rows(start, stop)` is (1, C, stop - start, W)."""
+
+    height: int
+    rows: Callable[[int, int], Tensor]
+
+    def bands(self, count: int) -> Iterator[Tensor]:
+        step = math.ceil(self.height / count)
+        return (self.rows(start, min(start + step, self.height)) for start in range(0, self.height, step))
+
+
+def _run_in_bands(generator: Generator, image: Pixels, count: int) -> Pixels:
+    """What `generator` makes of `image`, with one of `count` bands in memory at a time. Call it without gradients."""
+    device = generator.head.weight.device
+    maps = _FeatureMaps(len(image), lambda start, stop: 2 * to_tensor(image[start:stop], device) - 1)
+    # Full-size maps are the largest and among the cheapest, so they are computed twice and never stored.
+    maps = _normalised(_through(generator.stem, maps), count)
+    for layer in generator.down:
+        maps = _normalised(_stored(_through(layer, maps), count), count)
+    for first, second in zip(generator.trunk[::2], generator.trunk[1::2], strict=True):
+        change = _normalised(_stored(_through(first, maps), count), count)
+        change = _normalised(_stored(_through(second, change), count), count, relu=False)
+        maps = _stored(_sum(maps, change), count)
+    maps = _normalised(_stored(_through(generator.up[0], maps), count), count)
+    maps = _normalised(_through(generator.up[1], maps), count)
+    result, top = np.empty_like(image), 0
+    for band in _through(generator.head, maps).bands(count):
+        result[top : top + band.shape[2]] = to_pixels(to_image(band)[0])
+        top += band.shape[2]
+    return result
+
+
+def _through(layer: nn.Module, maps: _FeatureMaps) -> _FeatureMaps:
+    scale = 2.0 if isinstance(layer, nn.ConvTranspose2d) else 0.5 if layer.stride == (2, 2) else 1.0
+
+    def rows(start: int, stop: int) -> Tensor:
+        first = max(int(start / scale) // 2 * 2 - _OVERLAP_ROWS, 0)
+        last = min(math.ceil(stop / scale) + _OVERLAP_ROWS, maps.height)
+        offset = round(first * scale)
+        return layer(maps.rows(first, last))[:, :, start - offset : stop - offset]
+
+    return _FeatureMaps(round(maps.height * scale), rows)
+
+
+def _sum(one: _FeatureMaps, other: _FeatureMaps) -> _FeatureMaps:
+    return _FeatureMaps(one.height, lambda start, stop: one.rows(start, stop).add_(other.rows(start, stop)))
+
+
+def _normalised(maps: _FeatureMaps, count: int, *, relu: bool = True) -> _FeatureMaps:
+    # Running sums: small tensors kept for each band would pin the large ones' freed memory.
+    total, squares = (torch.zeros((), dtype=torch.float64) for _ in range(2))
+    for band in maps.bands(count):
+        own_mean = band.mean((2, 3), keepdim=True)
+        within = band.sub_(own_mean).square_().mean((2, 3), keepdim=True)
+        fraction, centre = band.shape[2] / maps.height, own_mean.cpu().double()
+        total, squares = total + fraction * centre, squares + fraction * (within.cpu() + centre**2)
+    mean, scale = total.to(band), (squares - total**2 + NORM_EPSILON).rsqrt().to(band)
+
+    def rows(start: int, stop: int) -> Tensor:
+        band = maps.rows(start, stop).sub_(mean).mul_(scale)
+        return band.relu_() if relu else band
+
+    return _FeatureMaps(maps.height, rows)
+
+
+def _stored(maps: _FeatureMaps, count: int) -> _FeatureMaps:
+    """The same maps in a file, in half precision. The file goes when nothing reads from it any more."""
+    file = tempfile.TemporaryFile()  # noqa: SIM115 (it outlives this call)
+    for band in maps.bands(count):
+        file.write(band[0].permute(1, 2, 0).half().contiguous().cpu().numpy().data)
+    (_, channels, _, width), device = band.shape, band.device
+
+    def rows(start: int, stop: int) -> Tensor:
+        read = np.empty((1, stop - start, width, channels), np.float16)
+        file.seek(start * read[0, 0].nbytes)
+        file.readinto(read.data)
+        return torch.from_numpy(read).to(device).float().permute(0, 3, 1, 2)
+
+    weakref.finalize(rows, file.close)
+    return _FeatureMaps(maps.height, rows)

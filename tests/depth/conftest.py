@@ -15,7 +15,7 @@ def cache_dir(tmp_path, monkeypatch):
 
 @pytest.fixture
 def field():
-    """A photograph of flat ground under a blue sky with a dark pole 8 m away, and its depth in metres."""
+    """An image of flat ground under a blue sky with a dark pole 8 m away, and its depth in metres."""
     rows = np.arange(96, dtype=np.float32)[:, None] + np.zeros(128, np.float32)
     metres = np.where(rows >= 42, 160 / np.maximum(rows - 39.5, 1), np.inf).astype(np.float32)
     grass = np.array([80, 110, 50]) + np.random.default_rng(0).integers(-12, 12, (96, 128, 1))
@@ -51,7 +51,7 @@ def write(tmp_path, cache_dir):
 
 @pytest.fixture
 def depth_of(cache_dir):
-    """The depth of one photograph of a dataset folder, the first by default."""
+    """The depth of one image of a dataset folder, the first by default."""
 
     def get(root, image=None, **settings):
         dataset = read_dataset(root)

@@ -31,7 +31,7 @@ def test_exported_maps_read_back_exactly_and_stay_honest_about_their_metres(fiel
         assert read_camera == camera
 
 
-def test_a_photograph_with_no_extension_is_exported_under_its_name(field, write, depth_of):
+def test_an_image_with_no_extension_is_exported_under_its_name(field, write, depth_of):
     root = write({"labels.json": '{"images": [{"id": 1, "file_name": "frame"}], "annotations": []}', "a.jpg": field[0]})
     (root / "a.jpg").rename(root / "frame")
     run(root, "--depth", "geometry", "--out", root / "depth")

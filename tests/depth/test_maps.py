@@ -180,7 +180,7 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(suffix, at, junk, w
         (["é/图 1.v2.jpg", "é/图 1.jpg"], ["depth/图 1.v2.npy", "depth/图 1.npy"]),
     ],
 )
-def test_each_photograph_gets_its_own_map(photos, maps, field, write, depth_of):
+def test_each_image_gets_its_own_map(photos, maps, field, write, depth_of):
     image, metres = field
     root = write(dict.fromkeys(photos, image) | {maps[0]: metres, maps[1]: 2 * metres})
     assert_same(depth_of(root, photos[0]), metres)
@@ -188,7 +188,7 @@ def test_each_photograph_gets_its_own_map(photos, maps, field, write, depth_of):
 
 
 @pytest.mark.parametrize("photos", [["a/1.jpg", "b/1.jpg"], ["1.jpg", "1.png"]])
-def test_one_map_never_serves_two_photographs(photos, field, write, depth_of):
+def test_one_map_never_serves_two_images(photos, field, write, depth_of):
     with pytest.raises(InputError, match=f"could belong to {photos[0]} or to {photos[1]}"):
         depth_of(write(dict.fromkeys(photos, field[0]) | {"depth/1.npy": field[1]}))
 
@@ -198,7 +198,7 @@ def test_values_are_preferred_to_a_preview_beside_them(field, write, depth_of):
     assert_same(depth_of(write({"a.jpg": image, "depth/a.png": image, "depth/a.npy": metres})), metres)
 
 
-def test_a_missing_or_bad_map_fails_only_its_own_photograph(field, write, depth_of):
+def test_a_missing_or_bad_map_fails_only_its_own_image(field, write, depth_of):
     image, metres = field
     root = write({"a.jpg": image, "b.jpg": image, "c.jpg": image, "depth/a.npy": b"x", "depth/b.npy": metres})
     assert_same(depth_of(root, "b.jpg"), metres)
@@ -232,7 +232,7 @@ def test_maps_follow_exif_rotation(orientation, way, field, write, depth_of):
 
 
 @pytest.mark.parametrize(("size", "description"), [((64, 48), ""), ((384, 288), ""), ((100, 100), "stretched: true")])
-def test_a_map_of_another_size_lands_on_its_photograph(size, description, field, write, depth_of):
+def test_a_map_of_another_size_lands_on_its_image(size, description, field, write, depth_of):
     image, metres = field
     other = cv2.resize(metres, size, interpolation=cv2.INTER_NEAREST_EXACT)
     depth = depth_of(write({"a.jpg": image, "depth/a.npy": other, "depth/depth.yaml": description}))

@@ -16,8 +16,8 @@ from scipy.stats import spearmanr
 
 from advsynth.datasets import read_dataset, read_photo
 from advsynth.depth import DepthProvider, DepthSettings, inference, model
+from advsynth.depth.inputs import DepthInputs
 from advsynth.depth.predictions import _batches
-from advsynth.depth.view import View
 from advsynth.errors import InputError, ModelUnavailableError
 from advsynth.models.hub import fetch_model
 from advsynth.scene import Camera
@@ -107,13 +107,13 @@ def checkpoint(scenes, tmp_path_factory):
 @pytest.fixture
 def forwards(monkeypatch, cache_dir):
     """The size of each batch that reaches the network."""
-    sizes, forward = [], inference.Network._forward
+    sizes, forward = [], inference.DepthNetwork._forward
 
     def counted(self, images, **options):
         sizes.append(len(images))
         return forward(self, images, **options)
 
-    monkeypatch.setattr(inference.Network, "_forward", counted)
+    monkeypatch.setattr(inference.DepthNetwork, "_forward", counted)
     return sizes
 
 
@@ -150,7 +150,7 @@ def test_no_sky_is_invented_looking_down(checkpoint, scenes, cache_dir):
 
 
 @pytest.mark.parametrize(("size", "shape"), [((2600, 1950), (1536, 2048)), ((201, 149), (149, 201))])
-def test_the_map_follows_the_photograph_to_any_size(size, shape, checkpoint, scenes, write):
+def test_the_map_follows_the_image_to_any_size(size, shape, checkpoint, scenes, write):
     original = scenes.images[3]
     dataset = read_dataset(write({"a.jpg": cv2.resize(read_photo(original).pixels, size)}))
     (depth,) = depths(dataset, dataset.images, checkpoint, camera=original.extra["camera"])
@@ -231,14 +231,14 @@ def test_few_inputs_wait_however_many_shapes_there_are():
 
 def test_a_batch_too_large_for_the_device_is_split(checkpoint, scenes, forwards, monkeypatch):
     network = inference.load_network(DepthProvider(scenes, DepthSettings(checkpoint))._model, "cpu")
-    forward = inference.Network._forward
+    forward = inference.DepthNetwork._forward
 
     def cramped(self, images, **options):
         if len(images) > 1:
             raise torch.OutOfMemoryError
         return forward(self, images, **options)
 
-    monkeypatch.setattr(inference.Network, "_forward", cramped)
+    monkeypatch.setattr(inference.DepthNetwork, "_forward", cramped)
     assert len(network.predict([np.zeros((28, 28, 3), np.uint8)] * 3)) == 3
     assert forwards == [1, 1, 1]
 
@@ -269,7 +269,7 @@ def test_a_metric_checkpoint_is_read_as_distance(checkpoint, scenes, write, tmp_
 def test_a_metric_checkpoints_sky_and_cap_are_not_believed(field):
     image, metres = field
     said = np.where(np.isinf(metres), 12, np.minimum(metres, 19.9))
-    view = View(image, Camera(height_m=1.6, pitch_deg=-4.5), np.empty((0, 4)), np.empty(0))
+    view = DepthInputs(image, Camera(height_m=1.6, pitch_deg=-4.5), np.empty((0, 4)), np.empty(0))
     depth, _ = model.DepthModel("", "metric", "", None, cap_m=20).depth((1 / said).astype(np.float16), view)
     assert np.isinf(depth.metres[:36, :70]).all()
     assert depth.metres[43, 20] > 25

@@ -9,7 +9,7 @@ import pytest
 from advsynth.datasets import Annotation, Photo, read_dataset, read_photo
 from advsynth.depth import DepthProvider, DepthSettings, provider
 from advsynth.depth.cache import DepthCache
-from advsynth.depth.view import View
+from advsynth.depth.inputs import DepthInputs
 from advsynth.errors import InputError, OutputError
 from advsynth.scene import Depth
 
@@ -27,11 +27,11 @@ def views(monkeypatch):
     """What geometry was asked for."""
     asked = []
 
-    def by_geometry(view):
+    def from_geometry(view):
         asked.append(view)
         return Depth(np.full(view.image.shape[:2], 0.1, np.float32), "geometry", "assumed"), view.camera
 
-    monkeypatch.setattr(View, "by_geometry", by_geometry)
+    monkeypatch.setattr(DepthInputs, "from_geometry", from_geometry)
     return asked
 
 
@@ -90,7 +90,7 @@ def test_options_beat_the_records_camera_which_beats_exif(dataset, views):
     assert (camera.fov_deg, camera.height_m, camera.pitch_deg) == (40, 20, -30)
 
 
-def test_a_large_photograph_gets_a_capped_map_of_the_forecast_size(dataset, views, cache_dir):
+def test_a_large_image_gets_a_capped_map_of_the_forecast_size(dataset, views, cache_dir):
     depth, _ = get(dataset, Photo(np.zeros((1024, 4096, 3), np.uint8), "large"))
     assert depth.shape == (512, 2048)
     assert views[0].boxes.tolist() == [[40, 6, 3, 24]]

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from advsynth.depth.refine import refine, spread
+from advsynth.depth.refine import refine, smooth_within_edges
 from advsynth.errors import InputError
 
 
@@ -41,5 +41,5 @@ def test_values_spread_up_to_an_edge_and_not_over_it():
     guide[:, 25:] = 200
     values, trust = np.zeros((2, 40, 60), np.float32)
     values[:, -1], trust[:, 0], trust[:, -1] = 1, 1, 1
-    result = spread(values, trust, guide, 30, 8)
+    result = smooth_within_edges(values, trust, guide, 30, 8)
     assert result[:, :25].max() < 0.05 and result[:, 25:].min() > 0.95

@@ -29,7 +29,7 @@ def scene():
 
 @pytest.fixture(scope="session")
 def write_styles():
-    """Writes grey, rainy-looking pictures, all different, under the given names."""
+    """Writes grey, rainy-looking images, all different, under the given names."""
 
     def write(folder, names, seed=0):
         rng = np.random.default_rng(seed)

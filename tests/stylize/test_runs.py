@@ -19,7 +19,7 @@ from advsynth.synthesis import generate, rerender, verify
 
 @pytest.fixture
 def source(tmp_path, scene):
-    """Two photographs in train and one in val, each with its 12 px object labelled."""
+    """Two images in train and one in val, each with its 12 px object labelled."""
     for split, count in (("train", 2), ("val", 1)):
         folder = tmp_path / "source" / split
         folder.mkdir(parents=True)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from advsynth.errors import InputError
 from advsynth.rendering import ObjectState
 from advsynth.stylize import Structure, check_structure
-from advsynth.stylize.states import with_structure
+from advsynth.stylize.structure import with_structure
 
 BOX = (40, 26, 12, 12)
 
@@ -55,7 +55,7 @@ def test_only_the_object_that_was_touched_is_flagged(scene):
     assert [each.intact for each in check_structure(image, erased(image), [BOX, (70, 8, 12, 12)])] == [False, True]
 
 
-def test_contrast_is_the_share_that_a_veil_leaves(scene):
+def test_contrast_is_the_fraction_that_a_veil_leaves(scene):
     (found,) = check_structure(scene(), (0.3 * scene() + 150).round().astype(np.uint8), [BOX])
     assert found.contrast == pytest.approx(0.3, abs=0.02)
 

@@ -7,10 +7,8 @@ from torch import nn
 from advsynth.errors import InputError, ModelUnavailableError
 from advsynth.models.style_features import load_style_features
 from advsynth.stylize import StyleTransfer, check_structure
-from advsynth.stylize.arrays import shrunk, to_tensor
-from advsynth.stylize.detail import carry_change
-from advsynth.stylize.sources import feature_files
-from advsynth.stylize.transfer import gram
+from advsynth.stylize.arrays import carry_change, shrunk, to_tensor
+from advsynth.stylize.transfer import feature_files, gram
 
 RAIN = cv2.blur(np.random.default_rng(0).normal(160, 60, (64, 96)), (1, 7)).clip(0, 255).astype(np.uint8)
 RAIN = RAIN[..., None].repeat(3, 2)

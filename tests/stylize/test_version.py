@@ -11,8 +11,8 @@ from advsynth.stylize import STYLIZER_VERSION, CycleGan, StyleTransfer, check_st
 # The mean colour of the upper and lower half, and the object's structure and contrast in percent.
 RECORDED_VERSION = 1
 RECORDED = {
-    'cyclegan': [116.9, 85.1, 97.9, 111.9, 92.9, 85.0, 90.5, 17.3],
-    'style-transfer': [178.6, 164.2, 149.2, 147.0, 152.7, 135.0, 88.1, 76.8],
+    "cyclegan": [116.9, 85.1, 97.9, 111.9, 92.9, 85.0, 90.5, 17.3],
+    "style-transfer": [178.6, 164.2, 149.2, 147.0, 152.7, 135.0, 88.1, 76.8],
 }
 
 

@@ -5,15 +5,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from advsynth.depth.arrays import Map, as_pixels, capped, capped_shape, resize, resized
+from advsynth.depth.arrays import Map, as_pixels, capped, capped_shape, resize
 from advsynth.depth.geometry.aerial import aerial_inverse
-from advsynth.depth.geometry.bonnet import BONNET_M, find_bonnet
 from advsynth.depth.geometry.colours import blend_nearer
-from advsynth.depth.geometry.frame import MOST_ASPECT, Frame
-from advsynth.depth.geometry.ground import settle_camera
+from advsynth.depth.geometry.frame import MOST_ASPECT, WorkingImage
 from advsynth.depth.geometry.objects import object_inverses, place_objects
-from advsynth.depth.geometry.street import street_inverse
-from advsynth.depth.geometry.view import find_view
+from advsynth.depth.geometry.pose import find_viewpoint, settle_camera
+from advsynth.depth.geometry.street import BONNET_M, find_bonnet, street_inverse
 from advsynth.depth.refine import refine
 from advsynth.depth.sizes import boxes_in_frame, checked_range
 from advsynth.scene import Camera, Depth, Intrinsics
@@ -31,7 +29,7 @@ def geometry_depth(
     far_m: float | None = None,
     quick: bool = False,
 ) -> tuple[Depth, Camera]:
-    """Estimate a photograph's depth, and the pose of its camera.
+    """Estimate an image's depth, and the pose of its camera.
 
     Args:
         image: H x W x 3 RGB, uint8 or float in 0..1.
@@ -47,7 +45,7 @@ def geometry_depth(
     near_m, far_m = checked_range(near_m, far_m)
     pixels = as_pixels(image)
     if abs((camera.roll_deg + 180) % 360 - 180) > 45:
-        # The sky is sought at the top, so a picture on its side or upside down is turned first.
+        # The sky is sought at the top, so an image on its side or upside down is turned first.
         height, width = pixels.shape[:2]
         corners, heights = boxes_in_frame(boxes, heights_m, width, height)
         left, top, right, bottom = corners.T
@@ -64,7 +62,7 @@ def geometry_depth(
         pose = replace(camera, height_m=posed.height_m, pitch_deg=posed.pitch_deg)
         posed = replace(pose, centre_x=posed.centre_y, centre_y=1 - posed.centre_x)
         return replace(depth, inverse=np.rot90(depth.inverse).copy()), posed
-    view = find_view(Frame.of(pixels, camera, boxes, heights_m, quick=quick), camera)
+    view = find_viewpoint(WorkingImage.of(pixels, camera, boxes, heights_m, quick=quick), camera)
     frame = view.frame
     guide = frame.pixels if quick else capped(pixels)
     detail_size = frame.size if quick else (2 * frame.size[0], 2 * frame.size[1])
@@ -88,12 +86,12 @@ def geometry_depth(
     if view.sky is not None:
         inverse *= view.sky.cover(guide, objects)
     if quick and max(pixels.shape[:2]) > MOST_ASPECT * min(pixels.shape[:2]):
-        inverse = resized(inverse, capped_shape(*pixels.shape[:2]))
+        inverse = resize(inverse, capped_shape(*pixels.shape[:2])[::-1])
     return Depth(inverse, "geometry", view.scale_source), posed
 
 
 def _turned(camera: Camera, width: int, height: int) -> Camera:
-    """The camera of the same picture after a quarter turn clockwise."""
+    """The camera of the same image after a quarter turn clockwise."""
     fx, fy, cx, cy = camera.intrinsics(width, height)
     turned = camera.with_intrinsics(Intrinsics(fy, fx, height - cy, cx), height, width)
     return replace(turned, roll_deg=(camera.roll_deg + 90) % 360 - 180)

@@ -1,4 +1,4 @@
-"""Tell a thing from its background by the colours that each has in this one picture."""
+"""Tell a thing from its background by the colours that each has in this one image."""
 
 import cv2
 import numpy as np
@@ -27,13 +27,13 @@ def colour_bins(pixels: Pixels) -> NDArray[np.intp]:
 
 def colour_odds(bins: NDArray[np.intp], inside: NDArray, outside: NDArray) -> Map:
     """Log odds, within about 4 of 0, that a pixel's colour is of the pixels weighted by `inside` and not `outside`."""
-    shares = []
+    fractions = []
     for weights in (inside, outside):
         exact = np.bincount(bins.ravel(), weights.ravel(), _LEVELS * _HUES**2).reshape(_LEVELS, -1)
         counts = _BLUR_HUES @ (_BLUR_LEVELS @ exact).reshape(_LEVELS, _HUES, _HUES) @ _BLUR_HUES
-        shares.append(counts.ravel() / (counts.sum() + 1e-9))
-    doubt = 0.02 * (shares[0] + shares[1]) + 1e-5
-    return np.log((shares[0] + doubt) / (shares[1] + doubt)).astype(np.float32)[bins]
+        fractions.append(counts.ravel() / (counts.sum() + 1e-9))
+    doubt = 0.02 * (fractions[0] + fractions[1]) + 1e-5
+    return np.log((fractions[0] + doubt) / (fractions[1] + doubt)).astype(np.float32)[bins]
 
 
 def blend_nearer(inverse: Map, near: float | Map, matte: Map) -> Map:

@@ -1,8 +1,8 @@
-"""A photograph at the small, fixed size at which it is analysed."""
+"""An image at the small, fixed size at which it is analysed, and its straight edges."""
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
@@ -17,9 +17,14 @@ QUICK_PIXELS = 128 * 72
 # A longer strip of image is squeezed to this shape.
 MOST_ASPECT = 16
 
+_VOTERS = 900
+_COLUMNS, _ROWS = 48, 40
+_OFFSETS = np.linspace(-2.5, 2.5, _ROWS)
+_PRIOR = np.exp(-((_OFFSETS[:, None] / 2.5) ** 2) - np.linspace(-1, 1, _COLUMNS) ** 2)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Frame:
+class WorkingImage:
     """Pixels, lens and labels, all in the coordinates of the small image.
 
     Attributes:
@@ -84,9 +89,9 @@ class Frame:
         footprint = 2 * np.clip((right - left) / (bottom - top), 0.4, 1) ** 2
         return inverse / np.where(self.standing, np.cos(angle) + footprint * np.sin(angle), 1)
 
-    def span(self, share: float) -> int:
-        """An odd number of pixels: about `share` of the side of a square of the frame's area."""
-        return 2 * int(share * math.sqrt(self.dx.size) / 2) + 1
+    def span(self, fraction: float) -> int:
+        """An odd number of pixels: about `fraction` of the side of a square of the frame's area."""
+        return 2 * int(fraction * math.sqrt(self.dx.size) / 2) + 1
 
     def rays(self) -> tuple[Map, Map]:
         """x / z of each column, as 1 x W, and y / z of each row, as H x 1."""
@@ -119,3 +124,54 @@ class Frame:
         for left, top, right, bottom in np.rint(self.corners[which]).astype(int).tolist():
             mask[top:bottom, left:right] = True
         return mask
+
+
+class StructureTensor(NamedTuple):
+    """The structure tensor: gradient energy, and the cosine and sine parts of its doubled angle."""
+
+    energy: Map
+    cos: Map
+    sin: Map
+
+    @classmethod
+    def of(cls, dx: Map, dy: Map, window: int) -> "StructureTensor":
+        """Average the gradient over squares of `window` pixels."""
+        xx, yy = dx * dx, dy * dy
+        return cls(*(cv2.blur(part, (window, window)) for part in (xx + yy, xx - yy, 2 * dx * dy)))
+
+    @property
+    def straightness(self) -> Map:
+        """1 where every edge nearby runs one way, 0 in foliage and on flat colour."""
+        return cv2.magnitude(self.cos, self.sin) / (self.energy + 1)
+
+
+class VanishingPoint(NamedTuple):
+    """A point of the frame, and a confidence from 0 to 1 that lines meet there."""
+
+    column: float
+    row: float
+    confidence: float
+
+
+def vanishing_point(frame: WorkingImage, row: float, row_spread: float) -> VanishingPoint:
+    """Where the slanting edges meet within 2.5 `row_spread` of `row`."""
+    width, height = frame.size
+    tensor = StructureTensor.of(frame.dx, frame.dy, 3 if frame.quick else 5)
+    aligned = cv2.magnitude(tensor.cos, tensor.sin)
+    slanting = (tensor.cos < 0.75 * aligned) & (tensor.cos > -0.97 * aligned) & (aligned > 0.8 * tensor.energy + 3)
+    voters = np.flatnonzero(slanting & ~frame.box_mask())
+    voters = voters[:: len(voters) // (_VOTERS // 3 if frame.quick else _VOTERS) + 1]
+    v, u = np.divmod(voters, width)
+    lean = -np.tan(np.arctan2(tensor.sin.flat[voters], tensor.cos.flat[voters]) / 2)
+    rows = row + row_spread * _OFFSETS
+    drop = v + 0.5 - rows[:, None]
+    bins = np.floor((u + 0.5 - lean * drop) * (_COLUMNS / width)).astype(int)
+    valid = (bins >= 0) & (bins < _COLUMNS) & (np.abs(drop) > 0.04 * height)
+    # Edges that lean one way fix only a line, so both leans must agree.
+    cells = ((lean > 0) * _ROWS + np.arange(_ROWS)[:, None]) * _COLUMNS + bins
+    votes = np.bincount(cells[valid], np.where(drop > 0, 1.0, 0.5)[valid], 2 * _ROWS * _COLUMNS)
+    left, right = (cv2.GaussianBlur(half, (0, 0), 0.8) for half in votes.astype(float).reshape(2, _ROWS, _COLUMNS))
+    support = (np.sqrt(left) + np.sqrt(right)) ** 2
+    best = np.unravel_index((support * _PRIOR).argmax(), support.shape)
+    confidence = float(np.clip((support[best] / (support.mean() + 2) - 2) / 2.5, 0, 1))
+    return VanishingPoint(float((best[1] + 0.5) * width / _COLUMNS), float(rows[best[0]]), confidence)

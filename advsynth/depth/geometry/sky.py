@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from advsynth.depth.arrays import Map, Pixels, largest_channel, ramp, ranked, resize
-from advsynth.depth.geometry.frame import Frame
+from advsynth.depth.arrays import Map, Pixels, largest_channel, quantile, ramp, resize
+from advsynth.depth.geometry.frame import WorkingImage
 
 Mask = NDArray[np.bool_]
 
@@ -30,7 +30,7 @@ class Sky:
     reach: Map
 
     def cover(self, image: Pixels, objects: Map) -> Map:
-        """How much of each pixel of `image`, the same photograph at any size, is not sky. `objects` never are."""
+        """How much of each pixel of `image`, the same image at any size, is not sky. `objects` never are."""
         size = image.shape[1], image.shape[0]
         unlike = largest_channel(cv2.absdiff(image, resize(self.colour, size)))
         sky = cv2.LUT(unlike, ramp(np.arange(256), 60, 16))
@@ -40,14 +40,14 @@ class Sky:
         return np.subtract(1, sky, out=sky)
 
 
-def open_sky(frame: Frame, allowed: Mask) -> Mask:
+def open_sky(frame: WorkingImage, allowed: Mask) -> Mask:
     """Smooth patches of a sky's colour, within `allowed`, that reach the top of the frame or match one that does."""
     smooth, step = _candidates(frame)
     smooth &= allowed
     count, numbered, stats, _ = cv2.connectedComponentsWithStats(smooth.view(np.uint8), connectivity=4)
     labels = np.asarray(numbered, np.intp)
-    share = stats[:, cv2.CC_STAT_AREA] / labels.size
-    at_top = (stats[:, cv2.CC_STAT_TOP] <= 0.06 * frame.size[1]) & (share > 0.002)
+    fraction = stats[:, cv2.CC_STAT_AREA] / labels.size
+    at_top = (stats[:, cv2.CC_STAT_TOP] <= 0.06 * frame.size[1]) & (fraction > 0.002)
     if not at_top[1:].any():
         return np.zeros_like(smooth)
     members = labels[smooth]
@@ -56,14 +56,14 @@ def open_sky(frame: Frame, allowed: Mask) -> Mask:
         return np.bincount(members, values[smooth], count) / np.maximum(stats[:, cv2.CC_STAT_AREA], 1)
 
     red, blue, roughness = mean(frame.pixels[..., 0]), mean(frame.pixels[..., 2]), mean(step)
-    land = ranked(frame.pixels[frame.size[1] // 2 :: 2, ::4, 2], 0.5)
+    land = quantile(frame.pixels[frame.size[1] // 2 :: 2, ::4, 2], 0.5)
     is_blue = blue > red + 35
     seeds = at_top & (is_blue | (blue > min(225, max(135, land + 25)))) & (roughness < (11 if frame.quick else 8))
     if not seeds.any():
         return np.zeros_like(smooth)
     # A pale wall beside the real sky is darker than it, or is cut up by windows.
     body = mean(cv2.erode(smooth.view(np.uint8), np.ones((frame.span(0.025),) * 2, np.uint8)))
-    wall = ~is_blue & (body < 0.4 * body[seeds].max()) & (share > 0.002)
+    wall = ~is_blue & (body < 0.4 * body[seeds].max()) & (fraction > 0.002)
     seeds &= ~wall
     seeds &= blue > 0.75 * blue[seeds].max()
 
@@ -73,12 +73,12 @@ def open_sky(frame: Frame, allowed: Mask) -> Mask:
     gap = cv2.distanceTransform((~found).view(np.uint8), cv2.DIST_L1, 3)
     paler = blue >= mean(expected[..., 2]) - 12
     cloud = (mean(gap <= frame.span(0.03)) > 0) & paler & (blue >= red) & ~wall
-    joined = ((unlike < 16) | cloud | (is_blue & paler & (unlike < 70))) & (share > 0.0003) & (roughness < 9)
+    joined = ((unlike < 16) | cloud | (is_blue & paler & (unlike < 70))) & (fraction > 0.0003) & (roughness < 9)
     joined[0] = False
     return (seeds | joined)[labels]
 
 
-def sky_around(frame: Frame, found: Mask, allowed: Mask, *, unobstructed: bool) -> Sky:
+def sky_around(frame: WorkingImage, found: Mask, allowed: Mask, *, unobstructed: bool) -> Sky:
     """The whole sky, given its open part: gaps in trees and lattices near it, and the edges of its clouds.
 
     With `unobstructed`, as from the air, no building can be mistaken for a cloud.
@@ -102,10 +102,10 @@ def sky_around(frame: Frame, found: Mask, allowed: Mask, *, unobstructed: bool) 
     return Sky(found, colour, reach * (1 - 0.75 * walls))
 
 
-def _candidates(frame: Frame) -> tuple[Mask, Pixels]:
+def _candidates(frame: WorkingImage) -> tuple[Mask, Pixels]:
     """Pixels that are smooth and blue or pale, and how steeply the colour changes at each pixel."""
     red, green, blue = (channel.astype(np.int16) for channel in cv2.split(frame.pixels))
-    brightest = ranked(blue[::4, ::4], 0.97)
+    brightest = quantile(blue[::4, ::4], 0.97)
     is_blue = (blue > red + 20) & (blue > green - 8) & (green > red - 4) & (blue > 105)
     is_pale = (blue > red - 14) & (blue > green - 16) & (green > red - 14) & (blue > max(105, 0.58 * brightest))
     steps = cv2.morphologyEx(frame.pixels, cv2.MORPH_GRADIENT, _CROSS)

@@ -1,7 +1,7 @@
 """Depth at eye level: flat ground, and buildings, trees and fences that stand upright on it.
 
-Each vertical strip of the picture holds one upright thing. Three weak cues give its distance: streets are lined on
-both sides, what rises high in the picture is near, and it meets the ground where its vertical texture stops.
+Each vertical strip of the image holds one upright thing. Three weak cues give its distance: streets are lined on
+both sides, what rises high in the image is near, and it meets the ground where its vertical texture stops.
 """
 
 import math
@@ -10,9 +10,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from advsynth.depth.arrays import Map, ramp
-from advsynth.depth.geometry.view import View
-from advsynth.depth.refine import spread
+from advsynth.depth.arrays import Map, largest_channel, ramp
+from advsynth.depth.geometry.colours import colour_bins, colour_odds
+from advsynth.depth.geometry.frame import WorkingImage
+from advsynth.depth.geometry.pose import Viewpoint
+from advsynth.depth.refine import smooth_within_edges
 
 ROADSIDE_M = 11.0
 SKYLINE_M = 9.0
@@ -27,8 +29,18 @@ _CANDIDATES = np.geomspace(1 / FARTHEST_M, 1 / 3.0, 40)
 _DOUBT = 0.5
 _TEXTURE_WEIGHT = 90.0
 
+BONNET_M = 1.2
 
-def street_inverse(view: View, distances: NDArray[np.float64]) -> Map:
+_ARCH_COLUMNS, _ARCH_ROWS = 32, 90
+_ACROSS = np.linspace(-1, 1, _ARCH_COLUMNS)
+# Arches across the lowest third of the frame, in rows: the top, the sag towards the sides, and a lean.
+_TOP, _SAG, _LEAN = (
+    grid.reshape(-1, 1) for grid in np.meshgrid(np.arange(60, 87), [1.5, 3, 4.5, 6, 8, 11], [-3, -1.5, 0, 1.5, 3])
+)
+_ARCHES = np.rint(_TOP + _SAG * _ACROSS**2 + _LEAN * _ACROSS).astype(np.intp)
+
+
+def street_inverse(view: Viewpoint, distances: NDArray[np.float64]) -> Map:
     """Inverse depth of everything but the sky and the labelled objects, whose inverse distances are given."""
     frame = view.frame
     x, y = frame.rays()
@@ -66,7 +78,7 @@ def street_inverse(view: View, distances: NDArray[np.float64]) -> Map:
     height_m = view.height_m - descent * np.exp(-low)
     upright = low + ramp(height_m, LOW_THINGS_M, 3 * LOW_THINGS_M) * (high - low)
     trust = solid * ramp(height_m, -1.0, 0.3) + np.float32(0.01)
-    upright = spread(upright, trust, frame.pixels, frame.span(0.14), 12, 1 if frame.quick else 2)
+    upright = smooth_within_edges(upright, trust, frame.pixels, frame.span(0.14), 12, 1 if frame.quick else 2)
     upright = np.exp(upright if frame.quick else upright - _too_near(view, upright, distances))
     # With the camera tilted, a wall at one distance is not at one depth.
     upright *= np.maximum(math.cos(pitch) + along * math.sin(pitch), 0.2)
@@ -76,7 +88,7 @@ def street_inverse(view: View, distances: NDArray[np.float64]) -> Map:
     return nearer * (1 + 0.08 * (np.minimum(upright, ground) / nearer) ** 6)
 
 
-def _too_near(view: View, upright: Map, distances: NDArray[np.float64]) -> Map:
+def _too_near(view: Viewpoint, upright: Map, distances: NDArray[np.float64]) -> Map:
     """How far back, as a log ratio, to ease the scenery so that it lies behind each labelled object."""
     excess = np.zeros_like(upright)
     for (left, top, right, bottom), distance in zip(view.frame.corners.astype(int).tolist(), distances, strict=True):
@@ -88,7 +100,7 @@ def _too_near(view: View, upright: Map, distances: NDArray[np.float64]) -> Map:
 
 
 def _expected(
-    view: View,
+    view: Viewpoint,
     across: NDArray[np.float64],
     strips: NDArray[np.intp],
     above: NDArray[np.bool_],
@@ -110,7 +122,7 @@ def _expected(
     return cv2.GaussianBlur(expected[None], (0, 1), 2.0, borderType=cv2.BORDER_REPLICATE)[0]
 
 
-def _contact_evidence(view: View, strips: NDArray[np.intp], descent: Map, roll: float) -> NDArray[np.float64]:
+def _contact_evidence(view: Viewpoint, strips: NDArray[np.intp], descent: Map, roll: float) -> NDArray[np.float64]:
     """For each strip and candidate distance, how upright the pixels between the horizon and that foot look.
 
     Ground seen at a grazing angle is squeezed into horizontal streaks. Upright things keep their vertical edges.
@@ -130,3 +142,30 @@ def _contact_evidence(view: View, strips: NDArray[np.intp], descent: Map, roll: 
     cells = strips[below] * (len(_CANDIDATES) + 1) + np.ceil(steps).clip(0, len(_CANDIDATES)).astype(np.intp)
     sums = np.bincount(cells, score[below], _STRIPS * (len(_CANDIDATES) + 1)).reshape(_STRIPS, -1)
     return np.cumsum(sums[:, :-1], axis=1)
+
+
+def find_bonnet(frame: WorkingImage) -> Map | None:
+    """A soft mask of the camera vehicle's bonnet or dashboard, which would be taken for road. None if there is none.
+
+    It is what lies under an arched edge that spans the frame and parts two sets of colours.
+    """
+    width, height = frame.size
+    small = cv2.resize(frame.pixels, (_ARCH_COLUMNS, _ARCH_ROWS), interpolation=cv2.INTER_AREA)
+    steps = largest_channel(cv2.absdiff(small[2:], small[:-2])) / (largest_channel(small[1:-1]) + 40.0)
+    # Where an arch leaves the bottom of the frame, there is nothing for it or against it.
+    steps = np.pad(ramp(steps, 0, 0.25), ((1, 20), (0, 0)), constant_values=0.5)
+    on, *above = (steps[_ARCHES - rows, np.arange(_ARCH_COLUMNS)] for rows in (0, 3, 5, 7))
+    scores = on.mean(axis=1) - 0.5 * on.std(axis=1) - 0.7 * np.mean(above, axis=(0, 2))
+    # Nothing labelled stands on the bonnet, though a box may overlap it a little.
+    for left, _, right, bottom in frame.corners[frame.whole]:
+        scores[_ARCHES[:, int((left + right) / 2 / width * _ARCH_COLUMNS)] < bottom / height * _ARCH_ROWS - 5] = 0
+    best = int(scores.argmax())
+    rows = np.arange(_ARCH_ROWS)[:, None] - _ARCHES[best]
+    under, over = rows > 0, (rows < 0) & (rows > -14)
+    odds = colour_odds(colour_bins(small), under, over)
+    if scores[best] < 0.33 or scores[best] + 0.04 * (odds[under].mean() - odds[over].mean()) < 0.56:
+        return None
+    across = np.linspace(-1, 1, width)
+    arch = _TOP[best] + _SAG[best] * across**2 + _LEAN[best] * across
+    matte = ramp((np.arange(height)[:, None] + 0.5) * (_ARCH_ROWS / height) - arch, -1.5, 2.5)
+    return ramp(smooth_within_edges(matte, None, frame.pixels, frame.span(0.04), 8, 1), 0.2, 0.8)

@@ -1,14 +1,14 @@
-"""Work out where the camera stands: its pitch, its height, and whether it is in a street or in the air."""
+"""The camera's pitch and height, and whether it is in a street or in the air: from the image, or from a depth map."""
 
 import math
 from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from advsynth.depth.arrays import ranked
-from advsynth.depth.geometry.frame import Frame
-from advsynth.depth.geometry.lines import VanishingPoint, vanishing_point
+from advsynth.depth.arrays import Map, quantile, resize
+from advsynth.depth.geometry.frame import VanishingPoint, WorkingImage, vanishing_point
 from advsynth.depth.geometry.sky import Mask, Sky, open_sky, sky_around
 from advsynth.scene import Camera, ScaleSource
 
@@ -23,10 +23,14 @@ HORIZON_ABOVE_FRAME_DEG = 16.0
 
 _HEIGHTS_M = np.geomspace(0.6, 120, 40)
 
+Values = NDArray[np.float64]
+
+_BANDS = 24
+
 
 @dataclass(frozen=True, slots=True, eq=False)
-class View:
-    """What kind of photograph this is.
+class Viewpoint:
+    """Where an image was taken from.
 
     Attributes:
         frame: The frame, with the lens of `camera`.
@@ -36,7 +40,7 @@ class View:
         ahead: Where the street leads.
     """
 
-    frame: Frame
+    frame: WorkingImage
     camera: Camera
     aerial: bool
     sky: Sky | None
@@ -49,7 +53,7 @@ class View:
         return self.camera.height_m or STREET_HEIGHT_M
 
 
-def find_view(frame: Frame, camera: Camera) -> View:
+def find_viewpoint(frame: WorkingImage, camera: Camera) -> Viewpoint:
     """Complete `camera` from labelled objects, the sky and the image's edges. A stated height or pitch is kept."""
     usable = frame.standing & frame.whole
     free = ~frame.box_mask(frame.standing)
@@ -84,27 +88,27 @@ def find_view(frame: Frame, camera: Camera) -> View:
     above = _above_horizon(frame, camera)
     found &= above
     sky = sky_around(frame, found, above, unobstructed=aerial) if found.any() else None
-    return View(frame, camera, aerial, sky, ahead, scale_source)
+    return Viewpoint(frame, camera, aerial, sky, ahead, scale_source)
 
 
-def _recentred(frame: Frame, camera: Camera, ahead: VanishingPoint) -> tuple[Frame, Camera]:
+def _recentred(frame: WorkingImage, camera: Camera, ahead: VanishingPoint) -> tuple[WorkingImage, Camera]:
     """Move the horizon, by 2 degrees at most, to where the street's lines meet.
 
-    A stated pitch is seldom that exact, and cropping moves the principal point off the middle of the picture.
+    A stated pitch is seldom that exact, and cropping moves the principal point off the middle of the image.
     """
     centre = frame.lens.cy + ahead.confidence * (ahead.row - frame.horizon_row(camera))
     return replace(frame, lens=frame.lens._replace(cy=centre)), replace(camera, centre_y=centre / frame.size[1])
 
 
-def _above_horizon(frame: Frame, camera: Camera) -> Mask:
+def _above_horizon(frame: WorkingImage, camera: Camera) -> Mask:
     return frame.descent(camera) < 0.01
 
 
-def _pitch_at(frame: Frame, horizon_row: float) -> float:
+def _pitch_at(frame: WorkingImage, horizon_row: float) -> float:
     return math.degrees(math.atan((horizon_row - frame.lens.cy) / frame.lens.fy))
 
 
-def _is_aerial(frame: Frame, camera: Camera, sky: Mask) -> bool:
+def _is_aerial(frame: WorkingImage, camera: Camera, sky: Mask) -> bool:
     """Whether the ground lies far behind the subject. A view up into the sky is like one from the air in this."""
     if (camera.pitch_deg or 0.0) < STEEPEST_STREET_DEG or sky[-frame.size[1] // 8 :].mean() > 0.3:
         return True
@@ -116,7 +120,7 @@ def _is_aerial(frame: Frame, camera: Camera, sky: Mask) -> bool:
     squeeze = (across[lower].sum() + 1) / (down[lower].sum() + 1)
     strength = np.minimum(across[upper] + down[upper], 20)
     vertical = strength[down[upper] < 0.2 * across[upper]].sum() / (strength.sum() + 1)
-    red, green, blue = (ranked(frame.pixels[lower][::3, ::3, channel], 0.5) for channel in range(3))
+    red, green, blue = (quantile(frame.pixels[lower][::3, ::3, channel], 0.5) for channel in range(3))
     earthy = ((red + green) / 2 - blue) / (green + 10)
     street = (
         np.clip((0.68 - squeeze) / 0.1, -2, 3)
@@ -129,26 +133,26 @@ def _is_aerial(frame: Frame, camera: Camera, sky: Mask) -> bool:
     return street + min(3, 1.5 * frame.standing.sum()) < 0.5
 
 
-def _is_wide_sky(frame: Frame, found: Mask) -> bool:
+def _is_wide_sky(frame: WorkingImage, found: Mask) -> bool:
     """From the air nothing but towers hides the sky. A patch that is dim or hemmed in is water or bare ground."""
     if not found.any():
         return False
     red, _, blue = frame.pixels[found].mean(axis=0)
-    land = ranked(frame.pixels[..., 2][~found], 0.5) if not found.all() else 0.0
+    land = quantile(frame.pixels[..., 2][~found], 0.5) if not found.all() else 0.0
     behind_wires = cv2.morphologyEx(found.view(np.uint8), cv2.MORPH_CLOSE, np.ones((frame.span(0.03),) * 2, np.uint8))
-    shares = behind_wires.mean(axis=1)
-    band = shares[: _skyline(found)]
-    level = band.sum() > 0.6 * shares.sum() and band.mean() > 0.5 and band[: len(band) // 3 + 1].mean() > 0.5
+    fractions = behind_wires.mean(axis=1)
+    band = fractions[: _skyline(found)]
+    level = band.sum() > 0.6 * fractions.sum() and band.mean() > 0.5 and band[: len(band) // 3 + 1].mean() > 0.5
     return bool(level and (blue > 200 or blue > red + 34 or blue > 1.7 * land))
 
 
 def _skyline(found: Mask) -> int:
     """The row below which little sky is left."""
-    shares = found.mean(axis=1)
-    return int(np.flatnonzero(shares >= 0.3 * shares.max())[-1]) + 1
+    fractions = found.mean(axis=1)
+    return int(np.flatnonzero(fractions >= 0.3 * fractions.max())[-1]) + 1
 
 
-def _aerial_pitch(frame: Frame, sky: Mask) -> tuple[float, float]:
+def _aerial_pitch(frame: WorkingImage, sky: Mask) -> tuple[float, float]:
     """The pitch, and its likely error as a slope."""
     if not sky.any():
         return max(-90.0, _pitch_at(frame, 0) - HORIZON_ABOVE_FRAME_DEG), 0.4
@@ -156,7 +160,7 @@ def _aerial_pitch(frame: Frame, sky: Mask) -> tuple[float, float]:
     return _pitch_at(frame, row if row < frame.size[1] else 1.2 * row), 0.03
 
 
-def _street_pitch(frame: Frame, sky: Mask) -> tuple[VanishingPoint, float]:
+def _street_pitch(frame: WorkingImage, sky: Mask) -> tuple[VanishingPoint, float]:
     """Where the street's lines meet, and the pitch. Without such lines the camera is nearly level."""
     height = frame.size[1]
     lowest = _skyline(sky) if sky.any() else 0
@@ -166,7 +170,7 @@ def _street_pitch(frame: Frame, sky: Mask) -> tuple[VanishingPoint, float]:
 
 
 def _pitch_from_objects(
-    frame: Frame, camera: Camera, usable: Mask, pitch_deg: float, doubt: float, aerial: bool
+    frame: WorkingImage, camera: Camera, usable: Mask, pitch_deg: float, doubt: float, aerial: bool
 ) -> float:
     """Things of known height shrink to nothing at the horizon: vote over horizon rows and camera heights."""
     feet = (frame.corners[usable, 3] - frame.lens.cy) / frame.lens.fy
@@ -188,7 +192,7 @@ def _pitch_from_objects(
     return math.degrees(math.atan(horizons[misfit.argmin()]))
 
 
-def _height(frame: Frame, camera: Camera, usable: Mask) -> tuple[float | None, ScaleSource]:
+def _height(frame: WorkingImage, camera: Camera, usable: Mask) -> tuple[float | None, ScaleSource]:
     if camera.height_m is not None:
         return camera.height_m, "camera"
     descent, inverse = frame.descent_at_feet(camera)[usable], frame.sized_inverse(camera)[usable]
@@ -200,3 +204,62 @@ def _height(frame: Frame, camera: Camera, usable: Mask) -> tuple[float | None, S
     order = np.argsort(heights)
     middle = order[np.searchsorted(np.cumsum(weights[order]), weights.sum() / 2)]
     return min(max(float(heights[middle]), 0.3), 2000.0), "objects"
+
+
+def ground_profile(frame: WorkingImage, camera: Camera, inverse: Map) -> tuple[Values, Values]:
+    """The descent of bands of pixels below the horizon, and `inverse` on the ground in each. Empty with no ground.
+
+    Everything else stands in front of the ground, so the ground is the far side of each band.
+    """
+    descent = frame.descent(camera)[::2, ::2].ravel()
+    order = np.argsort(descent, kind="stable")
+    order = order[descent[order] > max(0.02, 0.2 * descent.max())]
+    if len(order) < 8 * _BANDS:
+        return np.empty(0), np.empty(0)
+    bands = order[len(order) % _BANDS :].reshape(_BANDS, -1)
+    values = np.percentile(inverse[::2, ::2].ravel()[bands], 30, axis=1)
+    return np.percentile(descent[bands], 30, axis=1).astype(np.float64), values.astype(np.float64)
+
+
+def rising_line(x: Values, y: Values) -> tuple[float, float] | None:
+    """Slope and offset of y on x by repeated medians, which bears half the points being wrong.
+
+    None if the points are too few or too close together to give a slope, or if it does not rise.
+    """
+    if len(x) < 3 or np.subtract(*np.percentile(x, [90, 10])) <= 0.15 * np.abs(x).max():
+        return None
+    run = x[:, None] - x
+    slopes = (y[:, None] - y) / np.where(np.abs(run) > 0.02 * np.ptp(x), run, np.nan)
+    slope = float(np.median(np.nanmedian(slopes, axis=1)))
+    return (slope, float(np.median(y - slope * x))) if slope > 0 else None
+
+
+def settle_camera(frame: WorkingImage, given: Camera, guessed: Camera, inverse: Map) -> Camera:
+    """The camera whose ground plane is the ground of `inverse`. The pitch and height of `given` are kept."""
+    descent, ground = ground_profile(frame, guessed, inverse)
+    camera = guessed
+    if given.pitch_deg is None and (line := rising_line(descent, ground)):
+        slope, offset = line
+        right, down, forward = guessed.down
+        pitch = math.atan2(-(slope * forward + offset), slope * math.hypot(right, down))
+        camera = replace(guessed, pitch_deg=math.degrees(pitch))
+        descent, ground = ground_profile(frame, camera, inverse)
+    seen = ground > 0
+    if given.height_m is None and seen.any():
+        camera = replace(camera, height_m=float(np.clip(np.median(descent[seen] / ground[seen]), 0.01, 20_000)))
+    return camera
+
+
+def pose_from_depth(camera: Camera, image: NDArray[np.uint8], inverse: NDArray[np.float32]) -> Camera:
+    """`camera`, with any unknown height and pitch read from the ground in a metric map."""
+    if camera.height_m is not None and camera.pitch_deg is not None:
+        return camera
+    frame = WorkingImage.of(image, camera, None, None, quick=True)
+    small = resize(inverse, frame.size)
+    # A level guess takes only the bottom of the image for ground, which is true at any pitch.
+    level = replace(camera, pitch_deg=camera.pitch_deg or 0.0)
+    found = settle_camera(frame, camera, level, small)
+    if camera.pitch_deg is None and found.pitch_deg == 0.0:
+        # No slope was found: the ground faces the camera, or is hidden.
+        found = settle_camera(frame, camera, find_viewpoint(frame, camera).camera, small)
+    return found
