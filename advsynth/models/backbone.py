@@ -1,5 +1,6 @@
-"""Any timm ResNet as a feature extractor, and what the detectors built on one share."""
+"""A timm ResNet as a feature extractor, a feature pyramid on it, and the base of the detectors that use one."""
 
+from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
@@ -8,6 +9,7 @@ from pydantic import Field
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torchvision.ops.feature_pyramid_network import ExtraFPNBlock, FeaturePyramidNetwork
 
 from advsynth.checks import unknown
 from advsynth.errors import InputError, ModelUnavailableError
@@ -18,6 +20,9 @@ from advsynth.offline import silence
 WAYS_OUT = "Name a local model folder with --weights FOLDER, or start from random weights with --weights none"
 
 FrozenStages = Annotated[int, Field(ge=0, le=5)]
+
+# FCOS normalises in 32 groups, each of which needs two values even on a 1 x 1 map.
+PyramidWidth = Annotated[int, Field(ge=64, le=1024, multiple_of=32)]
 
 
 class ResNetFeatures(nn.Module):
@@ -104,3 +109,19 @@ class ResNetDetector(Detector):
     def backbone_parameters(self) -> Iterator[nn.Parameter]:
         """The ResNet's parameters."""
         return self.resnet.parameters()
+
+
+class Pyramid(nn.Module):
+    """Maps images to `width`-channel levels: one for each ResNet stage from `first_stage` on, then `extra`'s."""
+
+    def __init__(self, resnet: ResNetFeatures, first_stage: int, width: int, extra: ExtraFPNBlock) -> None:
+        super().__init__()
+        self.body = resnet
+        self.fpn = FeaturePyramidNetwork(resnet.channels[first_stage:], width, extra_blocks=extra)
+        self.first_stage = first_stage
+        self.out_channels = width
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        """The levels by name, finest first."""
+        maps = self.body(images)[self.first_stage :]
+        return self.fpn(OrderedDict((str(level), features) for level, features in enumerate(maps)))

@@ -1,4 +1,7 @@
-"""Checkpoints: one safetensors file that holds the weights and, as JSON, all that is needed to rebuild the network."""
+"""Checkpoints, and starting a detector from stored weights.
+
+A checkpoint is one safetensors file that holds the weights and, as JSON, all that is needed to rebuild the network.
+"""
 
 import hashlib
 import json
@@ -14,7 +17,8 @@ from torch import Tensor, nn
 
 from advsynth.errors import InputError
 from advsynth.files import atomic
-from advsynth.models.factory import build_model
+from advsynth.models.detector import Detector
+from advsynth.models.factory import build_model, class_named, resolve
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"
@@ -51,7 +55,7 @@ def model_file(path: str | Path) -> Path:
 
 
 def is_checkpoint(path: str | Path) -> bool:
-    """Whether `path` is a checkpoint of ours, or a folder with one, and not some other library's safetensors."""
+    """Whether `path` is an advsynth checkpoint, or a folder with one, and not some other library's safetensors."""
     try:
         with safe_open(model_file(path), "pt") as file:
             return _KEY in (file.metadata() or {})
@@ -99,3 +103,34 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     if record["format_version"] > FORMAT_VERSION:
         raise InputError(f"{path} has format version {record['format_version']}; upgrade advsynth to read it")
     return tensors, record
+
+
+def start_detector(
+    spec: Mapping[str, Any], weights: str = "auto", *, on_crops: bool = False
+) -> tuple[Detector, str | None]:
+    """Build the detector that `spec` describes, and return it with the name of the weights that it starts from.
+
+    Args:
+        weights: ``auto``, ``none``, a hub id, a model folder, an Ultralytics ``.pt`` file, or an advsynth
+            checkpoint, whose own options then hold wherever `spec` is silent.
+        on_crops: Whether it will learn from crops; see `Detector.spec_for_crops`.
+    """
+    if not issubclass(class_named(spec.get("name")), Detector):
+        raise InputError(f"{spec['name']} is not a detector; `advsynth train --list` names the configs of other tasks")
+    model_class, options = resolve(spec)
+    if weights in ("none", "auto") or not (weights.endswith(".safetensors") or is_checkpoint(weights)):
+        if on_crops:
+            options = resolve(model_class.spec_for_crops(spec))[1]
+        if weights == "none":
+            return model_class(**options), None
+        return model_class.pretrained(None if weights == "auto" else weights, **options)
+    tensors, record = read_tensors(model_file(weights))
+    stored = record.get("model") or {}
+    if (whole := model_class.spec_over(stored, spec)) is None:
+        raise InputError(
+            f"{weights} holds {stored.get('name', 'no network')}, not {spec['name']}; name it with --model"
+        )
+    model = model_class(**resolve(whole)[1])
+    model.transfer(tensors, stored["class_names"], weights)
+    model.trained_on = frozenset(record.get("trained_on", ()))
+    return model, model_file(weights).name

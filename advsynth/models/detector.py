@@ -29,7 +29,7 @@ class Target(TypedDict):
 
 @dataclass(frozen=True, slots=True)
 class Detections:
-    """What was found in one image, best first: N x 4 corners in pixels, N scores, N indices into the class names."""
+    """One image's detections, best first: N x 4 corners in pixels, N scores, N indices into the class names."""
 
     boxes: Tensor
     scores: Tensor
@@ -43,11 +43,11 @@ class Detector(nn.Module):
 
     Attributes:
         class_names: The name of each label index.
-        input_size: The long side to which `detect` resizes a photograph; None keeps its own resolution.
+        input_size: The long side to which `detect` resizes an image; None keeps its own resolution.
         spec: Plain values from which `build_model` makes this network again.
-        square: Whether inputs are padded to a square, for networks that regress boxes as shares of the input.
+        square: Whether inputs are padded to a square, for networks that regress boxes in normalised coordinates.
         min_side: The shortest side that the network can take.
-        trained_on: Hashes of the photographs that it has learned from, which checkpoints keep and scores leave out.
+        trained_on: Hashes of its training images. Checkpoints store them, and evaluation leaves those images out.
     """
 
     trained_on: frozenset[str] = frozenset()
@@ -74,7 +74,7 @@ class Detector(nn.Module):
 
     @classmethod
     def spec_for_crops(cls, spec: Mapping[str, Any]) -> dict[str, Any]:
-        """`spec` with its gaps filled for a new network that will learn from crops and then see whole photographs."""
+        """`spec` with its gaps filled for a new network that will learn from crops and then see whole images."""
         return dict(spec)
 
     def padded_loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
@@ -104,36 +104,38 @@ class Detector(nn.Module):
         with torch.inference_mode(False), torch.no_grad(), torch.autocast(images.device.type, enabled=False):
             limits = torch.tensor([width, height, width, height], device=images.device)
             results = []
-            for found in self.padded_predict(self.pad(images.float())):
-                boxes = found.boxes.clamp(min=0).minimum(limits)
+            for detections in self.padded_predict(self.pad(images.float())):
+                boxes = detections.boxes.clamp(min=0).minimum(limits)
                 inside = (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
-                results.append(Detections(boxes[inside], found.scores[inside], found.labels[inside]))
+                results.append(Detections(boxes[inside], detections.scores[inside], detections.labels[inside]))
         return results
 
     def forward(self, images: Tensor, targets: Sequence[Target] | None = None) -> dict[str, Tensor] | list[Detections]:
         """`loss` if there are targets, else `predict`."""
         return self.predict(images) if targets is None else self.loss(images, targets)
 
-    def detect(self, photos: Sequence[NDArray[np.uint8]]) -> list[Detections]:
-        """Boxes in whole photographs (H x W x 3 RGB uint8), in their own pixels, on the CPU.
+    def detect(self, images: Sequence[NDArray[np.uint8]]) -> list[Detections]:
+        """Boxes in whole images (H x W x 3 RGB uint8), in their own pixels, on the CPU.
 
-        Each is resized to `input_size` as in training. Only like shapes share a batch, so that a photograph's
-        result does not depend on its neighbours.
+        Each is resized to `input_size` as in training. Only images of one shape are batched together, so that an
+        image's result does not depend on its neighbours.
         """
         device = next(self.parameters()).device
-        fitted = [resize(photo, fitted_shape(photo.shape[0], photo.shape[1], self.input_size)) for photo in photos]
+        fitted = [resize(image, fitted_shape(image.shape[0], image.shape[1], self.input_size)) for image in images]
         results: dict[int, Detections] = {}
         for shape in {pixels.shape for pixels in fitted}:
             members = [index for index, pixels in enumerate(fitted) if pixels.shape == shape]
             batch = torch.from_numpy(np.stack([fitted[index] for index in members])).to(device)
-            for index, found in zip(members, self.predict(batch.permute(0, 3, 1, 2) / 255), strict=True):
-                height, width = photos[index].shape[:2]
+            for index, detections in zip(members, self.predict(batch.permute(0, 3, 1, 2) / 255), strict=True):
+                height, width = images[index].shape[:2]
                 back = torch.tensor([width / shape[1], height / shape[0]] * 2)
-                results[index] = Detections(found.boxes.cpu() * back, found.scores.cpu(), found.labels.cpu())
-        return [results[index] for index in range(len(photos))]
+                results[index] = Detections(
+                    detections.boxes.cpu() * back, detections.scores.cpu(), detections.labels.cpu()
+                )
+        return [results[index] for index in range(len(images))]
 
     def pad(self, images: Tensor) -> Tensor:
-        """Add grey below and to the right, up to a size that the network takes. Boxes keep their coordinates."""
+        """Letterbox with grey below and to the right, up to a size that the network takes. Boxes do not move."""
         sides = [max(self.min_side, -(-side // SIZE_MULTIPLE) * SIZE_MULTIPLE) for side in images.shape[-2:]]
         height, width = (max(sides), max(sides)) if self.square else sides
         if (height, width) == images.shape[-2:]:
@@ -142,15 +144,31 @@ class Detector(nn.Module):
         return nn.functional.pad(images, margins, value=PAD_GREY / 255)
 
     def transfer(self, state: Mapping[str, Tensor], class_names: Sequence[str], source: str) -> None:
-        """Start from the weights of the same network trained on `class_names`. Other classes get fresh class layers."""
+        """Start from the weights of the same network trained on `class_names`, and keep every tensor that fits.
+
+        Where the classes differ, a layer with one row for each class keeps the rows of the classes that have the same
+        name, in any case. If no name is in common, a class layer of the same shape is kept whole. Ultralytics' trainer
+        does the same. Any other mismatch is an error that names `source`.
+        """
+        indices = {name.strip().lower(): index for index, name in enumerate(class_names)}
+        names = [name.strip().lower() for name in self.class_names]
+        rows = {row: indices[name] for row, name in enumerate(names) if name in indices}
         same_classes = list(class_names) == self.class_names
-        wanted = {
-            key: value for key, value in self.state_dict().items() if same_classes or not self.is_class_weight(key)
-        }
-        for key, value in wanted.items():
-            if key not in state or state[key].shape != value.shape:
-                raise InputError(f"{source} holds another network than this {self.spec['name']}: {key} does not match")
-        self.load_state_dict({key: state[key] for key in wanted}, strict=False)
+        kept = {}
+        for key, fresh in self.state_dict().items():
+            fits = key in state and state[key].shape == fresh.shape
+            if same_classes or not self.is_class_weight(key):
+                if not fits:
+                    raise InputError(
+                        f"{source} holds another network than this {self.spec['name']}: {key} does not match"
+                    )
+                kept[key] = state[key]
+            elif fits and not rows:
+                kept[key] = state[key]
+            elif key in state and len(fresh) == len(names) and state[key].shape == (len(class_names), *fresh.shape[1:]):
+                kept[key] = fresh.clone()
+                kept[key][list(rows)] = state[key][list(rows.values())].to(fresh)
+        self.load_state_dict(kept, strict=False)
 
 
 def fitted_shape(height: int, width: int, long_side: int | None) -> tuple[int, int]:
@@ -167,17 +185,17 @@ def resize(pixels: NDArray[Any], shape: tuple[int, int]) -> NDArray[Any]:
     return cv2.resize(pixels, shape[::-1], interpolation=method)
 
 
-def box_shares(boxes: Tensor, images: Tensor) -> Tensor:
-    """Corners in pixels as centre and size in shares of the images' width and height."""
+def normalised_boxes(boxes: Tensor, images: Tensor) -> Tensor:
+    """Corners in pixels as centre and size, normalised by the images' width and height."""
     height, width = images.shape[-2:]
     x0, y0, x1, y1 = boxes.unbind(-1)
     return torch.stack([(x0 + x1) / (2 * width), (y0 + y1) / (2 * height), (x1 - x0) / width, (y1 - y0) / height], -1)
 
 
-def box_corners(shares: Tensor, images: Tensor) -> Tensor:
-    """The inverse of `box_shares`."""
+def pixel_corners(boxes: Tensor, images: Tensor) -> Tensor:
+    """The inverse of `normalised_boxes`."""
     height, width = images.shape[-2:]
-    x, y, w, h = shares.unbind(-1)
+    x, y, w, h = boxes.unbind(-1)
     return torch.stack([(x - w / 2) * width, (y - h / 2) * height, (x + w / 2) * width, (y + h / 2) * height], -1)
 
 

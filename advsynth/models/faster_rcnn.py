@@ -9,9 +9,8 @@ from torchvision.models.detection.faster_rcnn import FasterRCNN, FastRCNNPredict
 from torchvision.models.detection.image_list import ImageList
 from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
 
-from advsynth.models.backbone import FrozenStages, ResNetDetector, ResNetFeatures
+from advsynth.models.backbone import FrozenStages, Pyramid, PyramidWidth, ResNetDetector, ResNetFeatures
 from advsynth.models.detector import MAX_DETECTIONS, Detections, InputSize, Target, as_float, keep_float
-from advsynth.models.pyramid import Pyramid, Width
 
 
 class FasterRcnn(ResNetDetector):
@@ -28,7 +27,7 @@ class FasterRcnn(ResNetDetector):
         class_names: Sequence[str],
         input_size: InputSize = 640,
         backbone: str = "resnet50",
-        width: Width = 256,
+        width: PyramidWidth = 256,
         proposals: Annotated[int, Field(ge=16, le=10_000)] = 1000,
         frozen_stages: FrozenStages = 0,
         freeze_norm: bool = False,
@@ -59,13 +58,13 @@ class FasterRcnn(ResNetDetector):
 
     def padded_predict(self, images: Tensor) -> list[Detections]:
         """Boxes after non-maximum suppression."""
-        found, _ = self._run(images, None)
-        return [Detections(one["boxes"], one["scores"], one["labels"] - 1) for one in found]
+        detections, _ = self._run(images, None)
+        return [Detections(one["boxes"], one["scores"], one["labels"] - 1) for one in detections]
 
     def _run(self, images: Tensor, targets: list[Target] | None) -> tuple[list[Any], dict[str, Tensor]]:
         """torchvision's forward pass without its resizing, which would also undo the batch's memory layout."""
         sizes = [(images.shape[-2], images.shape[-1])] * len(images)
         levels = as_float(self.net.backbone(images))  # Anchors take the features' type.
         proposals, first = self.net.rpn(ImageList(images, sizes), levels, targets)
-        found, second = self.net.roi_heads(levels, proposals, sizes, targets)
-        return found, first | second
+        detections, second = self.net.roi_heads(levels, proposals, sizes, targets)
+        return detections, first | second

@@ -11,16 +11,15 @@ from torchvision.models.detection.fcos import FCOS, FCOSHead
 from torchvision.ops import sigmoid_focal_loss
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
-from advsynth.models.backbone import FrozenStages, ResNetDetector, ResNetFeatures
+from advsynth.models.backbone import FrozenStages, Pyramid, PyramidWidth, ResNetDetector, ResNetFeatures
 from advsynth.models.detector import MAX_DETECTIONS, Detections, InputSize, Target, as_float
-from advsynth.models.pyramid import Pyramid, Width
 
 STRIDES = (8, 16, 32, 64, 128)
 _CENTRE_RADIUS = 1.5  # in strides
 
 
 class Fcos(ResNetDetector):
-    """FCOS. `pyramid` is apart from `pyramid_loss`, so that a subclass can work on the levels in between.
+    """FCOS. `pyramid` is separate from `pyramid_loss`, so that a subclass can work on the levels in between.
 
     Args:
         backbone, frozen_stages, freeze_norm: See `ResNetFeatures`.
@@ -38,7 +37,7 @@ class Fcos(ResNetDetector):
         class_names: Sequence[str],
         input_size: InputSize = 640,
         backbone: str = "resnet50",
-        width: Width = 256,
+        width: PyramidWidth = 256,
         head_convs: Annotated[int, Field(ge=1, le=16)] = 4,
         frozen_stages: FrozenStages = 0,
         freeze_norm: bool = False,
@@ -61,7 +60,7 @@ class Fcos(ResNetDetector):
 
     @classmethod
     def spec_for_crops(cls, spec: Mapping[str, Any]) -> dict[str, Any]:
-        """Group normalisation pools over the whole input, so what it learns on crops is wrong on a photograph."""
+        """Group normalisation pools over the whole input, so what it learns on crops is wrong on a whole image."""
         return {"head_norm": False, **spec}
 
     def is_class_weight(self, key: str) -> bool:
@@ -101,9 +100,9 @@ class Fcos(ResNetDetector):
         anchors = [torch.cat([at[:, :2] - at[:, 2:] / 2, at[:, :2] + at[:, 2:] / 2], 1) for at in _points(levels)]
         counts = [len(level) for level in anchors]
         outputs = {key: list(value.split(counts, dim=1)) for key, value in self.net.head(levels).items()}
-        found = self.net.postprocess_detections(outputs, [anchors] * len(images), [images.shape[-2:]] * len(images))
-        # torchvision reports the root of class times centre-ness, which puts most false boxes above usual thresholds.
-        return [Detections(one["boxes"], one["scores"].square(), one["labels"]) for one in found]
+        results = self.net.postprocess_detections(outputs, [anchors] * len(images), [images.shape[-2:]] * len(images))
+        # torchvision reports the root of class times centre-ness, which puts false positives above usual thresholds.
+        return [Detections(one["boxes"], one["scores"].square(), one["labels"]) for one in results]
 
 
 def _points(levels: list[Tensor]) -> list[Tensor]:
@@ -144,6 +143,6 @@ def _giou_loss(first: Tensor, second: Tensor) -> Tensor:
     def area(sides: Tensor) -> Tensor:
         return (sides[..., 0] + sides[..., 2]) * (sides[..., 1] + sides[..., 3])
 
-    shared, hull = area(first.minimum(second)), area(first.maximum(second))
-    union = area(first) + area(second) - shared
-    return 1 - shared / (union + 1e-7) + (hull - union) / (hull + 1e-7)
+    overlap, hull = area(first.minimum(second)), area(first.maximum(second))
+    union = area(first) + area(second) - overlap
+    return 1 - overlap / (union + 1e-7) + (hull - union) / (hull + 1e-7)

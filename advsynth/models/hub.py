@@ -1,23 +1,31 @@
 """Weights from the Hugging Face hub or from a folder: safetensors only, and never any code."""
 
+import contextlib
 import hashlib
+import json
 import re
 import textwrap
 import threading
-from concurrent.futures import Future
+import time
 from dataclasses import dataclass
 from pathlib import Path
+from queue import Empty, SimpleQueue
 
 import yaml
 
 from advsynth.errors import ModelUnavailableError
 from advsynth.offline import silence
 
-ANSWER_WITHIN_S = 8.0
+# How long to wait for a connection to the hub. Once there is one, the client's own timeouts and retries apply.
+CONNECT_WITHIN_S = 8.0
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _SHARD = re.compile(r"-of-(\d+)\.safetensors$")
-_WANTED = ["config.json", "preprocessor_config.json", "README.md", "model*.safetensors", "model.safetensors.index.json"]
+_WEIGHTS = "model.safetensors"
+_SHARD_INDEX = "model.safetensors.index.json"
+# The client's HTTP library differs between its versions, but the names of these errors do not.
+_TRANSIENT_ERRORS = ("ReadTimeout", "ReadError", "RemoteProtocolError")
+_LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,47 +58,64 @@ def fetch_model(name: str | Path, *, revision: str | None = None, ways_out: str 
         ways_out: What the user can do instead; it ends the error's message.
 
     Raises:
-        ModelUnavailableError: Within `ANSWER_WITHIN_S` if the hub is unreachable, silent or refuses.
+        ModelUnavailableError: Promptly if the hub is unreachable or refuses. A busy or slow hub is retried first.
     """
-    found = find_on_disk(name, revision=revision)
-    # Other programs leave the card, and so the licence, out of the hub's cache. It is worth one try.
-    if found and ((found.folder / "README.md").is_file() or Path(name).expanduser().is_dir()):
-        return found
-    try:
-        return _download(str(name), found.revision if found else revision)
-    except ModelUnavailableError as error:
-        if found:
-            return found
-        raise ModelUnavailableError(f"cannot load the model {name}: {error}. {ways_out}".strip()) from error
+    cached = _find_on_disk(name, revision)
+    if cached is None:
+        try:
+            return _download(str(name), revision)
+        except ModelUnavailableError as error:
+            raise ModelUnavailableError(f"cannot load the model {name}: {error}. {ways_out}".strip()) from error
+    if not (cached.folder / "README.md").is_file() and not Path(name).expanduser().is_dir():
+        # Other programs leave the card, and so the licence, out of the hub's cache. It is not worth a wait.
+        with contextlib.suppress(ModelUnavailableError):
+            if _probe(str(name), cached.revision) is None:
+                return _download(str(name), cached.revision)
+    return cached
 
 
-def find_on_disk(name: str | Path, *, revision: str | None = None) -> ModelFiles | None:
-    """The model if it is a local folder or wholly in the hub's local cache. Never uses the network."""
+def _find_on_disk(name: str | Path, revision: str | None) -> ModelFiles | None:
+    """The model if it is a local folder or its weights are in the hub's local cache. Never uses the network."""
     folder = Path(name).expanduser()
     if folder.is_dir():
         return _local(folder.resolve()) if _has_weights(folder) else None
     if not is_hub_id(str(name)):
         return None
     silence("huggingface")
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import try_to_load_from_cache
 
-    try:
-        folder = Path(snapshot_download(str(name), revision=revision, allow_patterns=_WANTED, local_files_only=True))
-    except (OSError, ValueError):
-        return None
-    return _snapshot(str(name), folder) if _has_weights(folder) else None
+    for file in (_WEIGHTS, _SHARD_INDEX):
+        path = try_to_load_from_cache(str(name), file, revision=revision)
+        if isinstance(path, str) and _has_weights(Path(path).parent):
+            return _snapshot(str(name), Path(path).parent)
+    return None
 
 
 def _download(name: str, revision: str | None) -> ModelFiles:
+    """Download file by file: the client retries those requests, but not the listing that a whole snapshot needs."""
     if Path(name).expanduser().is_dir():
         raise ModelUnavailableError("the folder holds no whole .safetensors weights (pickled ones are never loaded)")
     if not is_hub_id(name):
         raise ModelUnavailableError("it is neither a folder nor a hub id of the form owner/model")
-    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import RemoteEntryNotFoundError
 
+    def download_if_present(file: str) -> bool:
+        try:
+            _download_file(name, file, folder.name)
+        except RemoteEntryNotFoundError:
+            return False
+        return True
+
+    if (failure := _probe(name, revision)) and not _is_transient(failure):
+        raise ModelUnavailableError(_reason(failure)) from failure
     try:
-        _knock(name, revision)
-        folder = Path(snapshot_download(name, revision=revision, allow_patterns=_WANTED))
+        folder = _download_file(name, "config.json", revision).parent  # named after the commit
+        download_if_present("preprocessor_config.json")
+        if not download_if_present(_WEIGHTS) and download_if_present(_SHARD_INDEX):
+            shards = set(json.loads((folder / _SHARD_INDEX).read_bytes())["weight_map"].values())
+            for shard in sorted(filter(_SHARD.search, shards)):
+                download_if_present(shard)
+        download_if_present("README.md")
     except Exception as error:  # The client raises its HTTP library's errors, which differ between its versions.
         raise ModelUnavailableError(_reason(error)) from error
     if not _has_weights(folder):
@@ -98,31 +123,74 @@ def _download(name: str, revision: str | None) -> ModelFiles:
     return _snapshot(name, folder)
 
 
-def _knock(name: str, revision: str | None) -> None:
-    """Ask for one small file, under a deadline of our own: the client's timeouts miss DNS and may be set to days."""
+def _download_file(name: str, file: str, revision: str | None) -> Path:
+    """The client's download and its retries. It leaves out one case: a server error in reply to the content's GET."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import HfHubHTTPError
+
+    for wait_s in (1, 4):
+        try:
+            return Path(hf_hub_download(name, file, revision=revision))
+        except HfHubHTTPError as error:
+            if not _is_transient(error):
+                raise
+        time.sleep(wait_s)
+    return Path(hf_hub_download(name, file, revision=revision))
+
+
+def _probe(name: str, revision: str | None) -> BaseException | None:
+    """The error of one request for a small file, if any. The client would retry for minutes on an offline machine.
+
+    A thread holds the deadline, because the client's timeout does not cover DNS and starts again for each address.
+    That timeout is the shorter of the two, so a hub that connects and is slow to reply ends as a `ReadTimeout`.
+    """
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
-    answer: Future[object] = Future()
+    outcome: SimpleQueue[BaseException | None] = SimpleQueue()
 
-    def ask() -> None:
+    def request() -> None:
         try:
-            url = hf_hub_url(name, "config.json", revision=revision)
-            answer.set_result(get_hf_file_metadata(url, timeout=2 * ANSWER_WITHIN_S))
+            get_hf_file_metadata(hf_hub_url(name, "config.json", revision=revision), timeout=CONNECT_WITHIN_S / 2)
+            outcome.put(None)
         except Exception as error:
-            answer.set_exception(error)
+            outcome.put(error)
 
-    threading.Thread(target=ask, daemon=True).start()
-    answer.result(ANSWER_WITHIN_S)
+    threading.Thread(target=request, daemon=True).start()
+    try:
+        return outcome.get(timeout=CONNECT_WITHIN_S)
+    except Empty:
+        return TimeoutError(f"no connection to the hub within {CONNECT_WITHIN_S:g} s")
 
 
-def _reason(error: Exception) -> str:
-    if isinstance(error, TimeoutError):
-        return f"the hub did not answer within {ANSWER_WITHIN_S:g} s"
-    status = getattr(getattr(error, "response", None), "status_code", None)
+def _status(error: BaseException | None) -> int | None:
+    """The HTTP status behind an error, which the client may have wrapped in another."""
+    if error is None:
+        return None
+    return getattr(getattr(error, "response", None), "status_code", None) or _status(error.__cause__)
+
+
+def _is_transient(error: BaseException) -> bool:
+    """Whether the hub is there but busy or slow."""
+    status = _status(error) or 0
+    return status == 429 or status >= 500 or type(error).__name__ in _TRANSIENT_ERRORS
+
+
+def _reason(error: BaseException) -> str:
+    from huggingface_hub.errors import GatedRepoError
+
+    status = _status(error)
+    if isinstance(error, GatedRepoError):
+        return f"it is gated: accept its terms on its page of the hub, then {_LOG_IN} (HTTP {status})"
+    if status in (401, 403):  # The hub also answers 401 for a name that does not exist.
+        return (
+            f"the hub refused access: check the name, and if the model is gated or private, {_LOG_IN} (HTTP {status})"
+        )
+    if status == 404:
+        return "it is neither a folder here nor a model on the hub (HTTP 404)"
     if status is not None:
-        return f"there is no such folder, and the hub refused it (HTTP {status})"
+        return f"the hub could not serve it; try again later (HTTP {status})"
     detail = textwrap.shorten(re.sub(r" https?://\S+", " the hub:", str(error)), 60) or type(error).__name__
-    return f"there is no such folder, and it could not be downloaded ({detail})"
+    return f"it is not a folder here, and it could not be downloaded ({detail})"
 
 
 def _has_weights(folder: Path) -> bool:

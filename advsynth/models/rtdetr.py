@@ -19,9 +19,9 @@ from advsynth.models.detector import (
     Detections,
     InputSize,
     Target,
-    box_corners,
-    box_shares,
     keep_float,
+    normalised_boxes,
+    pixel_corners,
 )
 from advsynth.models.hub import fetch_model
 from advsynth.offline import silence
@@ -93,7 +93,7 @@ class RtDetr(ResNetDetector):
 
     def padded_loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
         """Varifocal, L1 and generalised IoU losses, each summed over the decoder's layers and its denoising queries."""
-        labels = [{"class_labels": one["labels"], "boxes": box_shares(one["boxes"], images)} for one in targets]
+        labels = [{"class_labels": one["labels"], "boxes": normalised_boxes(one["boxes"], images)} for one in targets]
         outputs = self.net.model(images, labels=labels)
         logits, boxes = outputs.intermediate_logits.float(), outputs.intermediate_reference_points.float()
         if not (total := logits.sum() + boxes.sum()).isfinite():
@@ -121,7 +121,7 @@ class RtDetr(ResNetDetector):
         outputs = self.net(images)
         _, queries, classes = outputs.logits.shape
         scores, best = outputs.logits.sigmoid().flatten(1).topk(min(MAX_DETECTIONS, queries))
-        boxes = box_corners(outputs.pred_boxes, images)
+        boxes = pixel_corners(outputs.pred_boxes, images)
         return [Detections(boxes[i][best[i] // classes], scores[i], best[i] % classes) for i in range(len(images))]
 
 

@@ -53,12 +53,12 @@ class StyleFeatures(nn.Module):
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         """RGB in 0..1, (B, 3, H, W), to the maps of the style and content layers by name."""
-        maps, found = (images - self.mean) / self.std, {}
+        maps, features = (images - self.mean) / self.std, {}
         for place, layer in self.layers.named_children():
             maps = layer(maps)
             if (name := self._taps.get(place)) in (*self.style_layers, self.content_layer):
-                found[name] = maps
-        return found
+                features[name] = maps
+        return features
 
     def load(self, weights: Path) -> None:
         """Read only its own layers from the whole network's safetensors file."""

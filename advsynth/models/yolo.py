@@ -2,13 +2,16 @@
 
 import importlib
 import os
-from collections.abc import Iterator, Sequence
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import torch
 import yaml
+from pydantic import Field
 from torch import Tensor, nn
 from torchvision.ops import batched_nms, box_convert
 
@@ -20,15 +23,18 @@ from advsynth.models.detector import (
     InputSize,
     Target,
     as_float,
-    box_corners,
-    box_shares,
     keep_float,
+    normalised_boxes,
+    pixel_corners,
 )
 from advsynth.offline import silence
 
+# The settings of `yolo val`.
 _MIN_SCORE = 0.001
 _NMS_IOU = 0.7
-_NMS_CANDIDATES = 3000
+_NMS_CANDIDATES = 30_000
+
+ClassWidth = Annotated[int, Field(ge=1, le=4096)] | None
 
 
 def ultralytics_tasks(purpose: str) -> Any:
@@ -41,8 +47,38 @@ def ultralytics_tasks(purpose: str) -> Any:
         raise MissingExtraError("yolo", purpose) from error
 
 
+def load_ultralytics(path: Path) -> Any:
+    """The ``ultralytics.YOLO`` in a ``.pt`` file. The file is a pickle, so loading it runs its author's code."""
+    ultralytics_tasks(f"loading {path.name}")
+    from ultralytics import YOLO
+
+    # Ultralytics rewrites some file names and downloads what it then cannot find, so it is given a plain name.
+    with tempfile.TemporaryDirectory() as folder:
+        copy = shutil.copyfile(path, Path(folder) / "given.pt")
+        try:
+            return YOLO(copy)
+        except Exception as error:  # Unpickling can raise anything.
+            raise InputError(f"{path} is not an Ultralytics checkpoint that this version can read") from error
+
+
+def non_max_suppression(output: Tensor) -> list[Detections]:
+    """Decode a YOLO head's (B, 4 + classes, anchors) as ``yolo val`` does, but with no time limit.
+
+    A box counts once for each class that it scores in, and is suppressed only by boxes of that class.
+    """
+    classes = output.size(1) - 4
+    results = []
+    for rows in output.transpose(1, 2):
+        scores = rows[:, 4:].flatten()
+        scores, best = scores.topk(min(_NMS_CANDIDATES, int((scores > _MIN_SCORE).sum())))
+        boxes, labels = box_convert(rows[best // classes, :4], "cxcywh", "xyxy"), best % classes
+        kept = batched_nms(boxes, scores, labels, _NMS_IOU)[:MAX_DETECTIONS]
+        results.append(Detections(boxes[kept], scores[kept], labels[kept]))
+    return results
+
+
 class _Ultralytics(Detector):
-    """What the two kinds share. `architecture` is a name such as ``yolov8n``; `net` is Ultralytics' own model."""
+    """The base of both kinds. `architecture` is a name such as ``yolov8n``; `net` is Ultralytics' own model."""
 
     net: Any
 
@@ -55,15 +91,8 @@ class _Ultralytics(Detector):
         path = Path(source).expanduser()
         if path.suffix.lower() != ".pt" or not path.is_file():
             raise InputError(f"{source} is not a .pt file on this machine; Ultralytics' weights are never downloaded")
-        tasks = ultralytics_tasks(model.spec["name"])
-        try:
-            with tasks.temporary_modules({"ultralytics.yolo.utils": "ultralytics.utils"}):  # as older files spell it
-                stored = torch.load(path, map_location="cpu", weights_only=False)
-            published = stored.get("ema") or stored["model"]
-            state, names = published.float().state_dict(prefix="net."), published.names
-        except Exception as error:  # Unpickling can raise anything.
-            raise InputError(f"{source} is not an Ultralytics checkpoint that this version can read") from error
-        model.transfer(state, list(names.values() if isinstance(names, dict) else names), path.name)
+        published = load_ultralytics(path)
+        model.transfer(published.model.state_dict(prefix="net."), list(published.names.values()), path.name)
         return model, path.name
 
     def backbone_parameters(self) -> Iterator[nn.Parameter]:
@@ -72,18 +101,49 @@ class _Ultralytics(Detector):
 
 
 class Yolo(_Ultralytics):
-    """YOLOv8 (``yolov8n``, ``s``, ``m``, ``l``, ``x``) or YOLOv9 (``yolov9t``, ``s``, ``m``, ``c``, ``e``)."""
+    """YOLOv8 (``yolov8n``, ``s``, ``m``, ``l``, ``x``) or YOLOv9 (``yolov9t``, ``s``, ``m``, ``c``, ``e``).
 
-    def __init__(self, architecture: str, class_names: Sequence[str], input_size: InputSize = 640) -> None:
+    Args:
+        class_width: Channels of the head's class branch. Ultralytics derives them from the number of classes, and
+            `transfer` sets them to those of the weights that it is given.
+    """
+
+    def __init__(
+        self, architecture: str, class_names: Sequence[str], input_size: InputSize = 640, class_width: ClassWidth = None
+    ) -> None:
         super().__init__(architecture, class_names, input_size)
         tasks = ultralytics_tasks(architecture)
         self.net = tasks.DetectionModel(_layout(tasks, architecture, len(class_names)), verbose=False)
         self.net.args = SimpleNamespace(box=7.5, cls=0.5, dfl=1.5)
         self._criterion: Any = None
+        self._class_branch = f"net.model.{len(self.net.model) - 1}.cv3"
+        if class_width:
+            self._set_class_width(class_width)
+
+    def _set_class_width(self, width: int) -> None:
+        from ultralytics.nn.modules import Conv
+        from ultralytics.utils.torch_utils import initialize_weights
+
+        head, classes = self.net.model[-1], len(self.class_names)
+        if width == head.cv3[0][-1].in_channels:
+            return
+        self.spec["class_width"] = width
+        head.cv3 = nn.ModuleList(
+            nn.Sequential(Conv(old[0].conv.in_channels, width, 3), Conv(width, width, 3), nn.Conv2d(width, classes, 1))
+            for old in head.cv3
+        )
+        initialize_weights(head.cv3)  # Sets Ultralytics' epsilon and momentum of batch normalisation.
+        head.bias_init()
+
+    def transfer(self, state: Mapping[str, Tensor], class_names: Sequence[str], source: str) -> None:
+        """The class branch takes the source's width, so that its hidden layers fit whatever the classes are."""
+        if (logits := state.get(f"{self._class_branch}.0.2.weight")) is not None:
+            self._set_class_width(logits.size(1))
+        super().transfer(state, class_names, source)
 
     def is_class_weight(self, key: str) -> bool:
-        """The head's whole class branch, whose width follows the number of classes."""
-        return key.startswith(f"net.model.{len(self.net.model) - 1}.cv3.")
+        """Only the last convolution of each level's class branch knows the classes."""
+        return key.startswith(f"{self._class_branch}.") and key.endswith((".2.weight", ".2.bias"))
 
     def criterion(self, device: torch.device) -> Any:
         """Ultralytics' loss. It keeps tensors of its own, so it is made anew if the network has moved."""
@@ -100,15 +160,7 @@ class Yolo(_Ultralytics):
 
     def padded_predict(self, images: Tensor) -> list[Detections]:
         """Boxes after non-maximum suppression."""
-        results = []
-        for rows in self.net(images)[0].transpose(1, 2):
-            scores, best = rows[:, 4:].flatten().topk(min(_NMS_CANDIDATES, rows[:, 4:].numel()))
-            scores, best = scores[scores > _MIN_SCORE], best[scores > _MIN_SCORE]
-            labels = best % len(self.class_names)
-            boxes = box_convert(rows[best // len(self.class_names), :4], "cxcywh", "xyxy")
-            kept = batched_nms(boxes, scores, labels, _NMS_IOU)[:MAX_DETECTIONS]
-            results.append(Detections(boxes[kept], scores[kept], labels[kept]))
-        return results
+        return non_max_suppression(self.net(images)[0])
 
 
 class UltralyticsRtDetr(_Ultralytics):
@@ -135,7 +187,8 @@ class UltralyticsRtDetr(_Ultralytics):
     def padded_predict(self, images: Tensor) -> list[Detections]:
         """The best pairs of a query and a class."""
         return [
-            Detections(box_corners(rows[:, :4], images), rows[:, 4], rows[:, 5].long()) for rows in self.net(images)[0]
+            Detections(pixel_corners(rows[:, :4], images), rows[:, 4], rows[:, 5].long())
+            for rows in self.net(images)[0]
         ]
 
 
@@ -152,5 +205,5 @@ def _batch(images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
         "img": images,
         "batch_idx": torch.cat(owners).float(),
         "cls": torch.cat([target["labels"] for target in targets]).float(),
-        "bboxes": box_shares(torch.cat([target["boxes"] for target in targets]), images),
+        "bboxes": normalised_boxes(torch.cat([target["boxes"] for target in targets]), images),
     }

@@ -7,9 +7,10 @@ import torch
 from safetensors.torch import save_file
 
 from advsynth.errors import InputError, MissingExtraError
+from advsynth.models.checkpoint import load_model, save_model, start_detector
 from advsynth.models.detector import Detections, Detector
 from advsynth.models.factory import build_model
-from advsynth.models.pretrained import start_detector
+from advsynth.models.yolo import load_ultralytics, non_max_suppression, ultralytics_tasks
 
 FCOS = {"name": "fcos", "class_names": ["a", "b"], "backbone": "test_resnet", "width": 64, "head_convs": 1}
 SLIM = {"d_model": 32, "encoder_hidden_dim": 32, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32, "decoder_layers": 2}
@@ -35,12 +36,12 @@ class BrightPatch(Detector):
 
 
 @pytest.mark.parametrize("input_size", [None, 100, 500])
-def test_detect_answers_in_each_photographs_own_pixels(input_size):
-    photos = [np.zeros(shape, np.uint8) for shape in [(120, 200, 3), (250, 130, 3), (120, 200, 3)]]
-    for index, photo in enumerate(photos):
-        photo[20:60, 40 + 10 * index : 100, 0] = 255
-    for index, found in enumerate(BrightPatch(input_size).detect(photos)):
-        torch.testing.assert_close(found.boxes, torch.tensor([[40.0 + 10 * index, 20, 100, 60]]), atol=1.3, rtol=0)
+def test_detect_answers_in_each_images_own_pixels(input_size):
+    images = [np.zeros(shape, np.uint8) for shape in [(120, 200, 3), (250, 130, 3), (120, 200, 3)]]
+    for index, image in enumerate(images):
+        image[20:60, 40 + 10 * index : 100, 0] = 255
+    for index, detections in enumerate(BrightPatch(input_size).detect(images)):
+        torch.testing.assert_close(detections.boxes, torch.tensor([[40.0 + 10 * index, 20, 100, 60]]), atol=1.3, rtol=0)
 
 
 def test_fcos_loss_is_torchvisions():
@@ -153,6 +154,93 @@ def test_yolo_starts_from_a_named_file_and_fetches_none(tmp_path):
     (tmp_path / "cut.pt").write_bytes((tmp_path / "it's.pt").read_bytes()[:1000])
     with pytest.raises(InputError, match="not an Ultralytics checkpoint"):
         start_detector(spec, str(tmp_path / "cut.pt"))
+
+
+COCO_SIZED = ["person", "Car", *(f"class {number}" for number in range(78))]
+
+
+def as_if_trained(model):
+    """No floating tensor is as a new network has it."""
+    for tensor in model.state_dict().values():
+        tensor += 0.01 * torch.rand_like(tensor) if tensor.is_floating_point() else 1
+    return model
+
+
+@pytest.fixture(scope="module")
+def published_yolo(tmp_path_factory):
+    """With 80 classes, yolov8n's class branch is 80 channels wide. With up to 64 it is 64."""
+    pytest.importorskip("ultralytics")
+    model = as_if_trained(build_model({"name": "yolov8n", "class_names": COCO_SIZED}))
+    model.net.names = dict(enumerate(COCO_SIZED))
+    folder = tmp_path_factory.mktemp("published")
+    torch.save({"model": model.net}, folder / "coco.pt")
+    save_model(model, folder / "model.safetensors")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("class_names", "fresh_tensors"),
+    [(["kite"], 6), (["car", "kite", "person"], 0), ([f"renamed {number}" for number in range(80)], 0)],
+)
+def test_fine_tuning_yolo_keeps_what_ultralytics_keeps(class_names, fresh_tensors, published_yolo):
+    published = load_ultralytics(published_yolo / "coco.pt").model
+    theirs = ultralytics_tasks("a test").DetectionModel(published.yaml, nc=len(class_names), verbose=False)
+    theirs.names = dict(enumerate(class_names))
+    theirs.load(published, verbose=False)
+    ours = start_detector({"name": "yolov8n", "class_names": class_names}, str(published_yolo / "coco.pt"))[0].net
+    kept = [row for row, name in enumerate(class_names) if name != "kite"]
+    sources = published.state_dict()
+    fresh = [key for key, value in ours.state_dict().items() if not torch.isin(value, sources[key]).any()]
+    assert len(fresh) == fresh_tensors
+    images = torch.rand(1, 3, 64, 64)
+    columns = [0, 1, 2, 3, *(4 + row for row in kept)]
+    torch.testing.assert_close(ours.eval()(images)[0][:, columns], theirs.eval()(images)[0][:, columns], rtol=0, atol=0)
+    for mine, other in zip(ours.model[-1].cv3, theirs.model[-1].cv3, strict=True):
+        torch.testing.assert_close(mine[:2].state_dict(), other[:2].state_dict(), rtol=0, atol=0)
+        torch.testing.assert_close(mine[2].bias, other[2].bias)
+
+
+@pytest.mark.parametrize("spec", [{"name": "yolov8n"}, {"name": "idp", "detector": {"name": "yolov8n"}}])
+def test_a_yolo_fine_tuned_from_a_checkpoint_keeps_its_class_branch_and_loads_again(spec, published_yolo, tmp_path):
+    model, _ = start_detector({**spec, "class_names": ["kite"]}, str(published_yolo))
+    save_model(model, tmp_path / "model.safetensors")
+    loaded = load_model(tmp_path)
+    assert loaded.spec == model.spec
+    ours, theirs = (
+        each.net.model[-1].cv3[0] for each in (getattr(loaded, "detector", loaded), load_model(published_yolo))
+    )
+    torch.testing.assert_close(ours[:2].state_dict(), theirs[:2].state_dict(), rtol=0, atol=0)
+
+
+def test_a_yolo_of_the_usual_width_has_no_width_in_its_spec(published_yolo):
+    model, _ = start_detector({"name": "yolov8n", "class_names": COCO_SIZED}, str(published_yolo))
+    assert model.spec == {"name": "yolov8n", "class_names": COCO_SIZED, "input_size": 640}
+
+
+def test_any_detector_keeps_the_rows_of_the_classes_that_it_still_has():
+    source, model = as_if_trained(build_model(FCOS)), build_model(FCOS | {"class_names": ["B", "c"]})
+    ours, theirs = (each.net.head.classification_head.cls_logits.weight for each in (model, source))
+    fresh = ours[1].clone()
+    model.transfer(source.state_dict(), source.class_names, "source")
+    assert torch.equal(ours, torch.stack([theirs[1], fresh]))
+
+
+def test_suppression_gives_what_yolo_val_gives_in_a_crowd():
+    """The first 100 objects have 4,000 candidates that outscore every other object's."""
+    pytest.importorskip("ultralytics")
+    from ultralytics.utils.nms import non_max_suppression as theirs
+
+    objects = torch.arange(120).repeat_interleave(20)
+    boxes = torch.stack([objects % 12 * 50 + 25, objects // 12 * 50 + 25, *torch.full((2, len(objects)), 30)])
+    scores = torch.linspace(0.9, 0.1, 2 * len(objects)).view(-1, 2).T
+    output = torch.cat([boxes, scores])[None]
+    (ours,), (rows,) = (
+        non_max_suppression(output),
+        theirs(output.clone(), 0.001, 0.7, multi_label=True, max_time_img=60),
+    )
+    assert len(rows) == 2 * 120
+    torch.testing.assert_close(torch.column_stack([ours.boxes, ours.scores, ours.labels]), rows)
+    assert len(non_max_suppression(output * 0)[0].boxes) == 0
 
 
 def test_without_the_extra_one_line_says_what_to_install(monkeypatch):

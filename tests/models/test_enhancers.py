@@ -6,7 +6,7 @@ import advsynth
 from advsynth.models.backbone import ResNetFeatures
 from advsynth.models.checkpoint import load_model, save_model
 from advsynth.models.enhancers.base import unveil
-from advsynth.models.enhancers.dcpdn_losses import EdgeLoss, JointDiscriminator
+from advsynth.models.enhancers.dcpdn import EdgeLoss, JointDiscriminator
 from advsynth.models.factory import build_model
 
 DCPDN = {

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import socket
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import huggingface_hub
@@ -27,17 +29,19 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, self.path.partition("?")[0]
         hub.asked.append(path)
-        hub.awake.wait()
-        if "/tree/" in path:
-            listing = [
-                {"type": "file", "path": name, "size": len(data), "oid": name} for name, data in hub.files.items()
-            ]
-            body = json.dumps(listing).encode()
-        elif path.startswith("/api/"):
-            body = json.dumps({"id": "o/m", "sha": COMMIT, "siblings": [{"rfilename": n} for n in hub.files]}).encode()
-        else:
-            body = hub.files[path.rpartition("/")[2]]
-        self.send_response(hub.status)
+        status, body = hub.status, hub.files.get(path.rpartition("/")[2])
+        error_code = hub.error_code
+        if body is None:
+            status, body, error_code = 404, b"", "EntryNotFound"
+        if (fault := hub.faults.get(len(hub.asked) - 1)) == "slow":
+            hub.awake.wait(0.5)
+        elif fault == "dropped":
+            return
+        elif fault:
+            status, body, error_code = fault, b"busy", None
+        self.send_response(status)
+        if error_code:
+            self.send_header("X-Error-Code", error_code)
         self.send_header("X-Repo-Commit", COMMIT)
         self.send_header("ETag", hashlib.sha1(body).hexdigest())
         self.send_header("Content-Length", len(body))
@@ -55,7 +59,8 @@ class Handler(BaseHTTPRequestHandler):
 def hub(tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.files, server.status, server.asked, server.awake = dict(FILES), 200, [], threading.Event()
-    server.awake.set()
+    server.faults, server.error_code = {}, None  # Faults are by the number of the request.
+    server.handle_error = lambda *_: None  # The client hangs up on a slow reply.
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     address = f"http://127.0.0.1:{server.server_port}"
     monkeypatch.setattr(constants, "ENDPOINT", address)
@@ -63,6 +68,8 @@ def hub(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", constants.DEFAULT_ETAG_TIMEOUT)
+    monkeypatch.setattr(time, "sleep", lambda _: None)  # the client's waits between retries
     yield server
     server.awake.set()
     server.shutdown()
@@ -100,11 +107,74 @@ def test_a_refusal_is_final_and_names_the_ways_out(status, hub):
     assert len(hub.asked) == 1
 
 
-def test_a_silent_hub_is_given_up_on(hub, monkeypatch):
-    monkeypatch.setattr(module, "ANSWER_WITHIN_S", 0.3)
-    hub.awake.clear()
-    with pytest.raises(ModelUnavailableError, match=r"did not answer within 0\.3 s"):
+@pytest.mark.parametrize("status", [401, 403])
+@pytest.mark.parametrize(("error_code", "cause"), [("GatedRepo", "it is gated"), (None, "check the name")])
+def test_a_gated_or_private_model_says_to_log_in(status, error_code, cause, hub):
+    hub.status, hub.error_code = status, error_code
+    with pytest.raises(ModelUnavailableError, match=f"{cause}.*hf auth login") as raised:
         fetch_model("o/m")
+    assert "folder" not in str(raised.value)
+
+
+@pytest.mark.parametrize("fault", [429, 503, "dropped"])
+def test_one_bad_reply_to_any_request_does_not_end_the_download(fault, hub):
+    fetch_model("o/m")
+    for number in range(len(hub.asked)):
+        hub.asked.clear()
+        hub.faults = {number: fault}
+        files = fetch_model(f"o/m{number}")
+        assert (files.folder / "model.safetensors").read_bytes() == b"weights"
+        assert files.licence == "cc-by-nc-4.0"
+
+
+def test_replies_slower_than_the_deadline_for_connecting_do_not_end_the_download(hub, monkeypatch):
+    monkeypatch.setattr(module, "CONNECT_WITHIN_S", 0.4)
+    huggingface_hub.get_session()  # Making it can take longer than that.
+    hub.faults = {0: "slow", 1: "slow"}
+    assert fetch_model("o/m").revision == COMMIT
+
+
+def test_a_hub_that_stays_busy_is_given_up_on(hub):
+    hub.status = 503
+    with pytest.raises(ModelUnavailableError, match=r"try again later \(HTTP 503\)"):
+        fetch_model("o/m")
+    assert len(hub.asked) > 3
+
+
+def test_a_busy_hub_is_not_waited_for_when_the_weights_are_on_disk(hub):
+    huggingface_hub.hf_hub_download("o/m", "model.safetensors")
+    hub.status, hub.asked = 503, []
+    assert fetch_model("o/m").revision == COMMIT
+    assert len(hub.asked) == 1
+
+
+@pytest.mark.parametrize(("hangs", "cause"), [(False, "no network"), (True, r"no connection to the hub within 0\.4 s")])
+def test_being_offline_fails_without_retries(hangs, cause, hub, monkeypatch):
+    attempts = []
+
+    def look_up(host, *_):
+        attempts.append(host)
+        hub.awake.wait(10 * hangs)
+        raise socket.gaierror("no network")
+
+    monkeypatch.setattr(module, "CONNECT_WITHIN_S", 0.4 if hangs else 8)
+    huggingface_hub.get_session()
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    with pytest.raises(ModelUnavailableError, match=cause):
+        fetch_model("o/m")
+    assert attempts == ["127.0.0.1"]
+
+
+def test_every_shard_is_fetched_and_only_once(hub):
+    shards = {f"model-0000{number}-of-00002.safetensors": b"shard %d" % number for number in (1, 2)}
+    index = {"weight_map": dict(enumerate([*shards, "pytorch_model.bin"]))}
+    hub.files |= shards | {"model.safetensors.index.json": json.dumps(index).encode()}
+    del hub.files["model.safetensors"]
+    files = fetch_model("o/m")
+    assert {path.name: path.read_bytes() for path in files.folder.glob("*model-*")} == shards
+    assert not (files.folder / "pytorch_model.bin").exists()
+    hub.asked.clear()
+    assert (fetch_model("o/m"), hub.asked) == (files, [])
 
 
 def test_offline_mode_asks_nothing(hub, monkeypatch):

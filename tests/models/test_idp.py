@@ -3,11 +3,10 @@ import torch
 from torchvision.ops import box_iou
 
 from advsynth.errors import InputError
-from advsynth.models.checkpoint import load_model, save_model
+from advsynth.models.checkpoint import load_model, save_model, start_detector
 from advsynth.models.factory import build_model
 from advsynth.models.idp import Dlie, FrontEnd, RoutingAttention, RoutingLosses, Tra, inner_iou, weather_factors
-from advsynth.models.idp.dlie import apply_filters
-from advsynth.models.pretrained import start_detector
+from advsynth.models.idp.filters import apply_filters
 
 FCOS = {"name": "fcos", "backbone": "test_resnet", "width": 64, "head_convs": 1}
 MIXED = [

@@ -3,10 +3,9 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from advsynth.errors import InputError
-from advsynth.models.checkpoint import load_model, save_model
+from advsynth.models.checkpoint import load_model, save_model, start_detector
 from advsynth.models.factory import build_model
 from advsynth.models.pcw import Luhd, PcwUdm, Pgld, frequency_loss, spatial_loss
-from advsynth.models.pretrained import start_detector
 
 SLIM = {"class_names": ["a"], "backbone": "test_resnet", "width": 64, "head_convs": 1}
 MIXED = [
@@ -48,11 +47,11 @@ def test_it_is_finite_in_mixed_precision_on_blank_large_and_tiny_maps(device, dt
         assert all(each.isfinite().all() for each in (loss, features.grad, *(w.grad for w in module.parameters())))
 
 
-def test_pgld_inverts_the_veil_that_it_estimates():
+def test_pgld_inverts_the_haze_that_it_estimates():
     branch, clean = Pgld(8), torch.randn(4, 2, 8, 5, 5)
-    for layer, share in ((branch.transmission[1], 0.4), (branch.airlight[2], 0.8)):
+    for layer, value in ((branch.transmission[1], 0.4), (branch.airlight[2], 0.8)):
         torch.nn.init.zeros_(layer.weight)
-        torch.nn.init.constant_(layer.bias, torch.tensor(share).logit().item())
+        torch.nn.init.constant_(layer.bias, torch.tensor(value).logit().item())
     torch.testing.assert_close(branch(clean * 0.4 + 0.8 * 0.6), clean)
 
 

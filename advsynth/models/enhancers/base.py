@@ -1,4 +1,4 @@
-"""What enhancers share: their interface, resizing, and the scattering law."""
+"""The interface of enhancers, resizing and padding, and the inverse of the atmospheric scattering model."""
 
 from typing import Any, Literal
 
@@ -10,7 +10,7 @@ from advsynth.models.detector import fitted_shape
 Blend = Literal["linear", "srgb"]
 
 # Under this, inverting the law would only amplify the rounding of the pixels.
-LEAST_TRANSMISSION = 0.05
+MIN_TRANSMISSION = 0.05
 
 
 class Enhancer(nn.Module):
@@ -33,7 +33,7 @@ class Enhancer(nn.Module):
         self.input_size: int | None = spec.get("input_size")
 
     def restore(self, images: Tensor, seen: Tensor) -> Tensor:
-        """Correct `images` by what the network makes of `seen`, which is the same images at any size."""
+        """Correct `images` by the network's estimate from `seen`, which is the same images at any size."""
         raise NotImplementedError
 
     def forward(self, images: Tensor) -> Tensor:
@@ -57,17 +57,17 @@ def padded(maps: Tensor, multiple: int) -> Tensor:
 
 
 def unveil(images: Tensor, transmission: Tensor, airlight: Tensor, blend: Blend = "srgb") -> Tensor:
-    """Solve ``I = J t + A (1 - t)`` for J, in the space where the veil was mixed. Colours are sRGB, in and out."""
+    """Solve ``I = J t + A (1 - t)`` for J, in the space where the haze was blended. Colours are sRGB, in and out."""
     if blend == "linear":
-        return _coded(unveil(_light(images), transmission, _light(airlight)))
-    return (images - airlight) / transmission.clamp(min=LEAST_TRANSMISSION) + airlight
+        return _to_srgb(unveil(_to_linear(images), transmission, _to_linear(airlight)))
+    return (images - airlight) / transmission.clamp(min=MIN_TRANSMISSION) + airlight
 
 
-def _light(coded: Tensor) -> Tensor:
+def _to_linear(coded: Tensor) -> Tensor:
     return torch.where(coded <= 0.04045, coded / 12.92, ((coded.clamp(min=0.04045) + 0.055) / 1.055) ** 2.4)
 
 
-def _coded(light: Tensor) -> Tensor:
+def _to_srgb(light: Tensor) -> Tensor:
     """Below black the curve goes on with a slope of one: its own, 12.92, would let a few pixels rule a loss."""
     curve = torch.where(light <= 0.0031308, light * 12.92, 1.055 * light.clamp(min=0.0031308) ** (1 / 2.4) - 0.055)
     return torch.where(light < 0, light, curve)

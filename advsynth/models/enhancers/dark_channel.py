@@ -9,38 +9,40 @@ from torch import Tensor, nn
 from advsynth.models.detector import InputSize
 from advsynth.models.enhancers.base import Enhancer, resized, unveil
 
-# As shares of the long side: He's 15 px patch and 60 px filter radius on images of about 600 px.
-_PATCH_SHARE = 15 / 600
-_GUIDE_RADIUS_SHARE = 60 / 600
+# As fractions of the long side: He's 15 px patch and 60 px filter radius on images of about 600 px.
+_PATCH_FRACTION = 15 / 600
+_GUIDE_RADIUS_FRACTION = 60 / 600
 _GUIDE_EPSILON = 1e-3
-_BRIGHTEST_SHARE = 0.001
+_BRIGHTEST_FRACTION = 0.001
 
-Share = Annotated[float, Field(gt=0, le=1)]
+UnitInterval = Annotated[float, Field(gt=0, le=1)]
 
 
 class DarkChannel(Enhancer):
     """Dehazes on the prior that most patches of a clear image have a pixel that is dark in some channel.
 
     Args:
-        strength: How much of the veil is lifted; some is left, so that distance still shows.
+        strength: The fraction of the haze that is removed; some is left, so that distance still shows.
         least_transmission: Bounds the gain in the densest haze.
     """
 
-    def __init__(self, input_size: InputSize = 600, strength: Share = 0.95, least_transmission: Share = 0.1) -> None:
+    def __init__(
+        self, input_size: InputSize = 600, strength: UnitInterval = 0.95, least_transmission: UnitInterval = 0.1
+    ) -> None:
         options = {"input_size": input_size, "strength": strength, "least_transmission": least_transmission}
         super().__init__({"name": "dark-channel", **options})
         self.strength, self.least_transmission = strength, least_transmission
 
     def restore(self, images: Tensor, seen: Tensor) -> Tensor:
         """Invert the scattering law on sRGB values, as its authors do."""
-        airlight = brightest_colour(seen, round(_BRIGHTEST_SHARE * seen.size(2) * seen.size(3)))
+        airlight = brightest_colour(seen, round(_BRIGHTEST_FRACTION * seen.size(2) * seen.size(3)))
         transmission = prior_transmission(images, seen, airlight, self.strength)
         return unveil(images, transmission.clamp(min=self.least_transmission), airlight)
 
 
 def dark_channel(images: Tensor) -> Tensor:
     """(B, 1, H, W): the least value of any channel in the patch around each pixel."""
-    return -dilated(-images.amin(1, keepdim=True), max(1, round(_PATCH_SHARE * max(images.shape[-2:]) / 2)))
+    return -dilated(-images.amin(1, keepdim=True), max(1, round(_PATCH_FRACTION * max(images.shape[-2:]) / 2)))
 
 
 def dilated(maps: Tensor, radius_px: int) -> Tensor:
@@ -60,7 +62,7 @@ def prior_transmission(images: Tensor, seen: Tensor, airlight: Tensor, strength:
     """(B, 1, H, W): estimated on `seen`, and made to follow the edges of `images` by a guided filter."""
     rough = 1 - strength * dark_channel(seen / airlight.clamp(min=1e-3))
     guide = seen.mean(1, keepdim=True)
-    radius_px = max(1, round(_GUIDE_RADIUS_SHARE * max(seen.shape[-2:])))
+    radius_px = max(1, round(_GUIDE_RADIUS_FRACTION * max(seen.shape[-2:])))
     mean, rough_mean, square, product = _box(torch.cat([guide, rough, guide**2, guide * rough], 1), radius_px).chunk(
         4, 1
     )
