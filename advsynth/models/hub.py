@@ -97,13 +97,14 @@ def _download(name: str, revision: str | None) -> ModelFiles:
         raise ModelUnavailableError("the folder holds no whole .safetensors weights (pickled ones are never loaded)")
     if not is_hub_id(name):
         raise ModelUnavailableError("it is neither a folder nor a hub id of the form owner/model")
-    from huggingface_hub.errors import RemoteEntryNotFoundError
 
     def download_if_present(file: str) -> bool:
         try:
             _download_file(name, file, folder.name)
-        except RemoteEntryNotFoundError:
-            return False
+        except OSError as error:
+            if _status(error) == 404:  # Mirrors omit the header by which the client tells a missing file.
+                return False
+            raise
         return True
 
     if (failure := _probe(name, revision)) and not _is_transient(failure):

@@ -32,7 +32,7 @@ class Handler(BaseHTTPRequestHandler):
         status, body = hub.status, hub.files.get(path.rpartition("/")[2])
         error_code = hub.error_code
         if body is None:
-            status, body, error_code = 404, b"", "EntryNotFound"
+            status, body, error_code = 404, b"", None if hub.is_mirror else "EntryNotFound"
         if (fault := hub.faults.get(len(hub.asked) - 1)) == "slow":
             hub.awake.wait(0.5)
         elif fault == "dropped":
@@ -60,6 +60,7 @@ def hub(tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.files, server.status, server.asked, server.awake = dict(FILES), 200, [], threading.Event()
     server.faults, server.error_code = {}, None  # Faults are by the number of the request.
+    server.is_mirror = False
     server.handle_error = lambda *_: None  # The client hangs up on a slow reply.
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     address = f"http://127.0.0.1:{server.server_port}"
@@ -76,7 +77,9 @@ def hub(tmp_path, monkeypatch):
     server.server_close()
 
 
-def test_only_safe_files_are_fetched_and_only_once(hub):
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_only_safe_files_are_fetched_and_only_once(is_mirror, hub):
+    hub.is_mirror = is_mirror
     files = fetch_model("o/m")
     assert (files.name, files.revision, files.licence) == ("o/m", COMMIT, "cc-by-nc-4.0")
     assert {path.name for path in files.folder.iterdir()} == {"config.json", "model.safetensors", "README.md"}
