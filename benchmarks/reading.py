@@ -1,4 +1,4 @@
-"""Reading: a photograph beside OpenCV's bare decoder, and a source the size of COCO's."""
+"""Reading: an image beside OpenCV's bare decoder, and a source the size of COCO's."""
 
 import json
 import multiprocessing
@@ -18,7 +18,7 @@ from advsynth.datasets.privacy import strip_private
 IMAGES, ANNOTATIONS = 120_000, 860_000
 
 
-def photograph(folder: Path) -> None:
+def one_image(folder: Path) -> None:
     noise = np.random.default_rng(0).integers(0, 256, (160, 160, 3), dtype=np.uint8)
     for width, height in ((640, 640), (1920, 1080)):
         path = folder / "a.jpg"
@@ -70,7 +70,7 @@ def large_source(root: Path) -> None:
 if __name__ == "__main__":
     cv2.setNumThreads(1)
     with tempfile.TemporaryDirectory() as scratch:
-        photograph(Path(scratch))
+        one_image(Path(scratch))
         (Path(scratch) / "a.jpg").unlink()
         write_source(Path(scratch))
         # In a process of its own, so that the peak is the reader's.

@@ -1,9 +1,16 @@
 """Datasets and image files, in and out. Knows no weather."""
 
-from advsynth.datasets.photos import IMAGE_FORMATS, ORIENTATIONS, Photo, encode_image, read_photo
-from advsynth.datasets.problems import count_problems, problem_report
-from advsynth.datasets.readers import read_dataset
-from advsynth.datasets.records import Annotation, Dataset, ImageRecord, Problem, class_index
+from advsynth.datasets.images import IMAGE_FORMATS, ORIENTATIONS, Photo, encode_image, read_photo
+from advsynth.datasets.reader import read_dataset
+from advsynth.datasets.records import (
+    Annotation,
+    Dataset,
+    ImageRecord,
+    Problem,
+    class_index,
+    count_problems,
+    problem_report,
+)
 
 __all__ = [
     "IMAGE_FORMATS",

@@ -26,7 +26,7 @@ _FILE_TYPES = (
 )
 _FULL_FRAME_WIDTH_MM = 36.0
 _FULL_FRAME_DIAGONAL_MM = math.hypot(36, 24)
-# Below this the drone is on the ground or under its take-off point, and the figure says nothing of its height.
+# Below this the drone is on the ground or under its take-off point, and the value says nothing of its height.
 _LOWEST_FLIGHT_M = 1.0
 
 # Drones write faulty EXIF as a matter of course; whatever cannot be read counts as not stated.
@@ -92,7 +92,7 @@ def _lens(exif: dict[int, Any], width: int, height: int) -> dict[str, float]:
 
 
 def _cropped(exif: dict[int, Any], width: int, height: int) -> bool:
-    """Whether the picture has another shape than the camera recorded, so that its lens no longer describes it."""
+    """Whether the image has another shape than the camera recorded, so that its lens no longer describes it."""
     short, long = sorted(_positive(exif.get(tag)) for tag in (Base.ExifImageWidth, Base.ExifImageHeight))
     return short > 0 and not math.isclose(long / short, max(width, height) / min(width, height), rel_tol=0.02)
 

@@ -1,5 +1,7 @@
-"""A labelled dataset in memory, whatever format it was read from."""
+"""A labelled dataset in memory, whatever format it was read from, and what reading it had to repair."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -26,7 +28,7 @@ class Annotation:
 
 @dataclass(slots=True)
 class ImageRecord:
-    """One photograph and its labels.
+    """One image and its labels.
 
     Attributes:
         id: Its id in the source, which need not be unique across splits.
@@ -83,7 +85,7 @@ class Dataset:
     """Images in a stable order, their categories, and what reading them had to repair.
 
     Attributes:
-        format: ``coco``, ``yolo``, ``voc`` or ``folder``.
+        format: A name in `advsynth.datasets.formats.FORMATS`, or ``folder``.
         categories: COCO category objects, with at least an integer ``id`` and a ``name``.
         extra: Other top-level COCO fields, such as ``info`` and ``licenses``.
     """
@@ -120,3 +122,23 @@ def class_index(dataset: Dataset) -> dict[int, int]:
         if first.get("supercategory") == "none" and not used:
             ids.remove(0)
     return {category_id: index for index, category_id in enumerate(ids)}
+
+
+def count_problems(problems: Iterable[Problem]) -> dict[str, int]:
+    """How many there are of each kind, the commonest first."""
+    return dict(Counter(problem.kind for problem in problems).most_common())
+
+
+def problem_report(problems: Iterable[Problem], examples: int = 3) -> list[str]:
+    """One line for each kind, losses first, with its count and the first few places. Empty for a clean source."""
+    by_kind: dict[str, list[Problem]] = {}
+    for problem in problems:
+        by_kind.setdefault(problem.kind, []).append(problem)
+    lines = []
+    for kind, found in sorted(by_kind.items(), key=lambda item: (not item[1][0].lost, -len(item[1]))):
+        counts = Counter(f"{each.where} ({each.detail})" if each.detail else each.where for each in found)
+        places = list(counts)[:examples]
+        if rest := len(found) - sum(counts[place] for place in places):
+            places.append(f"and {rest:,} more")
+        lines.append(f"{'left out' if found[0].lost else 'note'}: {len(found):,} x {kind}: {'; '.join(places)}")
+    return lines

@@ -10,9 +10,8 @@ from typing import Any, Self
 from advsynth.checks import unknown, whole_number
 from advsynth.datasets.paths import PathLike as PathLike
 from advsynth.datasets.paths import named_split, path_split
-from advsynth.datasets.problems import count_problems
 from advsynth.datasets.provenance import condition_of, every_label, source_image_of
-from advsynth.datasets.records import Dataset, ImageRecord, Problem
+from advsynth.datasets.records import Dataset, ImageRecord, Problem, count_problems
 from advsynth.errors import InputError
 
 ALL_SPLITS = "all"

@@ -1,7 +1,12 @@
-"""Splits: recognising a source's own, and making new ones that no photograph or flight straddles."""
+"""New splits, which no source image or group straddles and which stay as they are when images are added.
 
+Each group's name and the seed give it a position in 0..1, and each split takes a stretch of that range.
+"""
+
+import bisect
 import functools
 import hashlib
+import itertools
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
@@ -9,28 +14,30 @@ from advsynth.checks import number, unknown
 from advsynth.datasets.paths import folder_of
 from advsynth.datasets.paths import named_split as named_split
 from advsynth.datasets.provenance import origin_of as origin_of
-from advsynth.datasets.provenance import source_groups
+from advsynth.datasets.provenance import source_groups, source_key
 from advsynth.datasets.records import Dataset, ImageRecord
 from advsynth.errors import InputError
 
+_LAST_DIGIT = re.compile(r"[0-9](?=[^0-9]*$)")
+
 
 def assign_splits(
-    dataset: Dataset, shares: Mapping[str, float] | None, *, seed: int, group_by: str | None = None
+    dataset: Dataset, fractions: Mapping[str, float] | None, *, seed: int, group_by: str | None = None
 ) -> dict[str, str]:
     """The split of each source image.
 
     A source's own splits are kept, and an image that they leave out joins its group's split or else ``train``.
-    A source with none is divided by `shares`, or is all ``train`` without them.
+    A source with none is divided by `fractions`, or is all ``train`` without them.
 
     Args:
-        group_by: What must stay together besides copies of one photograph: ``folder``, ``field:NAME`` for a field
+        group_by: What must stay together besides copies of one source image: ``folder``, ``field:NAME`` for a field
             of the COCO image, or ``regex:PATTERN`` for the first group (or the match) in the source path.
     """
     records = dataset.images
     if group_by:
         _group_key(group_by)  # A misspelt rule is an error even where there is nothing to divide.
     if not any(record.split for record in records):
-        return _divide(records, shares or {"train": 1.0}, seed, group_by)
+        return _divide(records, fractions or {"train": 1.0}, seed, group_by)
     splits = {record.source: record.split or "train" for record in records}
     if not all(record.split for record in records):
         for group in _groups(records, group_by):
@@ -41,13 +48,13 @@ def assign_splits(
 
 
 def hold_out(
-    dataset: Dataset, splits: Mapping[str, str], share: float = 0.1, *, seed: int, group_by: str | None = None
+    dataset: Dataset, splits: Mapping[str, str], fraction: float = 0.1, *, seed: int, group_by: str | None = None
 ) -> dict[str, str]:
-    """`splits` with a share of ``train`` moved to ``val``, unless there is a ``val`` or only one group to move."""
+    """`splits` with a fraction of ``train`` moved to ``val``, unless there is a ``val`` or only one group to move."""
     if "val" in splits.values():
         return dict(splits)
     train = [record for record in dataset.images if splits[record.source] == "train"]
-    return {**splits, **_divide(train, {"train": 1 - share, "val": share}, seed, group_by)}
+    return {**splits, **_divide(train, {"train": 1 - fraction, "val": fraction}, (seed, "hold out"), group_by)}
 
 
 def duplicates_across_splits(dataset: Dataset, splits: Mapping[str, str] | None = None) -> list[list[str]]:
@@ -60,27 +67,49 @@ def duplicates_across_splits(dataset: Dataset, splits: Mapping[str, str] | None 
 
 
 def _divide(
-    records: Sequence[ImageRecord], shares: Mapping[str, float], seed: int, group_by: str | None
+    records: Sequence[ImageRecord], fractions: Mapping[str, float], seed: Hashable, group_by: str | None
 ) -> dict[str, str]:
-    shares = {name: share for name, share in shares.items() if number(f"the share of {name}", share, 0) > 0}
-    if not shares:
-        raise InputError("at least one split needs a share above 0")
-    if len(shares) == 1:
-        return dict.fromkeys((record.source for record in records), next(iter(shares)))
+    fractions = {name: each for name, each in fractions.items() if number(f"the fraction of {name}", each, 0) > 0}
+    if not fractions:
+        raise InputError("at least one split needs a fraction above 0")
+    if len(fractions) == 1:
+        return dict.fromkeys((record.source for record in records), next(iter(fractions)))
     groups = _groups(records, group_by)
-    if group_by and len(groups) < len(shares):
-        raise InputError(f"grouping by {group_by!r} gives {len(groups)} group(s), too few for {len(shares)} splits")
-    groups.sort(key=lambda group: hashlib.sha256(ascii((seed, min(each.source for each in group))).encode()).digest())
-    room = {name: share / sum(shares.values()) * len(records) for name, share in sorted(shares.items())}
-    empty = list(room)
-    splits = {}
-    for done, group in enumerate(groups):
-        # The last groups go to splits that have none yet, however small their share.
-        name = max(empty if len(groups) - done <= len(empty) else room, key=room.__getitem__)
-        room[name] -= len(group)
-        empty = [other for other in empty if other != name]
-        splits.update({record.source: name for record in group})
-    return splits
+    if group_by and len(groups) < len(fractions):
+        raise InputError(f"grouping by {group_by!r} gives {len(groups)} group(s), too few for {len(fractions)} splits")
+    # With train between them, val and test can each grow without taking from the other.
+    names = sorted(fractions, key=lambda name: (name == "test", named_split(name) == "train", name))
+    edges = [0.0, *itertools.accumulate(fractions[name] / sum(fractions.values()) for name in names[:-1])]
+    name_of_group = _group_key(group_by) if group_by else source_key
+    members: dict[str, list[tuple[float, list[ImageRecord]]]] = {name: [] for name in names}
+    for group in groups:
+        # Identical files give a group several names. Either of two may hold it out, so that copying a validation
+        # image does not move it; if any could, images with many copies would never be trained on.
+        aliases = sorted({str(name_of_group(record)) for record in group}, key=lambda name: (len(name), name))[:2]
+        places = [(names[bisect.bisect(edges, at) - 1], at) for at in (_position(alias, seed) for alias in aliases)]
+        split, position = min(places, key=lambda place: named_split(place[0]) == "train")
+        members[split].append((position, group))
+    # A split that drew no group borrows the nearest, from train if that can spare one. The larger splits go first.
+    by_size = sorted(names, key=lambda name: -fractions[name])
+    for rank, name in enumerate(by_size):
+        lenders = [other for at, other in enumerate(by_size) if len(members[other]) > (at < rank)]
+        if not members[name] and lenders:
+            lenders.sort(key=lambda other: (len(members[other]) < 2, named_split(other) != "train"))
+            spare = members[lenders[0]]
+            spare.sort(key=lambda member: abs(member[0] - edges[names.index(name)]))
+            members[name].append(spare.pop(0))
+    return {record.source: name for name in names for _, group in members[name] for record in group}
+
+
+def _position(name: str, seed: Hashable) -> float:
+    """A uniform draw in 0..1 from a name alone.
+
+    Ten names that differ only in their last digit are spaced evenly, so that numbered images meet the fractions far
+    more closely than independent draws would. The step of 0.3 spreads a part of the ten as well.
+    """
+    digit = _LAST_DIGIT.search(name)
+    digest = hashlib.sha256(ascii((seed, _LAST_DIGIT.sub("#", name))).encode()).digest()
+    return (int.from_bytes(digest[:6]) / 2**48 + 0.3 * int(digit[0] if digit else 0)) % 1
 
 
 def _groups(records: Sequence[ImageRecord], group_by: str | None) -> list[list[ImageRecord]]:

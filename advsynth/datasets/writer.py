@@ -13,17 +13,21 @@ Example:
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import os
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, Protocol, Self
+from typing import IO, Any, Self
 
-from advsynth.datasets.coco import AddImage, annotation_to_coco, coco_stream, image_to_coco
+from advsynth.datasets.formats import LabelLayout, label_layout
+from advsynth.datasets.formats.coco import AddImage, annotation_to_coco, coco_stream, image_to_coco
+from advsynth.datasets.outputs import ROOT_FIELD, VAL_FILE
 from advsynth.datasets.provenance import additions
 from advsynth.datasets.records import Dataset, ImageRecord
-from advsynth.datasets.yolo import yolo_layout
 
 __all__ = [
+    "VAL_FILE",
     "DatasetWriter",
     "LabelLayout",
     "OpenFile",
@@ -31,31 +35,11 @@ __all__ = [
     "image_to_coco",
     "label_layout",
     "record_to_coco",
+    "write_listing",
 ]
 
 # From a path relative to the output folder to a binary file, which should appear only if its block ends well.
 OpenFile = Callable[[str], AbstractContextManager[IO[bytes]]]
-
-
-class LabelLayout(Protocol):
-    """The files that a format adds to the COCO ones. Paths are relative to the output folder.
-
-    A layout is a frozen dataclass of plain values, so that workers can be sent it and a run can record it.
-    """
-
-    def label_paths(self, file_name: str) -> list[str]:
-        """The label files of the image at ``images/<file_name>``."""
-
-    def image_files(self, image: Mapping[str, Any], annotations: Iterable[Mapping[str, Any]]) -> dict[str, bytes]:
-        """Their content by path, from the COCO image and its annotations."""
-
-    def dataset_files(self, splits: Iterable[str]) -> dict[str, bytes]:
-        """The files that describe the whole dataset, by path."""
-
-
-def label_layout(dataset: Dataset, format: str) -> LabelLayout | None:
-    """How `dataset` is written in a format; None if that adds nothing to the COCO files."""
-    return yolo_layout(dataset) if format == "yolo" else None
 
 
 def record_to_coco(record: ImageRecord, file_name: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
@@ -137,3 +121,12 @@ class DatasetWriter(ExitStack):
             for name, content in self._layout.dataset_files(self._splits).items():
                 with self._open(name) as file:
                     file.write(content)
+
+
+def write_listing(dataset: Dataset, open_file: OpenFile, folder: Path) -> None:
+    """Write `VAL_FILE` in `folder`: a COCO file that points at the images where they are, and at their dataset."""
+    here = folder.resolve()
+    about = replace(dataset, extra={ROOT_FIELD: Path(os.path.relpath(dataset.root, here)).as_posix()})
+    with DatasetWriter(open_file, about, coco_name=VAL_FILE, scratch=folder) as writer:
+        for record in dataset.images:
+            writer.add("val", *record_to_coco(record, Path(os.path.relpath(record.path, here)).as_posix()))

@@ -1,9 +1,12 @@
 import io
 import json
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
 from PIL import Image
+
+from advsynth.files import atomic
 
 
 def _jpeg(width=100, height=40, orientation=None, shade=128):
@@ -37,6 +40,21 @@ def build(tmp_path_factory):
         return root
 
     return write
+
+
+@pytest.fixture(scope="session")
+def opener():
+    """What a `DatasetWriter` opens the files of a folder with."""
+
+    def into(folder):
+        @contextmanager
+        def open_file(name):
+            with atomic(folder / name) as scratch, scratch.open("wb") as file:
+                yield file
+
+        return open_file
+
+    return into
 
 
 @pytest.fixture(scope="session")

@@ -6,8 +6,8 @@ from advsynth.datasets import count_problems, read_dataset
 from advsynth.errors import InputError
 
 
-def test_only_the_photographs_are_read(build, coco):
-    photographs = ["B.JPG", "rgb/a.Png", "é/图 1.jpeg"]
+def test_only_the_images_are_read(build, coco):
+    images = ["B.JPG", "rgb/a.Png", "é/图 1.jpeg"]
     others = [
         "Depth/a.png",
         ".git/a.jpg",
@@ -17,14 +17,14 @@ def test_only_the_photographs_are_read(build, coco):
         "out/images/a.jpg",
         "maps/a.png",
     ]
-    files = dict.fromkeys(photographs + others) | {
+    files = dict.fromkeys(images + others) | {
         "env/pyvenv.cfg": "",
         "out/.advsynth/lock": "",
         "maps/depth.yaml": "",
     }
     files |= {
         "out/annotations/train.json": coco({"a.jpg": []}),
-        "README.txt": "Classy photographs",
+        "README.txt": "Classy images",
         "settings.json": "//",
     }
     root = build(files | {"flight.csv": "file,altitude\nB.JPG,40"})
@@ -32,7 +32,7 @@ def test_only_the_photographs_are_read(build, coco):
     dataset = read_dataset(root)
     assert (dataset.format, [record.source for record in dataset.images], dataset.problems) == (
         "folder",
-        photographs,
+        images,
         [],
     )
     assert {(record.width, record.height, record.split) for record in dataset.images} == {(100, 40, None)}
@@ -90,7 +90,7 @@ def test_labels_in_other_formats_are_not_dropped(build, name, content):
 
 
 def test_nothing_to_read(build):
-    root = build({"notes.md": "", "x.json": "[]", "out/.advsynth/lock": "", "out/images/a.jpg": None})
+    root = build({"notes.md": "", "x.json": "[]", "out/.advsynth/working": "", "out/images/a.jpg": None})
     for src, message in [
         ("gone", "does not exist"),
         ("", "no usable images"),

@@ -148,7 +148,7 @@ def test_every_row_is_kept_or_reported(build, cells):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"a.txt": "0 10 5 30 15"}, "a.txt, line 1 is not a YOLO label.*10 is not a share"),
+        ({"a.txt": "0 10 5 30 15"}, "a.txt, line 1 is not a YOLO label.*10 is not normalised"),
         ({"a.txt": "0 .5 .5 .1 .1 .1 .1 2 .2 .2 2"}, "kpt_shape"),
         ({"a.txt": "0 0,5 0,5 0,1 0,1", "data.yaml": NAMES}, "decimal points"),
         ({"a.txt": ROW.encode("utf-16"), "data.yaml": NAMES}, "a.txt is not UTF-8"),

@@ -8,9 +8,8 @@ import cv2
 import numpy as np
 
 from advsynth.datasets.headers import DAMAGE, exif_of, open_header, orientation_of, upright_size
+from advsynth.datasets.images import reason, turn_upright
 from advsynth.datasets.masks import annotation_mask, mask_to_rle, polygons_of
-from advsynth.datasets.photos import reason
-from advsynth.datasets.pixels import turn_upright
 from advsynth.datasets.records import Annotation, Dataset, ImageRecord, Problem
 from advsynth.errors import InputError
 
@@ -18,8 +17,15 @@ Size = tuple[int, int]
 
 # An overshoot this small is the rounding of x + w, not a fault of the label.
 _ROUNDING_PX = 1e-6
-# Labelling tools let a box overshoot by a pixel or two; more says that it was drawn on another picture.
+# Labelling tools let a box overshoot by a pixel or two; more says that it was drawn on another image.
 _SLACK = 1.02
+
+
+class ReadOptions(NamedTuple):
+    """The arguments of `read_dataset` that say how labels are fitted to images."""
+
+    orientation: str
+    need_images: bool
 
 
 class Frame(NamedTuple):
@@ -30,7 +36,7 @@ class Frame(NamedTuple):
 
     @property
     def upright(self) -> Size:
-        """The size of the picture that `read_photo` gives."""
+        """The size of the image that `read_photo` gives."""
         return upright_size(self.stored, self.orientation)
 
 
@@ -45,8 +51,10 @@ def read_frame(record: ImageRecord, policy: str, problems: list[Problem]) -> Fra
         return None
 
 
-def fit_dataset(dataset: Dataset, policy: str, need_images: bool) -> None:
+def fit_dataset(dataset: Dataset, options: ReadOptions) -> None:
     """Fit every record to its file, and leave out those that cannot be fitted."""
+    _refuse_normalised(dataset)
+    policy, need_images = options
     kept = []
     for record in dataset.images:
         if not need_images and not record.path.exists():
@@ -61,7 +69,7 @@ def fit_dataset(dataset: Dataset, policy: str, need_images: bool) -> None:
 
 
 def fit_record(record: ImageRecord, frame: Frame, policy: str, problems: list[Problem]) -> bool:
-    """Bring the record's size and labels to the upright picture; False if they were drawn on some other one."""
+    """Bring the record's size and labels to the upright image; False if they were drawn on some other one."""
     stated = (record.width, record.height) if record.width > 0 and record.height > 0 else None
     target = frame.stored if policy == "stored" else frame.upright
     detail = f"labels say {record.width}x{record.height}, the image is {target[0]}x{target[1]}"
@@ -92,8 +100,8 @@ def fit_record(record: ImageRecord, frame: Frame, policy: str, problems: list[Pr
     return True
 
 
-def refuse_shares(dataset: Dataset) -> None:
-    """Stop if every box is a share of the image, where the format wants pixels: all would be under a pixel wide."""
+def _refuse_normalised(dataset: Dataset) -> None:
+    """Stop if every box is normalised, where the format wants pixels: all would be under a pixel wide."""
     boxes = (annotation.bbox for record in dataset.images for annotation in record.annotations)
     first = next(boxes, None)
     if first and max(first) <= 1 and any(value % 1 for value in first) and all(max(box) <= 1 for box in boxes):
@@ -111,7 +119,7 @@ def _same_shape(one: Size, other: Size) -> bool:
 
 
 def _move(annotation: Annotation, drawn_on: Size, orientation: int, size: Size) -> None:
-    """Turn and scale a label from the picture it was drawn on to the upright one of `size`."""
+    """Turn and scale a label from the image it was drawn on to the upright one of `size`."""
     scale = np.divide(size, upright_size(drawn_on, orientation))
     mirrored = [orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)]
 

@@ -1,19 +1,23 @@
-"""Reading Pascal VOC: one XML file for each image, and splits in ImageSets."""
+"""Pascal VOC: one XML file for each image, and splits in ImageSets."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml.ElementTree import fromstring
 
+from advsynth.datasets.categories import name_key, whole_number
+from advsynth.datasets.fit import ReadOptions
+from advsynth.datasets.locate import ImageIndex, report_unpaired, settle_splits, split_lists
 from advsynth.datasets.paths import folded, name_of, stem_of
-from advsynth.datasets.readers.categories import name_key, whole_number
-from advsynth.datasets.readers.listing import bare_records, beside_labelled, label_bytes, settle_splits
-from advsynth.datasets.readers.locate import ImageIndex, report_unpaired, split_lists
-from advsynth.datasets.readers.tree import Tree
 from advsynth.datasets.records import Annotation, Dataset, ImageRecord, Problem
+from advsynth.datasets.tree import Tree, bare_records, beside_labelled, label_bytes, scan_around
 from advsynth.errors import InputError
+
+OBJECT_MARK = re.compile(rb"<bndbox")
 
 # Tags that would take the place of a COCO field get a prefix.
 _COCO_FIELDS = {"id", "image_id", "category_id", "file_name", "width", "height", "bbox", "area", "advsynth"}
@@ -23,10 +27,20 @@ _COCO_FIELDS |= {"segmentation", "keypoints", "license"}
 _Names = dict[str, tuple[int, str]]
 
 
-def read_voc(tree: Tree, files: Sequence[str], *, only_labelled: bool = False) -> Dataset | None:
-    """The dataset that the VOC files among `files` describe, or None if none of them is VOC."""
+def read_folder(index: ImageIndex, options: ReadOptions) -> Dataset | None:
+    """The dataset that a folder's VOC files describe, or None if it has none."""
+    return _read(index, index.tree.with_suffix("xml"), only_labelled=False)
+
+
+def read_file(path: Path, options: ReadOptions) -> Dataset | None:
+    """The one image that a file labels, or None if it is not VOC."""
+    tree = scan_around(path)
+    return _read(ImageIndex(tree), [tree.source_of(path)], only_labelled=True)
+
+
+def _read(index: ImageIndex, files: Sequence[str], *, only_labelled: bool) -> Dataset | None:
+    tree = index.tree
     dataset = Dataset(tree.root, "voc", [])
-    index = ImageIndex(tree)
     labelled: dict[str, tuple[ImageRecord, str]] = {}
     broken: dict[str, str] = {}
     unpaired = []

@@ -9,10 +9,17 @@ import pytest
 import yaml
 from pycocotools.coco import COCO
 
-from advsynth.datasets import Annotation, Dataset, ImageRecord, count_problems, problem_report, read_dataset
-from advsynth.datasets.coco import annotation_to_coco, coco_writer, image_to_coco
+from advsynth.datasets import (
+    Annotation,
+    Dataset,
+    ImageRecord,
+    class_index,
+    count_problems,
+    problem_report,
+    read_dataset,
+)
 from advsynth.datasets.privacy import strip_private
-from advsynth.datasets.yolo import class_index, data_yaml, label_text, yolo_layout
+from advsynth.datasets.writer import DatasetWriter, annotation_to_coco, image_to_coco, label_layout, record_to_coco
 from advsynth.errors import InputError
 
 CATEGORIES = [{"id": 3, "name": "no"}, {"id": 18, "name": "鸟巢: #1"}]
@@ -23,20 +30,18 @@ def one_image(annotations, categories=CATEGORIES, extra=None):
     return Dataset(Path(), "coco", [record], categories)
 
 
-def test_pycocotools_loads_the_stream(tmp_path):
-    (record,) = one_image([Annotation("u", 3, (1, 2, 3, 4), {"note": "é"})]).images
-    with coco_writer(tmp_path / "a.json", CATEGORIES, {"type": "instances"}) as add:
-        add(image_to_coco(record, 1, "empty.jpg"), [])
-        for number in (2, 3):
-            add(
-                image_to_coco(record, number, "a.jpg", {"seed": 5}),
-                [annotation_to_coco(record.annotations[0], number, number)],
-            )
+def test_pycocotools_loads_the_stream(tmp_path, opener):
+    dataset = one_image([Annotation("u", 3, (1, 2, 3, 4), {"note": "é"})])
+    (record,) = dataset.images
+    with DatasetWriter(opener(tmp_path), dataset, coco_name="{split}.json") as writer:
+        writer.add("a", image_to_coco(record, 0, "empty.jpg"), [])
+        for _ in range(2):
+            writer.add("a", image_to_coco(record, 0, "a.jpg", {"seed": 5}), record_to_coco(record, "a.jpg")[1])
         assert not (tmp_path / "a.json").exists()
     loaded = COCO(tmp_path / "a.json")
     assert loaded.imgs[3]["advsynth"] == {"source": "a.jpg", "source_id": "x", "seed": 5}
-    assert loaded.anns[3] == {
-        "id": 3,
+    assert loaded.anns[2] == {
+        "id": 2,
         "image_id": 3,
         "category_id": 3,
         "bbox": [1, 2, 3, 4],
@@ -53,20 +58,42 @@ def test_pycocotools_loads_the_stream(tmp_path):
     )
 
 
-def test_an_empty_stream_is_valid_and_a_failed_one_leaves_nothing(tmp_path):
-    with pytest.raises(KeyboardInterrupt), coco_writer(tmp_path / "a.json", []):
+def test_a_failed_stream_leaves_nothing_and_one_without_labels_is_valid(tmp_path, opener):
+    dataset = one_image([])
+    failing = DatasetWriter(opener(tmp_path), dataset, label_layout(dataset, "yolo"), coco_name="a.json")
+    with pytest.raises(KeyboardInterrupt), failing:
+        failing.add("a", *record_to_coco(dataset.images[0], "a.jpg"))
         raise KeyboardInterrupt
     assert not list(tmp_path.iterdir())
-    with coco_writer(tmp_path / "a.json", []):
-        pass
+    with DatasetWriter(opener(tmp_path), dataset, coco_name="a.json") as writer:
+        writer.add("a", *record_to_coco(dataset.images[0], "a.jpg"))
     assert json.loads((tmp_path / "a.json").read_bytes())["annotations"] == []
 
 
-def test_the_stream_holds_little(tmp_path):
+def test_ids_run_through_splits_conditions_and_dropped_labels(tmp_path, opener):
+    added = {"condition": "fog", "dropped": [{"id": 9, "image_id": 9}]}
+    dataset = one_image([Annotation("u", 3, (1, 2, 3, 4))], extra={"advsynth": added})
+    with DatasetWriter(opener(tmp_path), dataset, per_condition=True, coco_name="{split}.json") as writer:
+        for split in ("train", "val"):
+            writer.add(split, *record_to_coco(dataset.images[0], "a.jpg"))
+        with pytest.raises(ValueError, match="together"):
+            writer.add("train", *record_to_coco(dataset.images[0], "a.jpg"))
+    assert writer.names == ["train.json", "train.fog.json", "val.json", "val.fog.json"]
+    val = json.loads((tmp_path / "val.fog.json").read_bytes())
+    assert (val["annotations"][0]["id"], val["images"][0]["advsynth"]["dropped"]) == (3, [{"id": 4, "image_id": 2}])
+    assert added["dropped"] == [{"id": 9, "image_id": 9}]
+
+
+def test_a_format_that_is_only_read_is_refused():
+    with pytest.raises(InputError, match="output format 'voc'"):
+        label_layout(one_image([]), "voc")
+
+
+def test_the_stream_holds_little(tmp_path, opener):
     tracemalloc.start()
-    with coco_writer(tmp_path / "a.json", []) as add:
+    with DatasetWriter(opener(tmp_path), one_image([]), coco_name="a.json") as writer:
         for number in range(1000):
-            add({"id": number}, [{"note": str(number) * 2000}])
+            writer.add("a", {"advsynth": {}}, [{"note": str(number) * 2000}])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < (tmp_path / "a.json").stat().st_size / 10
@@ -99,15 +126,9 @@ def test_ultralytics_counts_every_box(build, task):
         }
         annotations.append(Annotation(1, 18, (x, y, w, h), shapes.get(task, {})))
     dataset = one_image(annotations)
-    layout = yolo_layout(dataset)
-    text = label_text(
-        image_to_coco(dataset.images[0], 1, ""), [annotation_to_coco(each, 1, 1) for each in annotations], layout
-    )
-    files = {
-        "images/train/haze/a.b.jpg": None,
-        "labels/train/haze/a.b.txt": text,
-        "data.yaml": data_yaml(layout, ["train"]),
-    }
+    layout = label_layout(dataset, "yolo")
+    files = layout.image_files(*record_to_coco(dataset.images[0], "train/haze/3f/a.b.jpg"))
+    files |= layout.dataset_files(["train"]) | {"images/train/haze/3f/a.b.jpg": None}
     root = build(files | {"images/train/haze/empty.jpg": None, "labels/train/haze/empty.txt": ""})
 
     data = yaml.safe_load(files["data.yaml"])
@@ -122,7 +143,7 @@ def test_ultralytics_counts_every_box(build, task):
 
 def test_rows_are_boxes_unless_every_object_has_more():
     outlined = Annotation(1, 3, (0, 0, 5, 5), {"segmentation": [[0, 0, 5, 0, 5, 5]], "keypoints": [1, 1, 2]})
-    layout = yolo_layout(one_image([outlined, Annotation(2, 3, (0, 0, 5, 5))]))
+    layout = label_layout(one_image([outlined, Annotation(2, 3, (0, 0, 5, 5))]), "yolo")
     assert (layout.polygons, layout.keypoints) == (False, 0)
 
 
@@ -198,5 +219,5 @@ def test_a_foreign_field_called_advsynth_is_named(build, coco):
     ],
 )
 def test_yolo_validates_on_held_out_images_whatever_their_split_is_called(splits, train, val):
-    data = yaml.safe_load(data_yaml(yolo_layout(one_image([])), splits.split()))
+    data = yaml.safe_load(label_layout(one_image([]), "yolo").dataset_files(splits.split())["data.yaml"])
     assert (data["train"], data["val"]) == (f"images/{train}", f"images/{val}")

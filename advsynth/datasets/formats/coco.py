@@ -1,52 +1,74 @@
-"""Reading COCO files, in COCO's own layout and as Roboflow, CVAT, Label Studio and advsynth write them."""
+"""COCO: reading its own layout and those of Roboflow, CVAT and Label Studio, and writing files of any length."""
 
 import contextlib
 import json
 import re
-from collections.abc import Sequence
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
+from advsynth.datasets.categories import Categories, id_key, whole_number
+from advsynth.datasets.fit import ReadOptions
+from advsynth.datasets.locate import ImageIndex, Listing, not_located, settle_splits, shown_name
 from advsynth.datasets.masks import annotation_mask, polygons_of
-from advsynth.datasets.paths import folder_of, name_of, named_split, path_split, stem_of
-from advsynth.datasets.readers.categories import Categories, id_key, whole_number
-from advsynth.datasets.readers.listing import Listing, label_bytes, looks_like_labels, settle_splits
-from advsynth.datasets.readers.locate import ImageIndex, not_located, shown_name
-from advsynth.datasets.readers.tree import is_output
+from advsynth.datasets.paths import name_of, named_split, path_split, stem_of
 from advsynth.datasets.records import Annotation, Dataset, ImageRecord, Problem
+from advsynth.datasets.tree import label_bytes, looks_like_labels, scan_around
 from advsynth.errors import InputError
+
+AddImage = Callable[[Mapping[str, Any], Iterable[Mapping[str, Any]]], None]
 
 # COCO's other tasks, which come in the same download and describe no objects.
 _OTHER_TASKS = re.compile(r"(captions|stuff|panoptic|image_info)_")
 _NUMBERS = {int, float}
 _NUMERIC_FIELDS = ("bbox", "area", "iscrowd", "segmentation", "keypoints", "num_keypoints")
+# Non-ASCII text is escaped: pycocotools opens files in the locale's encoding.
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def read_coco(index: ImageIndex, files: Sequence[str], need_images: bool, *, named: bool = False) -> Dataset | None:
-    """The dataset that the COCO files among `files` describe together, or None if none of them is COCO.
+def read_folder(index: ImageIndex, options: ReadOptions) -> Dataset | None:
+    """The dataset that a folder's COCO files describe together, or None if it has none."""
+    files = index.tree.with_suffix("json")
+    wanted = [file for file in files if not _OTHER_TASKS.match(name_of(file))] or files
+    if dataset := read_files(index, {file: _split_of(file) for file in wanted}, options, named=False):
+        dataset.problems[:0] = [
+            Problem("file with no object labels, not read", f) for f in sorted({*files} - {*wanted})
+        ]
+    return dataset
 
-    A file that the user has `named` is read whatever it is called.
-    """
+
+def read_file(path: Path, options: ReadOptions) -> Dataset | None:
+    """The dataset of one file, whatever it is called, or None if it is not COCO."""
+    tree = scan_around(path)
+    file = tree.source_of(path)
+    return read_files(ImageIndex(tree), {file: _split_of(file)}, options)
+
+
+def read_files(
+    index: ImageIndex, splits: Mapping[str, str | None], options: ReadOptions, *, named: bool = True
+) -> Dataset | None:
+    """The dataset of the COCO files that are the keys of `splits`. Those that are `named` must be valid JSON."""
     dataset = Dataset(index.tree.root, "coco", [])
     categories = Categories(dataset.problems)
     records: dict[str, tuple[ImageRecord, str]] = {}
     listings: list[Listing] = []
-    own_output = is_output(path.name for path in dataset.root.iterdir())
-    for file in files if named else _worth_reading(files, own_output, dataset.problems):
+    # Training files first, so that their category ids win; keypoints last, since they add to the instances.
+    for file in sorted(splits, key=lambda file: (_adds_keypoints(file), _split_of(file) != "train", file)):
         document = _load(dataset.root, file, named=named)
         if document is None:
             continue
-        split = name_of(file).partition(".")[0] if own_output else _split_of(file)
-        found = _records(document, file, split, index, categories, dataset.problems, need_images)
+        found = _records(document, file, splits[file], index, categories, dataset.problems, options.need_images)
         _merge_description(dataset.extra, document, found)
         for record in found:
             if record.source in records:
                 _merge_twin(*records[record.source], record, file)
             else:
                 records[record.source] = record, file
-        listings.append(Listing(split, [record.source for record in found]))
+        listings.append(Listing(splits[file], [record.source for record in found]))
     if not listings:
         return None
     dataset.images = [record for record, _ in records.values()]
@@ -55,14 +77,61 @@ def read_coco(index: ImageIndex, files: Sequence[str], need_images: bool, *, nam
     return dataset
 
 
-def _worth_reading(files: Sequence[str], own_output: bool, problems: list[Problem]) -> list[str]:
-    """Training files first, so that their category ids win; keypoints last, since they add to the instances."""
-    if own_output:
-        # <split>.<condition>.json repeats part of <split>.json.
-        files = [file for file in files if folder_of(file) == "annotations" and "." not in stem_of(file)]
-    objects = [file for file in files if not _OTHER_TASKS.match(name_of(file))] or files
-    problems += [Problem("file with no object labels, not read", file) for file in sorted({*files} - {*objects})]
-    return sorted(objects, key=lambda file: (_adds_keypoints(file), _split_of(file) != "train", file))
+def image_to_coco(
+    record: ImageRecord, image_id: int, file_name: str, additions: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """The COCO image, with every kept field. Its `advsynth` key holds `source`, `source_id` and the `additions`."""
+    return {
+        "id": image_id,
+        "file_name": file_name,
+        "width": record.width,
+        "height": record.height,
+        **record.extra,
+        "advsynth": {"source": record.source, "source_id": record.id, **(additions or {})},
+    }
+
+
+def annotation_to_coco(
+    annotation: Annotation, annotation_id: int, image_id: int, additions: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """The COCO annotation, with every kept field. Scorers need `area` and `iscrowd`, so neither is absent or null."""
+    needed = {"area": annotation.bbox[2] * annotation.bbox[3], "iscrowd": 0}
+    return {
+        "id": annotation_id,
+        "image_id": image_id,
+        "category_id": annotation.category_id,
+        "bbox": list(annotation.bbox),
+        **needed,
+        **{key: value for key, value in annotation.extra.items() if value is not None or key not in needed},
+        "advsynth": {"source_id": annotation.id, **(additions or {})},
+    }
+
+
+@contextlib.contextmanager
+def coco_stream(
+    file: IO[bytes], categories: Sequence[Mapping[str, Any]], extra: Mapping[str, Any] | None, scratch: Path | None
+) -> Iterator[AddImage]:
+    """Yield ``add(image, annotations)``, which takes COCO objects. Annotations wait in `scratch` until the block ends.
+
+    `extra` holds other top-level fields. `info` and `licenses` are always written, since pycocotools needs them.
+    """
+    head = {"info": {}, "licenses": [], **(extra or {}), "categories": list(categories)}
+    with tempfile.TemporaryFile(dir=scratch) as waiting:
+        file.write(f'{_to_json(head)[:-1]},\n"images":['.encode())
+        separator = b"\n"
+
+        def add(image: Mapping[str, Any], annotations: Iterable[Mapping[str, Any]]) -> None:
+            nonlocal separator
+            file.write(separator + _to_json(image).encode())
+            separator = b",\n"
+            if rows := ",\n".join(map(_to_json, annotations)):
+                waiting.write((b",\n" if waiting.tell() else b"\n") + rows.encode())
+
+        yield add
+        file.write(b'\n],\n"annotations":[')
+        waiting.seek(0)
+        shutil.copyfileobj(waiting, file)
+        file.write(b"\n]}\n")
 
 
 def _adds_keypoints(file: str) -> bool:

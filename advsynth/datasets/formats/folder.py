@@ -1,18 +1,17 @@
-"""Reading a plain folder, once it is clear that it holds no labels in some other format."""
+"""A plain folder of images, and the signs that it has labels after all."""
 
 import re
 from pathlib import Path
 
+from advsynth.datasets.locate import ImageIndex, settle_splits
 from advsynth.datasets.paths import folder_split, name_of, stem_of, suffix_of
-from advsynth.datasets.readers.listing import bare_records, looks_like_labels, settle_splits
-from advsynth.datasets.readers.locate import KIND_FOLDER, ImageIndex
-from advsynth.datasets.readers.tree import Tree
 from advsynth.datasets.records import Dataset, Problem
+from advsynth.datasets.tree import KIND_FOLDER, Tree, bare_records, looks_like_labels
 from advsynth.errors import InputError
 
 _LABEL_SUFFIXES = ("json", "jsonl", "ndjson", "xml", "txt", "csv", "tsv", "odgt", "manifest")
 _OPAQUE_LABEL_SUFFIXES = ("mat", "npy", "npz", "pkl", "parquet", "tfrecord", "xlsx", "zip", "gz")
-_OTHER_PICTURES = ("heic", "heif", "avif", "jxl", "jp2", "gif", "ppm", "pgm", "exr", "dng", "cr2", "cr3", "nef", "arw")
+_OTHER_IMAGES = ("heic", "heif", "avif", "jxl", "jp2", "gif", "ppm", "pgm", "exr", "dng", "cr2", "cr3", "nef", "arw")
 _MASK_FOLDER = re.compile(r"(^|/)(masks?|labels?|annotations?|segmentation\w*)/", re.IGNORECASE)
 _LABEL_TERMS = re.compile(r"b?box|x_?min|\bx1\b|polygon|label|class|categor|annotat|region|shape", re.IGNORECASE)
 _FOUR_NUMBERS = re.compile(r"(?:[\s,;]+-?\d[\d.]*){4}")
@@ -20,15 +19,10 @@ _HEAD_BYTES = 1 << 18
 
 
 def read_folder(index: ImageIndex) -> Dataset:
-    """Every image, with no labels. Files that look like labels are an error, since they would be lost."""
+    """Every image, with no labels."""
     tree = index.tree
-    if stray := _stray_labels(index):
-        raise InputError(
-            f"{stray} looks like labels, but not in COCO, YOLO or Pascal VOC form; "
-            "convert them, or give a folder that holds only the images"
-        )
     dataset = Dataset(tree.root, "folder", bare_records(tree, tree.images))
-    for file in tree.with_suffix(*_OTHER_PICTURES):
+    for file in tree.with_suffix(*_OTHER_IMAGES):
         if not index.with_stem(stem_of(file)):
             dataset.problems.append(Problem.skipped("image in a format that is not read", file, "convert it to JPEG"))
     settle_splits(dataset)
@@ -46,7 +40,8 @@ def labels_nearby(src: Path) -> list[Problem]:
     return [Problem("labels outside SRC, not read", found.name, detail="give the dataset's folder")] if found else []
 
 
-def _stray_labels(index: ImageIndex) -> str | None:
+def stray_labels(index: ImageIndex) -> str | None:
+    """A file that looks like labels or a mask, and would be lost if the images were read without it."""
     for source in index.tree.images:
         if _MASK_FOLDER.search(source) and not all(map(_MASK_FOLDER.search, index.with_stem(stem_of(source)))):
             return source

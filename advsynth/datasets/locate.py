@@ -1,4 +1,4 @@
-"""Finding the image that a label means, when its path was written on another machine."""
+"""Finding the images that labels and split lists mean, even where their paths were written on another machine."""
 
 import bisect
 import functools
@@ -6,15 +6,32 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote
 
-from advsynth.datasets.paths import folded, folder_of, folder_split, name_of, path_split, stem_of, suffix_of
-from advsynth.datasets.readers.listing import Listing, label_lines
-from advsynth.datasets.readers.tree import Tree
-from advsynth.datasets.records import Problem
+from advsynth.datasets.paths import (
+    SPLITS,
+    folded,
+    folder_of,
+    folder_split,
+    name_of,
+    named_split,
+    path_split,
+    stem_of,
+    suffix_of,
+)
+from advsynth.datasets.records import Dataset, Problem
+from advsynth.datasets.tree import KIND_FOLDER, Tree, label_lines, scan
 
-# Folder names that say what kind of file they hold, and so differ between an image and its label file.
-KIND_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?)|labels?|annotations?|anns?|annots?|xmls?|txts?")
+NO_IMAGE = "label file with no image"
+
+
+class Listing(NamedTuple):
+    """The images that one file or folder puts in a split."""
+
+    split: str | None
+    sources: list[str]
 
 
 class ImageIndex:
@@ -58,7 +75,7 @@ class ImageIndex:
         alike = self._like(label, _place_key)
         return [source for source in alike if stem_of(source) == stem_of(label)] or alike
 
-    def has_own(self, source: str, suffix: str) -> bool:
+    def has_own(self, source: str, suffix: str | None) -> bool:
         """Whether an image has a label file with this extension."""
         return (_place_key(source), suffix) in self._label_places
 
@@ -66,7 +83,7 @@ class ImageIndex:
         """The images of each label file: its partners, or else the one unlabelled image with its stem."""
         pairs = {label: self.partners(label) for label in labels}
         taken = {source for sources in pairs.values() for source in sources}
-        # Where label folders mirror image folders, a namesake elsewhere is another photograph.
+        # Where label folders mirror image folders, a namesake elsewhere is another image.
         mirrored = {folder_of(file) for label in labels if pairs[label] for file in (label, *pairs[label])}
         for key in (_tail_key, _stem_key):
             strays = [label for label in labels if not pairs[label] and folder_of(label) not in mirrored]
@@ -134,6 +151,17 @@ def listed_images(index: ImageIndex, file: str, split: str | None, problems: lis
     return [sources[0] for _, sources in found if len(sources) == 1]
 
 
+def images_at(path: Path, split: str, tree: Tree, problems: list[Problem]) -> list[str]:
+    """The images in a folder or a list. Those outside the tree are added to it, with their labels."""
+    source = tree.source_of(path)
+    if source.split("/")[0] == "..":
+        _add_outside(path if path.is_dir() else path.parent, tree)
+    if not path.is_dir():
+        return listed_images(ImageIndex(tree), source, split, problems)
+    prefix = "" if source == "." else f"{source}/"
+    return [image for image in tree.images if image.startswith(prefix)]
+
+
 def split_lists(tree: Tree, sources: list[str], problems: list[Problem]) -> list[Listing]:
     """How train.txt, val.txt and test.txt divide `sources`. VOC's are in ImageSets/Main, beside other tasks' lists."""
     index = ImageIndex(Tree(tree.root, sources))
@@ -149,9 +177,33 @@ def split_lists(tree: Tree, sources: list[str], problems: list[Problem]) -> list
     return listings
 
 
+def settle_splits(dataset: Dataset, listings: Sequence[Listing] = ()) -> None:
+    """Give each image its split, from the lists or else from its folders.
+
+    An image in several lists goes with the shortest: ``val`` wins over a ``trainval`` that includes it.
+    """
+    listed: dict[str, str] = {}
+    rank = {split: position for position, split in enumerate(SPLITS)}
+    for split, sources in sorted(listings, key=lambda each: (len(each.sources), rank.get(each.split or "", 0))):
+        for source in sources if split else ():
+            if (kept := listed.setdefault(source, split or "")) != split:
+                dataset.problems.append(Problem("image listed in two splits", source, detail=f"kept in {kept}"))
+    by_folder = _folder_splits([record.source for record in dataset.images if record.source not in listed])
+    for record in dataset.images:
+        record.split = listed.get(record.source) or by_folder[record.source]
+    if any(record.split for record in dataset.images):
+        dataset.problems += [Problem("image in no split", each.source) for each in dataset.images if not each.split]
+
+
 def report_unpaired(labels: Iterable[str], problems: list[Problem]) -> None:
     """Count label files whose images are not there."""
-    problems += [Problem.skipped("label file with no image", label) for label in labels]
+    problems += [Problem.skipped(NO_IMAGE, label) for label in labels]
+
+
+def report_unlisted(dataset: Dataset, images: Iterable[str]) -> None:
+    """Count those of `images` that the labels do not mention."""
+    seen = {record.source for record in dataset.images} | {problem.where for problem in dataset.problems}
+    dataset.problems += [Problem("image outside the labelled set, not read", s) for s in images if s not in seen]
 
 
 def not_located(name: str, sources: Sequence[str], file: str) -> Problem:
@@ -165,6 +217,25 @@ def shown_name(name: str) -> str:
     """A listed path as it may be published: only the file's name, if the path leads out of the dataset."""
     name = name.replace("\\", "/")
     return name_of(name) if re.match(r"/|~|\.\.|\w+:", name) else name
+
+
+def _add_outside(folder: Path, tree: Tree) -> None:
+    above, found, below = f"{folder.as_posix()}/".rpartition("/images/")
+    for place in [folder, *([Path(above, "labels", below)] if found else [])]:
+        if place.is_dir():
+            outside = scan(place)
+            tree.images = sorted({*tree.images, *(tree.source_of(place / file) for file in outside.images)})
+            tree.others = sorted({*tree.others, *(tree.source_of(place / file) for file in outside.others)})
+
+
+def _folder_splits(sources: list[str]) -> dict[str, str | None]:
+    plain = {source: path_split(source) for source in sources}
+    if any(plain.values()):
+        return plain
+    # Names like VisDrone2019-DET-val count only when they divide the whole dataset.
+    loose = {folder: path_split(f"{folder}/", named_split) for folder in set(map(folder_of, sources))}
+    whole = None not in loose.values() and len(set(loose.values())) > 1
+    return {source: loose[folder_of(source)] for source in sources} if whole else plain
 
 
 def _best(name: str, sources: list[str], listed_in: str, split: str | None, votes: Counter[str]) -> list[str]:

@@ -1,9 +1,12 @@
 """One list of categories for label files that each have their own."""
 
+import re
 import unicodedata
 from typing import Any
 
+from advsynth.datasets.paths import name_of
 from advsynth.datasets.records import Problem
+from advsynth.datasets.tree import Tree, label_lines
 from advsynth.errors import InputError
 
 
@@ -46,6 +49,18 @@ class Categories:
             return own
         self._problems.append(Problem("class with no name, called by its id", where, detail=key))
         return self.merge([{"id": key}], where)[key]
+
+
+def class_lists(tree: Tree) -> dict[str, list[dict[str, Any]]]:
+    """The categories in each classes.txt, obj.names and the like, by file."""
+    lists = {}
+    for file in tree.others:
+        if re.fullmatch(r"_?(classes|labels)\.txt|.*\.(names|labels)", name_of(file).lower()):
+            names = "\n".join(label_lines(tree.root, file)).rstrip().splitlines()
+            if "" in names:
+                raise InputError(f"{file}: line {names.index('') + 1} is empty, so the classes after it are ambiguous")
+            lists[file] = [{"id": index, "name": name} for index, name in enumerate(names)]
+    return lists
 
 
 def name_key(name: str) -> str:
