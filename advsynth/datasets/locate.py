@@ -35,10 +35,10 @@ class Listing(NamedTuple):
 
 
 class ImageIndex:
-    """A tree's images by file name and by stem."""
+    """A tree's images by file name and by stem. With `exact_folders`, a listed image is sought only in its folder."""
 
-    def __init__(self, tree: Tree) -> None:
-        self.tree = tree
+    def __init__(self, tree: Tree, *, exact_folders: bool = False) -> None:
+        self.tree, self._exact_folders = tree, exact_folders
         self.sources = set(tree.images)
         self._indexes: dict[Callable[[str], str], dict[str, list[str]]] = {}
 
@@ -133,6 +133,8 @@ class ImageIndex:
             or self._like(unquote(name.partition("?d=")[2] or name.partition("?")[0]), _name_key)
             or self.with_stem(base)
         )
+        if self._exact_folders:
+            alike = [source for source in alike if folded(folder_of(source)).endswith(folded(folder_of(name)))]
         if nearby := [source for source in alike if source.startswith(home)]:
             return nearby
         for folder in (folder_of(listed_in), ""):

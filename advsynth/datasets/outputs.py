@@ -82,7 +82,7 @@ def _read_generated(root: Path, parts: tuple[str, ...], options: ReadOptions) ->
         raise InputError(f"{root} is an advsynth run that has not finished; run its command again to resume it")
     one_file = named.startswith("annotations/")
     files = {file: split for file, split in splits.items() if file == named} if one_file else whole
-    if not (dataset := coco.read_files(ImageIndex(tree), files, options, named=one_file)):
+    if not (dataset := coco.read_files(ImageIndex(tree, exact_folders=True), files, options, named=one_file)):
         return None
     inside = f"{named}/" if parts[:1] == ("images",) else "images/"
     if inside != "images/":
