@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from advsynth.datasets import count_problems, problem_report, read_dataset
-from advsynth.datasets.coco import annotation_to_coco, image_to_coco
 from advsynth.datasets.privacy import strip_private
+from advsynth.datasets.writer import annotation_to_coco, image_to_coco
 from advsynth.errors import InputError
 
 BOX, OTHER = (1, 2, 30, 20), (5, 5, 10, 10)

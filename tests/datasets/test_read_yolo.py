@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from advsynth.datasets import count_problems, read_dataset
-from advsynth.datasets.yolo import class_index
+from advsynth.datasets import class_index, count_problems, read_dataset
 from advsynth.errors import InputError
 
 ROW, BOX = "1 0.2 0.25 0.2 0.25\n", (10, 5, 20, 10)

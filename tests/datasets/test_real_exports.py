@@ -2,10 +2,9 @@ import json
 
 import pytest
 
-from advsynth.datasets import read_dataset, read_photo
-from advsynth.datasets.coco import annotation_to_coco
+from advsynth.datasets import class_index, read_dataset, read_photo
 from advsynth.datasets.privacy import strip_private
-from advsynth.datasets.yolo import class_index
+from advsynth.datasets.writer import annotation_to_coco
 
 ALL = {"train", "val", "test"}
 
