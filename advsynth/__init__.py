@@ -5,17 +5,20 @@ from typing import TYPE_CHECKING, Any
 from advsynth.errors import AdvsynthError, InputError
 from advsynth.scene import Camera, Depth
 from advsynth.weather import (
+    CompositeEffect,
     FlatSnow,
     Haze,
     KernelRain,
     LensDrops,
     Night,
     Overcast,
+    PixelEffect,
     Rain,
     Snow,
     SnowCover,
     WetGround,
     full_look,
+    parameter,
 )
 
 if TYPE_CHECKING:
@@ -26,6 +29,7 @@ __version__ = "0.2.0"
 __all__ = [
     "AdvsynthError",
     "Camera",
+    "CompositeEffect",
     "Depth",
     "FlatSnow",
     "Haze",
@@ -34,11 +38,13 @@ __all__ = [
     "LensDrops",
     "Night",
     "Overcast",
+    "PixelEffect",
     "Rain",
     "Snow",
     "SnowCover",
     "WetGround",
     "full_look",
+    "parameter",
     "render",
 ]
 

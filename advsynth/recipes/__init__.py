@@ -1,6 +1,6 @@
 """Recipes: their schema, the shipped presets, and drawing frozen effects from them. Values only."""
 
-from advsynth.recipes.choosing import refuse_stylizers, set_stylizers
+from advsynth.recipes.distributions import weighted_index
 from advsynth.recipes.loading import (
     RecipeLike,
     bare_laws,
@@ -9,14 +9,17 @@ from advsynth.recipes.loading import (
     preset_names,
     preset_path,
     recipe_to_yaml,
+    refuse_stylizers,
     select_conditions,
+    set_stylizers,
     weather_recipe,
 )
 from advsynth.recipes.sampling import Draw, draw, sample_seed
-from advsynth.recipes.schema import Augment, Condition, Copy, Recipe, Step
-from advsynth.recipes.stylizers import Stylize
+from advsynth.recipes.schema import CLEAR, VGG19, Augment, Condition, Copy, Recipe, Step, Stylize
 
 __all__ = [
+    "CLEAR",
+    "VGG19",
     "Augment",
     "Condition",
     "Copy",
@@ -37,4 +40,5 @@ __all__ = [
     "select_conditions",
     "set_stylizers",
     "weather_recipe",
+    "weighted_index",
 ]

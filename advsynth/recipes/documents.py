@@ -81,7 +81,7 @@ def write_yaml(values: Mapping[str, Any]) -> str:
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
-def validated(model: type[S], written: dict[str, Any], origin: str | None) -> S:
+def validated(model: type[S], written: dict[str, Any], origin: str | None, context: object = None) -> S:
     """The checked settings. An error starts with `origin` and the place in it, unless the values came from no text."""
     version = written.get("format_version", FORMAT_VERSION)
     if version != FORMAT_VERSION:
@@ -89,7 +89,7 @@ def validated(model: type[S], written: dict[str, Any], origin: str | None) -> S:
         advice = "a newer file needs a newer advsynth" if newer else "write it as a bare number"
         raise InputError(f"{origin} has format_version {version!r}, and this advsynth reads {FORMAT_VERSION}: {advice}")
     try:
-        return model.model_validate(_as_json(written, origin))
+        return model.model_validate(_as_json(written, origin), context=context)
     except ValidationError as error:
         first = error.errors()[0]
         message = str(first["ctx"]["error"]) if first["type"] == "value_error" else first["msg"].lower()
@@ -114,7 +114,7 @@ def _as_json(written: dict[str, Any], origin: str | None) -> Any:
 
 def _as_plain(value: Any) -> Any:
     if hasattr(value, "to_record"):
-        return value.to_record()
+        return value.__name__ if isinstance(value, type) else value.to_record()
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"{value} is not a number, text, list or mapping; put it in quotes if it is text")

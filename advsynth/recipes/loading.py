@@ -1,7 +1,7 @@
-"""Recipes from presets, YAML files and mappings, and back."""
+"""Recipes from presets, YAML files and mappings, and edited copies of them."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,8 @@ from advsynth.errors import InputError
 from advsynth.files import PRESETS_DIR
 from advsynth.recipes.documents import read_yaml, validated, write_yaml
 from advsynth.recipes.schema import Recipe
-from advsynth.weather import Rain
+from advsynth.weather import Effect, Rain
+from advsynth.weather.chains import effect_classes
 
 RecipeLike = str | os.PathLike[str] | Mapping[str, Any] | Recipe
 
@@ -27,24 +28,31 @@ def preset_path(name: str) -> Path:
     return PRESETS_DIR / f"{name}.yaml"
 
 
-def load_recipe(recipe: RecipeLike) -> Recipe:
+def load_recipe(recipe: RecipeLike, *, effects: Iterable[type[Effect]] = ()) -> Recipe:
     """A checked recipe from a preset's name, a YAML file, or a mapping of the same shape.
 
-    A name or a file may end in a colon and the conditions to keep:
+    Args:
+        recipe: A name or a file may end in a colon and the conditions to keep. A mapping may hold an effect's class
+            in place of its name, or an effect in place of its record.
+        effects: The user's own effect classes that the recipe may name. A file can neither import nor run any other.
 
-    >>> list(load_recipe("paper-rtdetr-rain:none,analytical").conditions)
-    ['none', 'analytical']
+    Examples:
+        >>> list(load_recipe("paper-rtdetr-rain:none,analytical").conditions)
+        ['none', 'analytical']
     """
     if isinstance(recipe, Recipe):
         return recipe
+    classes = effect_classes(effects)
     if isinstance(recipe, Mapping):
-        return validated(Recipe, dict(recipe), "recipe")
+        return validated(Recipe, dict(recipe), "recipe", effect_classes([*classes.values(), *_classes_in(recipe)]))
     if not isinstance(recipe, str | os.PathLike):
         raise InputError(f"a recipe is a preset's name, a YAML file or a mapping, not {recipe!r}")
     path = Path(recipe)
     whole, _, names = os.fspath(recipe).rpartition(":")
     if not path.is_file() and (whole in preset_names() or Path(whole).is_file()):
-        return select_conditions(whole, [name.strip() for name in names.split(",")])
+        return select_conditions(
+            load_recipe(whole, effects=classes.values()), [name.strip() for name in names.split(",")]
+        )
     if isinstance(recipe, str) and (
         recipe in preset_names() or not (path.is_file() or path.suffix or path.parent.name)
     ):
@@ -54,17 +62,18 @@ def load_recipe(recipe: RecipeLike) -> Recipe:
     written = read_yaml(path)
     if not isinstance(written, dict):
         raise InputError(f"{path}: a recipe is YAML with a 'conditions' key; `advsynth presets haze` prints one")
-    return validated(Recipe, {"name": path.stem} | written, str(path))
+    return validated(Recipe, {"name": path.stem} | written, str(path), classes)
 
 
 def select_conditions(recipe: RecipeLike, names: Collection[str]) -> Recipe:
     """The recipe with only these conditions. Outside a mix, their images are those that the whole recipe makes."""
-    record = load_recipe(recipe).to_record()
+    recipe = load_recipe(recipe)
+    record = recipe.to_record()
     for name in names:
         if name not in record["conditions"]:
             raise unknown("condition", name, record["conditions"])
     kept = {name: condition for name, condition in record["conditions"].items() if name in names}
-    return validated(Recipe, record | {"conditions": kept}, "recipe")
+    return load_recipe(record | {"conditions": kept}, effects=recipe.custom_effects)
 
 
 def recipe_to_yaml(recipe: Recipe) -> str:
@@ -78,8 +87,9 @@ def bare_laws(recipe: Recipe) -> Recipe:
     for condition in record["conditions"].values():
         condition["plain"] = True
         for effect in condition.get("effects", ()):
-            effect.pop("patchiness", None)
-    return load_recipe(record)
+            if effect["effect"] == "Haze":
+                effect.pop("patchiness", None)
+    return load_recipe(record, effects=recipe.custom_effects)
 
 
 def pin(recipe: RecipeLike, effect: str, values: Mapping[str, Any], *, plain: bool = False) -> Recipe:
@@ -87,9 +97,10 @@ def pin(recipe: RecipeLike, effect: str, values: Mapping[str, Any], *, plain: bo
 
     With `plain`, the effect is left alone in its chain, with uniform density and no light or ground added.
     """
-    record = load_recipe(recipe).to_record()
-    replaced = {"beta", "visibility_m"} if values.keys() & {"beta", "visibility_m"} else set()
-    if plain:
+    recipe = load_recipe(recipe)
+    record = recipe.to_record()
+    replaced = {"beta", "visibility_m"} if effect == "Haze" and values.keys() & {"beta", "visibility_m"} else set()
+    if effect == "Haze" and plain:
         replaced |= {"patchiness", "layer_height_m"}
     for condition in record["conditions"].values():
         chain = [link for link in condition.get("effects", []) if link["effect"] == effect or not plain]
@@ -100,7 +111,7 @@ def pin(recipe: RecipeLike, effect: str, values: Mapping[str, Any], *, plain: bo
             for link in chain
         ]
         condition["plain"] = plain or condition.get("plain", False)
-    return validated(Recipe, record, None)
+    return validated(Recipe, record, None, effect_classes(recipe.custom_effects))
 
 
 def weather_recipe(weather: str, *, plain: bool = False, **values: Any) -> Recipe:
@@ -113,3 +124,49 @@ def weather_recipe(weather: str, *, plain: bool = False, **values: Any) -> Recip
     pinned |= {key: value for key, value in values.items() if value is not None}
     # The preset's description tells of its own ranges.
     return pin(weather, weather.capitalize(), pinned, plain=plain).model_copy(update={"description": ""})
+
+
+def set_stylizers(recipe: RecipeLike, condition: str | None = None, **settings: Any) -> Recipe:
+    """The recipe with each setting given to every styliser that has it, or only to that of `condition`.
+
+    >>> set_stylizers("paper-rtdetr-rain", generator="runs/cyclegan").conditions["cyclegan"].stylize.generator
+    'runs/cyclegan'
+    """
+    loaded = load_recipe(recipe)
+    record = loaded.to_record()
+    for key, value in settings.items():
+        takers = [
+            name
+            for name, each in loaded.conditions.items()
+            if condition in (None, name) and each.stylize and each.stylize.takes(key)
+        ]
+        if not takers:
+            where = f"the condition {condition}" if condition else f"the recipe {loaded.name}"
+            raise InputError(f"{where} has no styliser that takes {key}")
+        for name in takers:
+            record["conditions"][name]["stylize"][key] = os.fspath(value) if isinstance(value, os.PathLike) else value
+    return load_recipe(record, effects=loaded.custom_effects)
+
+
+def refuse_stylizers(recipe: Recipe) -> Recipe:
+    """The recipe, if it can run in a dataloader."""
+    learned = [name for name, condition in recipe.conditions.items() if condition.stylize]
+    if not learned:
+        return recipe
+    others = ",".join(name for name in recipe.conditions if name not in learned)
+    whole = recipe.name if recipe.name in preset_names() else "FILE"
+    raise InputError(
+        f"the recipe {recipe.name} has a learned styliser in {', '.join(learned)}, which is too slow for a dataloader. "
+        "Write those images first with `advsynth generate`"
+        + (f", or use only the other conditions by naming the recipe {whole}:{others}" if others else "")
+    )
+
+
+def _classes_in(written: object, levels: int = 5) -> Iterator[type[Effect]]:
+    """The classes of the effects in a mapping, given as classes or instances, down to conditions.*.effects.*.effect."""
+    kind = written if isinstance(written, type) else type(written)
+    if issubclass(kind, Effect):
+        yield kind
+    elif levels and isinstance(written, Mapping | list | tuple):
+        for value in written.values() if isinstance(written, Mapping) else written:
+            yield from _classes_in(value, levels - 1)

@@ -5,8 +5,8 @@ import random
 from dataclasses import dataclass
 
 from advsynth.checks import unknown
+from advsynth.recipes.distributions import weighted_index
 from advsynth.recipes.schema import Recipe
-from advsynth.recipes.values import weighted_index
 from advsynth.weather import Effect, full_look
 
 
@@ -26,13 +26,13 @@ def sample_seed(run_seed: int, source: str, condition: str, variant: int, epoch:
 
 
 def draw(recipe: Recipe, seed: int, condition: str | None = None) -> Draw:
-    """Draw the effects of `condition`, or of one chosen by share. Naming the one chosen gives the same draw."""
+    """Draw the effects of `condition`, or of one chosen by its `share`. Naming the one chosen gives the same draw."""
     # Of Python's generator only `random` is used: its stream is promised not to change between versions.
     uniform = random.Random(int(seed)).random
     pick = uniform()
     if condition is None:
-        shares = [each.share for each in recipe.conditions.values()]
-        condition = list(recipe.conditions)[weighted_index(shares, pick)]
+        weights = [each.share for each in recipe.conditions.values()]
+        condition = list(recipe.conditions)[weighted_index(weights, pick)]
     chosen = recipe.conditions.get(condition) or recipe.output_conditions.get(condition)
     if chosen is None:
         raise unknown("condition", condition, recipe.output_conditions)

@@ -1,29 +1,32 @@
-"""What a recipe may say."""
+"""The schema of a recipe: its conditions, augmentation and stylisers."""
 
 import itertools
 import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    PlainSerializer,
-    PlainValidator,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, field_validator, model_validator
 
+from advsynth.checks import unknown
 from advsynth.errors import InputError
+from advsynth.recipes.distributions import EffectSpec
 from advsynth.recipes.documents import FORMAT_VERSION, Section
-from advsynth.recipes.stylizers import Stylize
-from advsynth.recipes.values import EffectSpec
-from advsynth.weather import check_chain
+from advsynth.weather import EFFECTS, Effect, check_chain
 
 MAX_VARIANTS = 1000
 # Each holds three files open while the labels are written.
 MAX_CONDITIONS = 256
 CLEAR = "clear"
+
+VGG19 = "timm/vgg19.tv_in1k"
+# The long side that style transfer optimises at, and how often it evaluates its loss: in full, and in the fast mode.
+FULL_SIZE_PX, FULL_STEPS = 1920, 300
+FAST_SIZE_PX, FAST_STEPS = 224, 100
+
+_METHOD_KEYS = {
+    "style-transfer": ("styles", "share_styles", "features", "fast", "size", "steps", "style_weight"),
+    "cyclegan": ("generator", "size"),
+}
 
 
 def _step(step: dict[str, Any]) -> dict[str, Any]:
@@ -32,15 +35,79 @@ def _step(step: dict[str, Any]) -> dict[str, Any]:
     return step
 
 
-# An Albumentations transform by name, with its arguments. `advsynth.pipeline.augmentation` checks those.
+# An Albumentations transform by name, with its arguments. `advsynth.pipeline` checks those.
 Step = Annotated[dict[str, Any], AfterValidator(_step)]
-Share = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
+_Weight = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
 Variants = Annotated[int, Field(strict=True, ge=1, le=MAX_VARIANTS)]
-_Link = Annotated[EffectSpec, PlainValidator(EffectSpec.parse), PlainSerializer(lambda spec: spec.record)]
+_Name = Annotated[str, Field(min_length=1)]
+# The context of validation holds the effect classes that the caller allows.
+_Effect = Annotated[
+    EffectSpec,
+    PlainValidator(lambda written, info: EffectSpec.parse(written, info.context or EFFECTS)),
+    PlainSerializer(lambda spec: spec.record),
+]
+
+
+class Stylize(Section):
+    """A learned styliser. It restyles the image after the `before` steps, and before any physical effect.
+
+    Attributes:
+        styles: Images of real weather: a folder, a dataset or one image. Each sample draws one by its seed.
+        share_styles: Let every split draw from all of them. By default no style is used in two splits.
+        features: A timm VGG or ResNet, as a hub id or a folder.
+        fast: Optimise at `FAST_SIZE_PX` for `FAST_STEPS`, unless `size` or `steps` says otherwise.
+        size: The long side that the network works at. A larger image gets the change along its own edges.
+        steps: How often L-BFGS evaluates the loss.
+        style_weight: Of the Gram loss, beside a content loss of weight 1.
+        generator: A CycleGAN generator's file, or the folder of the run that trained it.
+    """
+
+    method: Literal["style-transfer", "cyclegan"]
+    styles: _Name | None = None
+    share_styles: bool = False
+    features: _Name = VGG19
+    fast: bool = False
+    size: Annotated[int, Field(strict=True, ge=32, le=8192)] | None = None
+    steps: Annotated[int, Field(strict=True, ge=2, le=100_000)] | None = None
+    style_weight: Annotated[float, Field(gt=0, le=1e6)] = 10.0
+    generator: _Name | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_method(cls, written: Any) -> Any:
+        if (
+            isinstance(written, dict)
+            and isinstance(written.get("method"), str)
+            and written["method"] not in _METHOD_KEYS
+        ):
+            raise unknown("method", written["method"], _METHOD_KEYS)
+        return written
+
+    @model_validator(mode="after")
+    def _own_keys(self) -> Self:
+        if foreign := self.model_dump(exclude_defaults=True).keys() - {"method", *_METHOD_KEYS[self.method]}:
+            raise InputError(
+                f"{self.method} has no setting {min(foreign)}; it has {', '.join(_METHOD_KEYS[self.method])}"
+            )
+        return self
+
+    def takes(self, key: str) -> bool:
+        """Whether its method has this setting."""
+        return key in _METHOD_KEYS[self.method]
+
+    @property
+    def working_size_px(self) -> int:
+        """The longest side that style transfer optimises at."""
+        return self.size or (FAST_SIZE_PX if self.fast else FULL_SIZE_PX)
+
+    @property
+    def evaluations(self) -> int:
+        """How often style transfer evaluates its loss."""
+        return self.steps or (FAST_STEPS if self.fast else FULL_STEPS)
 
 
 class Condition(Section):
-    """One kind of weather. With no effects, steps or styliser it is the clear photograph.
+    """One kind of weather. With no effects, steps or styliser it is the clear image.
 
     Attributes:
         effects: The chain, whose values are drawn for each image.
@@ -50,9 +117,9 @@ class Condition(Section):
         stylize: A learned styliser, which runs just before the effects.
     """
 
-    effects: tuple[_Link, ...] = ()
+    effects: tuple[_Effect, ...] = ()
     plain: bool = False
-    share: Share = 1.0
+    share: _Weight = 1.0
     before: tuple[Step, ...] = ()
     after: tuple[Step, ...] = ()
     stylize: Stylize | None = None
@@ -72,9 +139,9 @@ class Condition(Section):
 
 
 class Copy(Section):
-    """Extra images: `steps` applied to a `share` of each split's photographs, before any condition."""
+    """Extra images: `steps` applied to the fraction `share` of each split's source images, before any condition."""
 
-    share: Annotated[Share, Field(le=1)] = 1.0
+    share: Annotated[_Weight, Field(le=1)] = 1.0
     steps: Annotated[tuple[Step, ...], Field(min_length=1)]
 
 
@@ -98,11 +165,11 @@ class Recipe(Section):
     Attributes:
         blend: Mix the veil in ``linear`` light, or in ``srgb`` codes as the papers do.
         variants: How many times each image is drawn in each condition or, in a mix, in all.
-        mix: Give each variant one condition, by share, in place of every condition.
+        mix: Give each variant one condition, by its `share`, in place of every condition.
         clear_copies: Also write every image without weather, as the condition ``clear``.
         layers: Always write the ground-truth layers.
-        splits: Weights of new splits, for photographs that the source has not put in one.
-        group_by: What keeps photographs together in new splits.
+        splits: Weights of new splits, for images that the source has not put in one.
+        group_by: What keeps images together in new splits.
     """
 
     format_version: int = FORMAT_VERSION
@@ -113,7 +180,7 @@ class Recipe(Section):
     mix: bool = False
     clear_copies: bool = False
     layers: bool = False
-    splits: dict[str, Share] = Field(default_factory=dict)
+    splits: dict[str, _Weight] = Field(default_factory=dict)
     group_by: str | None = None
     conditions: Annotated[dict[str, Condition], Field(min_length=1)]
     augment: Augment = Field(default_factory=Augment)
@@ -134,7 +201,7 @@ class Recipe(Section):
     def _split_names(cls, splits: dict[str, float]) -> dict[str, float]:
         _check_names("split", splits, "_", reserved=("all", "images"))
         if splits and not any(splits.values()):
-            raise InputError("at least one split needs a share above 0")
+            raise InputError("at least one split needs a weight above 0")
         return splits
 
     @model_validator(mode="after")
@@ -147,6 +214,12 @@ class Recipe(Section):
     def output_conditions(self) -> dict[str, Condition]:
         """The conditions of a written dataset: the recipe's own, after the clear copies."""
         return {CLEAR: Condition()} | self.conditions if self.clear_copies else self.conditions
+
+    @property
+    def custom_effects(self) -> tuple[type[Effect], ...]:
+        """The user's own effect classes that it names. `load_recipe` needs them to read its record or file."""
+        kinds = (spec.kind for condition in self.conditions.values() for spec in condition.effects)
+        return tuple(dict.fromkeys(kind for kind in kinds if kind.__name__ not in EFFECTS))
 
     def steps(self, condition: str) -> tuple[tuple[Step, ...], tuple[Step, ...]]:
         """The Albumentations steps to run before and after the weather of a condition."""

@@ -1,12 +1,34 @@
-"""render(), the pixel primitives and their two back ends. Touches no files and no models."""
+"""Rendering effects on images: `render` for one on the CPU, and `render_batch` for tensors. Touches no files."""
+
+from typing import TYPE_CHECKING, Any
 
 from advsynth.rendering.measure import VISIBLE_CONTRAST, ObjectState
-from advsynth.rendering.plan import Blend
-from advsynth.rendering.result import Rendered
-from advsynth.rendering.single import render, warm_up
+from advsynth.rendering.params import Blend
+from advsynth.rendering.renderer import Rendered, render, warm_up
+
+if TYPE_CHECKING:
+    from advsynth.rendering.backends.torch import render_batch
 
 # Resume keys hold this. Raise it with any change to what a recipe and a seed render, or to what `measure` reports:
 # tests/rendering/test_version.py fails until you do.
 RENDERER_VERSION = 1
 
-__all__ = ["RENDERER_VERSION", "VISIBLE_CONTRAST", "Blend", "ObjectState", "Rendered", "render", "warm_up"]
+__all__ = [
+    "RENDERER_VERSION",
+    "VISIBLE_CONTRAST",
+    "Blend",
+    "ObjectState",
+    "Rendered",
+    "render",
+    "render_batch",
+    "warm_up",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Rendering on the CPU should not wait for torch to load.
+    if name == "render_batch":
+        from advsynth.rendering.backends.torch import render_batch
+
+        return render_batch
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

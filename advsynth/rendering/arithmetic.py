@@ -89,9 +89,9 @@ def ramp(x: Value, start: float, end: float) -> Value:
 
 
 @formula
-def mix(a: Value, b: Value, share: Value) -> Value:
-    """`a` at a share of 0 and `b` at 1."""
-    return a + (b - a) * share
+def mix(a: Value, b: Value, weight: Value) -> Value:
+    """`a` at a weight of 0 and `b` at 1."""
+    return a + (b - a) * weight
 
 
 @formula
@@ -113,6 +113,6 @@ def added(a: Colour, b: Colour) -> Colour:
 
 
 @formula
-def blended(a: Colour, b: Colour, share: Value) -> Colour:
-    """`b` over `a`, with an opacity of `share`."""
-    return mix(a[0], b[0], share), mix(a[1], b[1], share), mix(a[2], b[2], share)
+def blended(a: Colour, b: Colour, weight: Value) -> Colour:
+    """`b` over `a`, with an opacity of `weight`."""
+    return mix(a[0], b[0], weight), mix(a[1], b[1], weight), mix(a[2], b[2], weight)

@@ -7,13 +7,13 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from advsynth.rendering import shading
-from advsynth.rendering.cpu import CpuFrame
-from advsynth.rendering.survey import Field
+from advsynth.rendering import formulas
+from advsynth.rendering.backends.numba import NumbaBackend
+from advsynth.rendering.fields import FieldId
 from advsynth.scene import LUMA, srgb_to_linear
 from advsynth.weather.laws import VISIBILITY_CONTRAST
 
-# An object is visible while it keeps this share of its contrast: the share that defines the visibility distance.
+# An object is visible while it keeps this fraction of its contrast: the fraction that defines the visibility distance.
 VISIBLE_CONTRAST = VISIBILITY_CONTRAST
 
 # Each box is read at 12 x 12 points, with a ring just outside it for what the object is seen against.
@@ -21,6 +21,7 @@ _SIDE = 12
 _PLACES = np.concatenate([[-0.15], (np.arange(_SIDE) + 0.5) / _SIDE, [1.15]]).astype(np.float32)
 _INSIDE = np.s_[:, 1:-1, 1:-1]
 _MIDDLE = np.pad(np.ones((_SIDE - 4, _SIDE - 4), dtype=bool), 2)
+_RING = np.pad(np.zeros((_SIDE, _SIDE), dtype=bool), 1, constant_values=True).reshape(-1)
 _LINEAR = srgb_to_linear(np.arange(256) / 255).astype(np.float32)
 _BOXES_AT_ONCE = 256
 
@@ -31,9 +32,9 @@ class ObjectState:
 
     Attributes:
         distance_m: Along the ray. None where the depth map holds only sky in the box.
-        transmission: The share of the object's light that crosses the veil.
-        contrast: The share of its contrast in grey levels that is left, after light, veil, particles and lens.
-        occlusion: The share of it that particles and lens drops cover.
+        transmission: The fraction of the object's light that crosses the veil.
+        contrast: The fraction of its contrast in grey levels that is left, after every effect.
+        occlusion: The fraction of it that particles and lens drops cover.
         visible: Whether `contrast` reaches `VISIBLE_CONTRAST`.
     """
 
@@ -49,28 +50,36 @@ class ObjectState:
 
 
 def measure(
-    frame: CpuFrame, rendered: NDArray, boxes: NDArray[np.float32], masks: Sequence[NDArray[np.bool_] | None]
+    backend: NumbaBackend, images: Sequence[NDArray], boxes: NDArray, masks: Sequence[NDArray[np.bool_] | None]
 ) -> list[ObjectState]:
-    """The state of each of `boxes`, which are corners in shares of the image."""
+    """The state of each of `boxes`, which are normalised corners.
+
+    `images` holds the clear image, the output of the built-in effects, and the finished image.
+    """
     states: list[ObjectState] = []
     for start in range(0, len(boxes), _BOXES_AT_ONCE):
         part = slice(start, start + _BOXES_AT_ONCE)
-        states += _measure(frame, rendered, boxes[part], masks[part], boxes)
+        states += _measure(backend, images, boxes[part], masks[part], boxes)
     return states
 
 
 def _measure(
-    frame: CpuFrame, rendered: NDArray, boxes: NDArray, masks: Sequence[NDArray | None], every_box: NDArray
+    backend: NumbaBackend,
+    images: Sequence[NDArray],
+    boxes: NDArray,
+    masks: Sequence[NDArray | None],
+    every_box: NDArray,
 ) -> list[ObjectState]:
-    s, stages, count = frame.survey.settings, frame.plan.stages, len(boxes)
+    source, weathered, finished = images
+    s, passes, count = backend.scene.scalars, backend.params.passes, len(boxes)
     u = boxes[:, 0:1] + (boxes[:, 2:3] - boxes[:, 0:1]) * _PLACES
     v = boxes[:, 1:2] + (boxes[:, 3:4] - boxes[:, 1:2]) * _PLACES
-    columns = np.clip(u * frame.width, 0, frame.width - 1).astype(np.intp)
-    rows = np.clip(v * frame.height, 0, frame.height - 1).astype(np.intp)
-    points = rows[:, :, None] * frame.width + columns[:, None, :]
+    columns = np.clip(u * backend.width, 0, backend.width - 1).astype(np.intp)
+    rows = np.clip(v * backend.height, 0, backend.height - 1).astype(np.intp)
+    points = rows[:, :, None] * backend.width + columns[:, None, :]
     u, v = u[:, 1:-1], v[:, 1:-1]
 
-    inverse = frame.inverse.reshape(-1)[points[_INSIDE]].astype(np.float32)
+    inverse = backend.inverse.reshape(-1)[points[_INSIDE]].astype(np.float32)
     own, masked = _own_points(inverse, u, v, boxes, masks, every_box)
     # A mask holds the object alone. A box also holds background, most of it if the object is thin and slanted, so
     # the object is taken from among the nearest points in its middle.
@@ -81,32 +90,39 @@ def _measure(
     typical = ranked[each, (likely.sum(axis=(1, 2)) * np.where(masked, 0.5, 0.15)).astype(np.intp)]
     at_u, at_v = u[each, typical % _SIDE], v[each, typical // _SIDE]
     at_inverse = inverse.reshape(count, -1)[each, typical]
-    x, y = shading.ray(at_u, at_v, s)
+    x, y = formulas.ray(at_u, at_v, s)
 
-    if stages.shaped:
-        slabs = (frame.sample(frame.survey.fields[Field.SLAB_NEAR + k], at_u[None], at_v[None])[0] for k in range(3))
+    if passes.shaped:
+        slabs = (
+            backend.sample(backend.scene.planes[FieldId.SLAB_NEAR + k], at_u[None], at_v[None])[0] for k in range(3)
+        )
         near, middle, far = slabs
-        transmission = shading.shaped_transmission(at_inverse, x, y, (near, middle, far), s)
+        transmission = formulas.shaped_transmission(at_inverse, x, y, (near, middle, far), s)
     else:
-        transmission = shading.transmission(at_inverse, x, y, s)
+        transmission = formulas.transmission(at_inverse, x, y, s)
 
     clear = np.ones_like(inverse)
-    if stages.marks:
-        clear -= np.minimum(frame.marks.reshape(-1)[points[_INSIDE]], 1)
-    if stages.lens:
-        clear *= 1 - _under_drops(frame, u, v)
+    if passes.marks:
+        clear -= np.minimum(backend.marks.reshape(-1)[points[_INSIDE]], 1)
+    if passes.lens:
+        clear *= 1 - _under_drops(backend, u, v)
     occlusion = 1 - (clear * own).sum(axis=(1, 2)) / own.sum(axis=(1, 2))
 
-    contrast = transmission * (1 - occlusion) * shading.night_light(at_inverse, x, y, s)
-    before, after = (_colours(image, points) for image in (frame.image, rendered))
-    if frame.linear:
+    contrast = transmission * (1 - occlusion) * formulas.night_light(at_inverse, x, y, s)
+    before, after = (_colours(image, points) for image in (backend.image, weathered))
+    if backend.linear:
         # A difference in light makes fewer grey levels where the picture is brighter: the slope of the sRGB curve.
         contrast *= ((_mean_light(before) + 0.003) / (_mean_light(after) + 0.003)) ** (7 / 12)
-    if stages.overcast or stages.wet or stages.cover:
+    if passes.overcast or passes.wet or passes.cover:
         # These change what an object is seen against, which no law foretells: a white bag on new snow is gone.
         contrast = np.minimum(
             contrast, (after.std(axis=2).mean(axis=1) + 0.3) / (before.std(axis=2).mean(axis=1) + 0.3)
         )
+    if backend.params.before or backend.params.after:
+        # With no mask, the object is what lies at about its own depth.
+        own = own & (masked[:, None, None] | np.isclose(inverse, at_inverse[:, None, None], rtol=0.1))
+        for pair in ((source, backend.image), (weathered, finished)):
+            contrast = contrast * _contrast_kept(_colours(pair[0], points), _colours(pair[1], points), own)
     distance_m = np.sqrt(1 + x * x + y * y) / np.maximum(at_inverse, 1e-12)
     rounded = np.round(np.stack([distance_m, transmission, np.minimum(contrast, 1), occlusion], dtype=float), 4)
     return [
@@ -137,10 +153,29 @@ def _own_points(
     return np.where(solid.any(axis=(1, 2), keepdims=True), solid, own), masked
 
 
-def _under_drops(frame: CpuFrame, u: NDArray, v: NDArray) -> NDArray:
-    centre_u, centre_v, radius_u, radius_v, lobes, skew = frame.plan.drops.T[:, :, None, None, None]
+def _contrast_kept(before: NDArray, after: NDArray, own: NDArray[np.bool_]) -> NDArray:
+    """The fraction of each object's contrast that a user's pixel effects left, which no law foretells.
+
+    It is the regression slope of the colours after on the colours before, so that what an effect paints over an object
+    does not count as its contrast. An object must keep both its texture and its difference from its surroundings.
+    """
+    inside = np.pad(own, ((0, 0), (1, 1), (1, 1))).reshape(len(own), 1, -1)
+    x, y = (each - each.mean(axis=2, keepdims=True, where=inside, dtype=float) for each in (before, after))
+    xx, xy, yy = ((a * b).mean(axis=(1, 2), where=inside) for a, b in ((x, x), (x, y), (y, y)))
+    # Texture is lost only if that is sure to three standard errors. What was flat to a grey level had none to lose.
+    error = np.sqrt(np.maximum(xx * yy - xy * xy, 0) / (3 * own.sum(axis=(1, 2))))
+    texture = np.where(xx > 1, (np.abs(xy) + 3 * error) / np.maximum(xx, 1), np.inf)
+    # The object stands out as far as it does against 70% of the points around it, in either polarity.
+    x, y = x[..., _RING], y[..., _RING]
+    slopes = (xy[:, None] + (x * y).mean(axis=1) + 0.01) / (xx[:, None] + (x * x).mean(axis=1) + 0.01)
+    low, high = np.quantile(slopes, [0.3, 0.7], axis=1)
+    return np.clip(np.maximum(low, -high), 0, texture)
+
+
+def _under_drops(backend: NumbaBackend, u: NDArray, v: NDArray) -> NDArray:
+    centre_u, centre_v, radius_u, radius_v, lobes, skew = backend.params.drops.T[:, :, None, None, None]
     a, b = (u[:, None, :] - centre_u) / radius_u, (v[:, :, None] - centre_v) / radius_v
-    return shading.drop_opacity(shading.outline(a, b, lobes, skew)).max(axis=0)
+    return formulas.drop_opacity(formulas.outline(a, b, lobes, skew)).max(axis=0)
 
 
 def _colours(image: NDArray, points: NDArray) -> NDArray[np.float32]:

@@ -1,4 +1,4 @@
-"""What a photograph is a picture of: the camera, depth and colour. Needs numpy only."""
+"""The camera, depth and colour. Needs numpy only."""
 
 from advsynth.scene.camera import Camera, Intrinsics
 from advsynth.scene.colour import LUMA, linear_to_srgb, srgb_to_linear

@@ -26,11 +26,11 @@ class Camera:
         height_m: Height above the ground.
         pitch_deg: 0 is level and -90 is straight down, as DJI records it. Rendering takes unknown as level.
         roll_deg: How far gravity leans from the image's downward axis towards its right.
-        centre_x, centre_y: The principal point, as shares of the width and the height.
+        centre_x, centre_y: The principal point, normalised.
         pixel_aspect: fy / fx; not 1 after a resize that changed the image's shape.
         aperture_mm: Diameter of the entrance pupil (focal length over f-number), which sets defocus.
         focus_m: The distance that is in focus.
-        crop_factor: The whole photograph's longer side over this image's. Drops and flakes are sized by the whole.
+        crop_factor: The uncropped image's longer side over this image's. Drops and flakes are sized by the whole.
     """
 
     fov_deg: float = 65.0

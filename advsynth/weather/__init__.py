@@ -1,7 +1,9 @@
-"""Laws, effect values and particle tables. Touches no pixels and no files."""
+"""Physical laws, effect values and particle tables. Touches no pixels and no files."""
 
+from advsynth.weather.chains import check_chain, effect_from_record, full_look
 from advsynth.weather.effects import (
     EFFECTS,
+    CompositeEffect,
     Effect,
     FlatSnow,
     Haze,
@@ -9,17 +11,17 @@ from advsynth.weather.effects import (
     LensDrops,
     Night,
     Overcast,
+    PixelEffect,
     Rain,
     Snow,
     SnowCover,
     WetGround,
-    check_chain,
-    effect_from_record,
+    parameter,
 )
-from advsynth.weather.looks import full_look
 
 __all__ = [
     "EFFECTS",
+    "CompositeEffect",
     "Effect",
     "FlatSnow",
     "Haze",
@@ -27,6 +29,7 @@ __all__ = [
     "LensDrops",
     "Night",
     "Overcast",
+    "PixelEffect",
     "Rain",
     "Snow",
     "SnowCover",
@@ -34,4 +37,5 @@ __all__ = [
     "check_chain",
     "effect_from_record",
     "full_look",
+    "parameter",
 ]

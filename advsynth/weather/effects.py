@@ -1,41 +1,81 @@
-"""Effects: frozen values that say what weather to render. They hold no distributions and no pixels."""
+"""Effects: frozen values that say what weather to render, and the two bases for a user's own."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import Field, dataclass, field, fields
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from advsynth.checks import number, unknown
+from advsynth.checks import number, whole_number
 from advsynth.errors import InputError
+from advsynth.scene import Depth
 from advsynth.weather import laws
 
 # An sRGB value in 0..1: one grey, or red, green and blue. None is estimated from the image.
 Airlight = float | tuple[float, float, float] | None
 
 
-def _within(default: float | None, low: float, high: float) -> Any:
+def parameter(default: float | None, low: float, high: float) -> Any:
+    """Declare a numeric field of an effect, which must lie in `low..high`. One annotated `int` must be whole."""
     return field(default=default, metadata={"range": (low, high)})
 
 
 @dataclass(frozen=True)
 class Effect:
-    """Base of all effects. Checks each value against the range that its field declares."""
+    """Base of all effects. To add your own, subclass `PixelEffect` or `CompositeEffect`."""
+
+    # Raise this in your own effect when you change what it renders, so that a run does not resume across the change.
+    VERSION: ClassVar[int] = 1
 
     def __post_init__(self) -> None:
-        for name, spec in self.__dataclass_fields__.items():
-            value = getattr(self, name)
-            if value is None and spec.default is None:
-                continue
-            label = f"{type(self).__name__} {name}"
-            checked = _colour(label, value) if name == "airlight" else number(label, value, *spec.metadata["range"])
-            object.__setattr__(self, name, checked)
+        for spec in fields(self):
+            object.__setattr__(self, spec.name, checked_value(type(self), spec, getattr(self, spec.name)))
 
     def to_record(self) -> dict[str, Any]:
         """Plain values under the effect's name; `effect_from_record` gives the effect back."""
         values = {spec.name: getattr(self, spec.name) for spec in fields(self)}
         return {"effect": type(self).__name__} | {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}
+
+
+class PixelEffect(Effect, ABC):
+    """Base of a user's effect that is a function of image and depth. Subclass it as a frozen dataclass.
+
+    It runs on the finished image, after the built-in effects. With ``BEFORE_WEATHER = True`` it runs on the clear
+    image instead, and is then lit and veiled with the rest of the scene.
+
+    Examples:
+        >>> @dataclass(frozen=True)
+        ... class Dim(PixelEffect):
+        ...     gain: float = parameter(0.5, 0, 1)
+        ...
+        ...     def apply(self, image, depth, rng):
+        ...         return image * self.gain
+        >>> Dim(gain=0.25).to_record()
+        {'effect': 'Dim', 'gain': 0.25}
+    """
+
+    BEFORE_WEATHER: ClassVar[bool] = False
+
+    @abstractmethod
+    def apply(self, image: NDArray[np.float32], depth: Depth, rng: np.random.Generator) -> NDArray[np.floating]:
+        """The changed image, as H x W x 3 floats in 0..1. It must not move objects, since the labels stay in place.
+
+        Args:
+            image: H x W x 3 sRGB in 0..1. A copy, which may be changed in place.
+            depth: Of the image's size, and read-only.
+            rng: Seeded by the sample. With no other source of randomness, the image can be rendered again.
+        """
+
+
+class CompositeEffect(Effect, ABC):
+    """Base of a user's effect that is a combination of others. Subclass it as a frozen dataclass."""
+
+    @abstractmethod
+    def parts(self) -> Iterable[Effect]:
+        """The effects to render in its place, built-in or not. They must depend on its fields alone."""
 
 
 @dataclass(frozen=True)
@@ -53,12 +93,12 @@ class Haze(Effect):
         depth_scale: Rescale each image's depth to 0..this and ignore its metres, as some papers do.
     """
 
-    beta: float | None = _within(None, 0.0, 30.0)
-    visibility_m: float | None = _within(None, 0.09, math.inf)
+    beta: float | None = parameter(None, 0.0, 30.0)
+    visibility_m: float | None = parameter(None, 0.09, math.inf)
     airlight: Airlight = None
-    patchiness: float = _within(0.0, 0.0, 1.0)
-    layer_height_m: float | None = _within(None, 0.1, 1e5)
-    depth_scale: float | None = _within(None, 1e-3, 1e5)
+    patchiness: float = parameter(0.0, 0.0, 1.0)
+    layer_height_m: float | None = parameter(None, 0.1, 1e5)
+    depth_scale: float | None = parameter(None, 1e-3, 1e5)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -91,10 +131,10 @@ class Rain(Effect):
         airlight: Colour of the veil.
     """
 
-    rate_mm_h: float = _within(25.0, 0.0, 500.0)
-    wind_m_s: float = _within(1.0, -30.0, 30.0)
-    exposure_s: float = _within(1 / 60, 1e-5, 0.25)
-    gain: float = _within(16.0, 0.0, 1000.0)
+    rate_mm_h: float = parameter(25.0, 0.0, 500.0)
+    wind_m_s: float = parameter(1.0, -30.0, 30.0)
+    exposure_s: float = parameter(1 / 60, 1e-5, 0.25)
+    gain: float = parameter(16.0, 0.0, 1000.0)
     airlight: Airlight = None
 
     @property
@@ -115,10 +155,10 @@ class Snow(Effect):
         airlight: Colour of the veil.
     """
 
-    rate_mm_h: float = _within(2.0, 0.0, 50.0)
-    wind_m_s: float = _within(0.5, -30.0, 30.0)
-    exposure_s: float = _within(1 / 200, 1e-5, 0.25)
-    gain: float = _within(2.0, 0.0, 1000.0)
+    rate_mm_h: float = parameter(2.0, 0.0, 50.0)
+    wind_m_s: float = parameter(0.5, -30.0, 30.0)
+    exposure_s: float = parameter(1 / 200, 1e-5, 0.25)
+    gain: float = parameter(2.0, 0.0, 1000.0)
     airlight: Airlight = None
 
     @property
@@ -132,48 +172,48 @@ class KernelRain(Effect):
     """Rain as some papers draw it: sparse noise under a motion-blur kernel, in pixels, with no depth.
 
     Attributes:
-        density: Share of the pixels that start a streak.
+        density: Fraction of the pixels that start a streak.
         length_px, width_px, angle_deg: The kernel; the angle is from the vertical, positive to the right.
         blur_px: Sigma of a further blur.
         opacity: Peak opacity of a white streak.
     """
 
-    density: float = _within(0.002, 0.0, 0.05)
-    length_px: float = _within(20.0, 0.0, 300.0)
-    width_px: float = _within(1.0, 0.1, 20.0)
-    angle_deg: float = _within(0.0, -90.0, 90.0)
-    blur_px: float = _within(0.0, 0.0, 10.0)
-    opacity: float = _within(0.5, 0.0, 1.0)
+    density: float = parameter(0.002, 0.0, 0.05)
+    length_px: float = parameter(20.0, 0.0, 300.0)
+    width_px: float = parameter(1.0, 0.1, 20.0)
+    angle_deg: float = parameter(0.0, -90.0, 90.0)
+    blur_px: float = parameter(0.0, 0.0, 10.0)
+    opacity: float = parameter(0.5, 0.0, 1.0)
 
 
 @dataclass(frozen=True)
 class FlatSnow(Effect):
     """Snow as some papers draw it: white discs of one size in pixels, on `density` of the pixels, with no depth."""
 
-    density: float = _within(0.002, 0.0, 0.05)
-    size_px: float = _within(5.0, 0.5, 50.0)
-    opacity: float = _within(0.8, 0.0, 1.0)
+    density: float = parameter(0.002, 0.0, 0.05)
+    size_px: float = parameter(5.0, 0.5, 50.0)
+    opacity: float = parameter(0.8, 0.0, 1.0)
 
 
 @dataclass(frozen=True)
 class Overcast(Effect):
     """Cloud: a grey sky, softer shadows and less saturation, from none at 0 to full at 1. Artistic."""
 
-    strength: float = _within(1.0, 0.0, 1.0)
+    strength: float = parameter(1.0, 0.0, 1.0)
 
 
 @dataclass(frozen=True)
 class WetGround(Effect):
     """Darker ground with blurred reflections, from dry at 0 to streaming at 1. Artistic."""
 
-    wetness: float = _within(0.8, 0.0, 1.0)
+    wetness: float = parameter(0.8, 0.0, 1.0)
 
 
 @dataclass(frozen=True)
 class SnowCover(Effect):
     """Snow lying on what faces up, from none at 0 to a blanket at 1. Never covers a labelled box. Artistic."""
 
-    cover: float = _within(0.7, 0.0, 1.0)
+    cover: float = parameter(0.7, 0.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -182,11 +222,11 @@ class LensDrops(Effect):
 
     Attributes:
         count: How many drops.
-        size: Their typical diameter, as a share of the image's longer side.
+        size: Their typical diameter, as a fraction of the image's longer side.
     """
 
-    count: float = _within(12.0, 0.0, 200.0)
-    size: float = _within(0.04, 0.005, 0.25)
+    count: float = parameter(12.0, 0.0, 200.0)
+    size: float = parameter(0.04, 0.005, 0.25)
 
 
 @dataclass(frozen=True)
@@ -199,9 +239,9 @@ class Night(Effect):
         noise: Shot noise: variance per unit of linear light.
     """
 
-    stops: float = _within(3.5, 0.0, 10.0)
-    glow: float = _within(1.0, 0.0, 4.0)
-    noise: float = _within(0.0005, 0.0, 0.05)
+    stops: float = parameter(3.5, 0.0, 10.0)
+    glow: float = parameter(1.0, 0.0, 4.0)
+    noise: float = parameter(0.0005, 0.0, 0.05)
 
 
 EFFECTS: Mapping[str, type[Effect]] = {
@@ -210,17 +250,23 @@ EFFECTS: Mapping[str, type[Effect]] = {
 }
 
 
-def effect_from_record(record: Mapping[str, Any]) -> Effect:
-    """Build an effect from ``{"effect": "Haze", "beta": 0.045}``."""
-    values = dict(record)
-    name = values.pop("effect", None)
-    if name not in EFFECTS:
-        raise unknown("effect", name, EFFECTS)
-    known = EFFECTS[name].__dataclass_fields__
-    for key in values:
-        if key not in known:
-            raise unknown(f"{name} value", key, known)
-    return EFFECTS[name](**values)
+def checked_value(kind: type[Effect], spec: Field, value: Any) -> Any:
+    """`value` as the field `spec` of an effect holds it: within its range, and fit to be stored as JSON."""
+    if value is None and spec.default is None:
+        return None
+    label = f"{kind.__name__} {spec.name}"
+    if "range" in spec.metadata:
+        return (whole_number if spec.type in (int, "int") else number)(label, value, *spec.metadata["range"])
+    return _colour(label, value) if spec.name == "airlight" else _storable(label, value)
+
+
+def _storable(label: str, value: object) -> object:
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if isinstance(value, list | tuple):
+        return tuple(_storable(label, item) for item in value)
+    if value is None or isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    raise InputError(f"{label} must be a finite number, text, a bool, None or a list of those, not {value!r:.80}")
 
 
 def _colour(label: str, value: object) -> Airlight:
@@ -230,20 +276,3 @@ def _colour(label: str, value: object) -> Airlight:
         raise InputError(f"{label} must be one grey value or red, green and blue, not {value!r}")
     red, green, blue = (number(label, channel, 0.0, 1.0) for channel in value)
     return red, green, blue
-
-
-def check_chain(effects: Effect | Iterable[Effect]) -> tuple[Effect, ...]:
-    """The effects as a tuple, if they can be rendered together. Their order does not matter."""
-    chain = tuple(effects) if isinstance(effects, Iterable) and not isinstance(effects, str) else (effects,)
-    checked = []
-    for effect in chain:
-        if not isinstance(effect, Effect):
-            raise InputError(f"expected an effect such as advsynth.Haze(beta=0.045), not {effect!r}")
-        checked.append(effect)
-    kinds = [type(effect) for effect in checked]
-    for kind in (Overcast, WetGround, SnowCover, LensDrops, Night):
-        if kinds.count(kind) > 1:
-            raise InputError(f"a chain can hold only one {kind.__name__}")
-    if sum(isinstance(effect, Haze) and effect.shaped for effect in checked) > 1:
-        raise InputError("only one Haze in a chain can have a patchiness, a layer_height_m or a depth_scale")
-    return tuple(checked)

@@ -1,8 +1,8 @@
 """Particle tables, drawn on the host from a seed so that every back end draws the same drops.
 
-Drops and flakes are placed in metres and sized in shares of the whole photograph's longer side. Pixels enter only at
+Drops and flakes are placed in metres and sized in fractions of the uncropped image's longer side. Pixels enter only at
 the last step, which widens a mark to the pixel grid and keeps its area. So a seed gives the same weather at any image
-size, and a crop gets weather like that of the same part of its photograph.
+size, and a crop gets weather like that of the same part of its source image.
 """
 
 import math
@@ -20,7 +20,7 @@ Floats = NDArray[np.float32]
 
 MOST_PARTICLES = 12_000
 _NEAREST_M = 0.2
-# Marks are centred up to this share of the photograph outside the image, whose edges then get as many as its middle.
+# Marks are centred up to this fraction of the uncropped image outside the frame, so that its edges get enough.
 _MARGIN = 0.04
 _PIXEL_RADIUS = 0.8
 _LONGEST = 0.25
@@ -43,10 +43,10 @@ class Marks(NamedTuple):
 
 
 class _Kind(NamedTuple):
-    smallest: float  # the narrowest particle that is drawn, as a share of the longer side; the rest are veil
+    smallest: float  # the narrowest particle that is drawn, as a fraction of the longer side; the rest are veil
     opacity: float  # of the particle itself
     most_opaque: float  # the gain lifts a mark no further than this opacity
-    widest: float  # over this radius, as a share of the longer side: near marks are plain enough without it
+    widest: float  # over this radius, as a fraction of the longer side: near marks are plain enough without it
     flutter_m_s: float
     irregularity: float
 
@@ -121,7 +121,7 @@ def painted(effect: KernelRain | FlatSnow, width: int, height: int, rng: np.rand
 
 
 def lens_drops(effect: LensDrops, crop_factor: float, width: int, height: int, rng: np.random.Generator) -> Floats:
-    """N x 6: centre and radii as shares of the width and height, then lobes and skew. Drops never overlap."""
+    """N x 6: normalised centre and radii, then lobes and skew. Drops never overlap."""
     side = max(width, height) * crop_factor
     draws = rng.random((round(effect.count), 6))
     radius_x = effect.size / 2 * 2.0 ** (2 * draws[:, 2] ** 2 - 0.7)

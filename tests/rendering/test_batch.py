@@ -16,7 +16,7 @@ from advsynth import (
     WetGround,
     full_look,
 )
-from advsynth.rendering.batch import render_batch
+from advsynth.rendering import render_batch
 from advsynth.weather import EFFECTS
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]

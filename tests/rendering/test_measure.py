@@ -28,7 +28,7 @@ def test_in_clear_weather_all_the_contrast_is_left():
 
 
 @pytest.mark.parametrize("metres", [5, 20, 40, 80])
-def test_contrast_is_the_share_of_grey_levels_that_is_left(metres):
+def test_contrast_is_the_fraction_of_grey_levels_that_is_left(metres):
     image, z = scene(metres, metres)
     out = render(image, Haze(beta=0.045, airlight=0.8), Depth.from_metres(z), camera=TELEPHOTO)
     (state,) = out.measure(BOX)

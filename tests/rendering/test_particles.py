@@ -17,7 +17,7 @@ def table(effect, camera=None, seed=0):
 
 
 def test_with_a_gain_of_one_streaks_cover_what_the_drops_do():
-    # Each size is drawn out to where it is 1/1700 of the image wide, and covers its disc's share of every metre.
+    # Each size is drawn out to where it is 1/1700 of the image wide, and covers its disc's fraction of every metre.
     sizes_mm = np.linspace(0, laws.LARGEST_DROP_MM, 601)
     reach_m = Camera().intrinsics(640, 480).fx * sizes_mm * 1e-3 / (640 / 1700)
     expected = np.trapezoid(laws.drop_density(sizes_mm, 25) * np.pi * (sizes_mm * 5e-4) ** 2 * reach_m, sizes_mm)

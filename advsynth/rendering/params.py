@@ -1,9 +1,9 @@
-"""From effects to the numbers and tables that both back ends render. Sees no pixels."""
+"""From effects to the scalars and tables that both back ends render. Sees no pixels."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from advsynth.weather import (
     LensDrops,
     Night,
     Overcast,
+    PixelEffect,
     Rain,
     Snow,
     SnowCover,
@@ -39,9 +40,12 @@ _FLAKE_LIGHT = {"particle_air": 0.5, "particle_scene": 0.0, "particle_white": 0.
 _EYE_HEIGHT_M = 1.5
 # A camera below this height is taken to be on a vehicle, with headlights and wheel tracks ahead of it.
 _ROAD_CAMERA_M = 3.5
+# Both back ends read the same sensor noise: each row takes a run, from a seeded start, of one table of normals.
+_NOISE_STARTS = 1 << 20
+WIDEST_PX = 1 << 16
 
 
-class Settings(NamedTuple):
+class Scalars(NamedTuple):
     """One sample's numbers: float32 scalars, or B x 1 x 1 tensors in a batch. The defaults change nothing."""
 
     # The ray through a point is (left + across * u, top + below * v, 1), for u and v in 0..1.
@@ -71,7 +75,7 @@ class Settings(NamedTuple):
     thinning_per_m: Value = 0.0
     depth_scale: Value = 0.0
     farthest_inverse: Value = 1.0
-    # Particles are `particle_white`, plus shares of the airlight and of the scene's mean light.
+    # Particles are `particle_white`, plus multiples of the airlight and of the scene's mean light.
     particle_air: Value = 0.0
     particle_scene: Value = 0.0
     particle_white: Value = 0.0
@@ -86,8 +90,8 @@ class Settings(NamedTuple):
     read_variance: Value = 0.0
 
 
-class Stages(NamedTuple):
-    """Which steps have work to do, in the order in which they run."""
+class Passes(NamedTuple):
+    """Which passes have work to do, in the order in which they run."""
 
     overcast: bool
     wet: bool
@@ -100,18 +104,20 @@ class Stages(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class RenderParams:
     """Everything about one sample that does not depend on its pixels."""
 
-    settings: Settings
-    stages: Stages
+    scalars: Scalars
+    passes: Passes
     marks: NDArray[np.float32]
     drops: NDArray[np.float32]
-    boxes: NDArray[np.float32]  # N x 4: left, top, right and bottom, as shares of the image
+    boxes: NDArray[np.float32]  # N x 4: left, top, right and bottom, in normalised coordinates
     seed: int
+    before: list[PixelEffect]  # the user's effects that run before the built-in ones
+    after: list[PixelEffect]
 
 
-def make_plan(
+def make_params(
     effects: Effect | Iterable[Effect],
     camera: Camera,
     width: int,
@@ -119,7 +125,7 @@ def make_plan(
     seed: int,
     boxes: ArrayLike | None,
     blend: Blend,
-) -> Plan:
+) -> RenderParams:
     """Work out the numbers and draw the tables for one sample."""
     if blend not in ("linear", "srgb"):
         raise InputError(f"blend must be 'linear' or 'srgb', not {blend!r}")
@@ -129,6 +135,8 @@ def make_plan(
     chain = check_chain(effects)
     values = _view(camera, width, height, seed) | _veil(chain, blend)
     tables: list[NDArray[np.float32]] = []
+    before: list[PixelEffect] = []
+    after: list[PixelEffect] = []
     drops = np.empty((0, 6), dtype=np.float32)
     for effect in chain:
         match effect:
@@ -150,10 +158,16 @@ def make_plan(
             case KernelRain() | FlatSnow():
                 tables.append(particles.painted(effect, width, height, np.random.default_rng([seed, 1 + len(tables)])))
                 values |= {"particle_air": 0.0, "particle_scene": 0.0, "particle_white": 1.0}
+            case Haze() | Rain() | Snow():
+                pass  # `_veil` has taken it.
+            case PixelEffect():
+                (before if effect.BEFORE_WEATHER else after).append(effect)
+            case _:
+                raise NotImplementedError(f"make_params has no case for {type(effect).__name__}")
 
     marks = np.concatenate(tables, axis=1) if tables else np.empty((len(particles.Marks._fields), 0), np.float32)
-    s = Settings(**values)
-    stages = Stages(
+    s = Scalars(**values)
+    passes = Passes(
         overcast=s.overcast > 0,
         wet=s.wetness > 0,
         cover=s.cover > 0,
@@ -163,17 +177,35 @@ def make_plan(
         marks=marks.size > 0,
         lens=drops.size > 0,
     )
-    return Plan(s, stages, marks, drops, corners(boxes if stages.wet or stages.cover else None, width, height), seed)
+    guarded = corners(boxes if passes.wet or passes.cover else None, width, height)
+    return RenderParams(s, passes, marks, drops, guarded, seed, before, after)
 
 
 def corners(boxes: ArrayLike | None, width: int, height: int) -> NDArray[np.float32]:
-    """Boxes in x, y, width and height as left, top, right and bottom, in shares of the image."""
+    """Boxes in x, y, width and height as left, top, right and bottom, in normalised coordinates."""
     xywh = np.asarray(() if boxes is None else boxes, dtype=np.float32)
     if xywh.size == 0:
         return xywh.reshape(0, 4)
     if xywh.ndim != 2 or xywh.shape[1] != 4 or not np.isfinite(xywh).all():
         raise InputError(f"boxes must be N x 4 finite numbers (x, y, width, height), not of shape {xywh.shape}")
     return np.divide(np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]]), [width, height] * 2, dtype=np.float32)
+
+
+def check_depth_shape(columns: int, rows: int, width: int, height: int) -> None:
+    """Refuse a map that cannot be the image's at another size. Rounding, to pixels or a model's patches, is allowed."""
+    if abs(rows * width - columns * height) > 0.05 * rows * width + max(width, height):
+        raise InputError(f"the depth map is {columns}x{rows}, which is not the shape of the {width}x{height} image")
+
+
+@cache
+def normals() -> NDArray[np.float32]:
+    """The table of standard normal numbers that sensor noise is read from."""
+    return np.random.default_rng(1).standard_normal(_NOISE_STARTS + WIDEST_PX, dtype=np.float32)
+
+
+def normal_starts(seed: int, height: int) -> NDArray[np.int64]:
+    """3 x `height`: where each row of each channel starts in `normals`."""
+    return np.random.default_rng([seed, 1 << 20]).integers(_NOISE_STARTS, size=(3, height))
 
 
 def _view(camera: Camera, width: int, height: int, seed: int) -> dict[str, float]:
@@ -208,7 +240,7 @@ def _veil(chain: tuple[Effect, ...], blend: Blend) -> dict[str, float]:
     total = sum(beta for _, beta in veils)
     given = [(_in_blend(effect.airlight, blend), beta / total) for effect, beta in veils if effect.airlight is not None]
     for k, name in enumerate(("air_r", "air_g", "air_b")):
-        values[name] = sum(colour[k] * share for colour, share in given)
+        values[name] = sum(colour[k] * weight for colour, weight in given)
     values |= {"air_estimated": sum(beta / total for effect, beta in veils if effect.airlight is None), "beta": total}
 
     hazes = [(effect, beta) for effect, beta in veils if isinstance(effect, Haze)]

@@ -7,10 +7,18 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from advsynth.rendering import kernels, sensor
 from advsynth.rendering.arithmetic import Colour, Value
-from advsynth.rendering.plan import Plan, Settings, Stages
-from advsynth.rendering.survey import NOISE_CELLS, SPRITE_CELLS, Grid, Survey, grid_taps, noise_texture, survey
+from advsynth.rendering.backends import numba_kernels
+from advsynth.rendering.fields import (
+    NOISE_CELLS,
+    SPRITE_CELLS,
+    Grid,
+    SceneFields,
+    compute_fields,
+    grid_taps,
+    noise_texture,
+)
+from advsynth.rendering.params import Passes, RenderParams, Scalars, normal_starts, normals
 from advsynth.weather.particles import Marks
 
 Plane = NDArray[np.float32]
@@ -20,65 +28,65 @@ _NO_SPRITES = np.empty((0, SPRITE_CELLS, SPRITE_CELLS, 4), dtype=np.float32)
 _NO_NOISE = np.empty(0, dtype=np.float32), np.empty((0, 0), dtype=np.int64)
 
 
-class CpuFrame:
-    """One image under one plan. `image` is uint8 or float32, and `inverse` is float16 or float32 of the same size."""
+class NumbaBackend:
+    """One image and its parameters. `image` is uint8 or float32; `inverse`, of its size, is float16 or float32."""
 
-    def __init__(self, image: NDArray, inverse: NDArray, plan: Plan, linear: bool) -> None:
-        self.image, self.inverse, self.plan, self.linear = image, inverse, plan, linear
+    def __init__(self, image: NDArray, inverse: NDArray, params: RenderParams, linear: bool) -> None:
+        self.image, self.inverse, self.params, self.linear = image, inverse, params, linear
         self.height, self.width = inverse.shape
 
     @cached_property
-    def survey(self) -> Survey:
+    def scene(self) -> SceneFields:
         """The estimates and the fields."""
-        settings, stages = self.plan.settings, self.plan.stages
-        if not settings.air_estimated and sum(stages) == stages.veil:
-            return Survey(_singles(settings))  # Even haze of a given colour needs no look at the image.
-        return survey(self, _singles(settings), stages)
+        scalars, passes = self.params.scalars, self.params.passes
+        if not scalars.air_estimated and sum(passes) == passes.veil:
+            return SceneFields(_singles(scalars))  # Even haze of a given colour needs no look at the image.
+        return compute_fields(self, _singles(scalars), passes)
 
     @cached_property
     def marks(self) -> Plane:
         """The summed opacity of the particles, or an empty array if there are none."""
-        if not self.plan.stages.marks:
+        if not self.params.passes.marks:
             return _NO_PLANE
         # As signed integers, so that a depth of -0.0 is far away too.
         bits = f"i{self.inverse.itemsize}"
-        marks = Marks(*self.plan.marks)
+        marks = Marks(*self.params.marks)
         nearness = marks.inverse_depth.astype(self.inverse.dtype).view(bits)
         # From the top down, so that neighbours find their rows still in the cache.
         order = np.argsort((marks.y * (64 / self.height) + 64).astype(np.uint8), kind="stable")
-        return kernels.splat(self.plan.marks, order, _read_only(self.inverse.view(bits)), nearness)
+        return numba_kernels.splat(self.params.marks, order, _read_only(self.inverse.view(bits)), nearness)
 
     @cached_property
     def sprites(self) -> Plane:
         """N x cells x cells x 4: each lens drop."""
-        if not self.plan.stages.lens:
+        if not self.params.passes.lens:
             return _NO_SPRITES
-        return np.stack(self.survey.sprites, axis=-1).reshape(-1, SPRITE_CELLS, SPRITE_CELLS, 4)
+        return np.stack(self.scene.sprites, axis=-1).reshape(-1, SPRITE_CELLS, SPRITE_CELLS, 4)
 
     def render(self, stop: int, dtype: np.dtype) -> NDArray:
         """The image as far as one of the kernel's stops."""
-        out = np.empty(self.inverse.shape if stop == kernels.TRANSMISSION else self.image.shape, dtype=dtype)
-        stages = self.plan.stages
-        noise = (sensor.normals(), sensor.normal_starts(self.plan.seed, self.height)) if stages.night else _NO_NOISE
-        marks = self.marks if stop >= kernels.BEFORE_LENS else _NO_PLANE
-        tables = (marks, self.plan.drops, self.sprites, *noise)
-        _shade(self.image, self.inverse, out, self.survey, stages, tables, self.linear, stop)
+        out = np.empty(self.inverse.shape if stop == numba_kernels.TRANSMISSION else self.image.shape, dtype=dtype)
+        passes = self.params.passes
+        noise = (normals(), normal_starts(self.params.seed, self.height)) if passes.night else _NO_NOISE
+        marks = self.marks if stop >= numba_kernels.BEFORE_LENS else _NO_PLANE
+        tables = (marks, self.params.drops, self.sprites, *noise)
+        _shade(self.image, self.inverse, out, self.scene, passes, tables, self.linear, stop)
         return out
 
     def grid(self, cells: int) -> Grid:
         columns, rows, u, v = _layout(self.width, self.height, cells)
-        planes = kernels.shrink(_rows(self.image), _rows(self.inverse), self.width, columns, rows, self.linear)
+        planes = numba_kernels.shrink(_rows(self.image), _rows(self.inverse), self.width, columns, rows, self.linear)
         return Grid((planes[0], planes[1], planes[2]), planes[3], u, v)
 
     def places(self, cells: int) -> tuple[Value, Value]:
         return _layout(self.width, self.height, cells)[2:]
 
-    def shade(self, grid: Grid, survey: Survey, stages: Stages) -> Colour:
+    def shade(self, grid: Grid, scene: SceneFields, passes: Passes) -> Colour:
         image = cv2.merge(grid.colour)
         out = np.empty_like(image)
-        tables = (_NO_PLANE, self.plan.drops, _NO_SPRITES, *_NO_NOISE)
-        stages = stages._replace(marks=False)
-        _shade(image, grid.inverse, out, survey, stages, tables, False, kernels.BEFORE_LENS)
+        tables = (_NO_PLANE, self.params.drops, _NO_SPRITES, *_NO_NOISE)
+        passes = passes._replace(marks=False)
+        _shade(image, grid.inverse, out, scene, passes, tables, False, numba_kernels.BEFORE_LENS)
         red, green, blue = cv2.split(out)
         return red, green, blue
 
@@ -105,14 +113,14 @@ class CpuFrame:
 
     def in_boxes(self, plane: Plane, weigh: Callable[[Value], Value]) -> tuple[Value, Value]:
         rows, columns = (
-            _touched(self.plan.boxes[:, axis::2], size) for axis, size in zip((1, 0), plane.shape, strict=True)
+            _touched(self.params.boxes[:, axis::2], size) for axis, size in zip((1, 0), plane.shape, strict=True)
         )
         means = ((rows @ plane) * columns).sum(axis=1) / (rows.sum(axis=1) * columns.sum(axis=1) + 1e-6)
         return np.minimum(rows.T @ columns, 1), np.minimum((rows.T * weigh(means)) @ columns, 1)
 
     def drops(self) -> tuple[tuple[Value, ...], Value, Value]:
         place = (np.arange(SPRITE_CELLS, dtype=np.float32) + 0.5) * (2 / SPRITE_CELLS) - 1
-        columns = tuple(self.plan.drops.T[:, :, None])
+        columns = tuple(self.params.drops.T[:, :, None])
         return columns, np.tile(place, SPRITE_CELLS), np.repeat(place, SPRITE_CELLS)
 
 
@@ -120,34 +128,34 @@ def _shade(
     image: NDArray,
     inverse: NDArray,
     out: NDArray,
-    found: Survey,
-    stages: Stages,
+    scene: SceneFields,
+    passes: Passes,
     tables: tuple[NDArray, ...],
     linear: bool,
     stop: int,
 ) -> None:
     width = inverse.shape[1]
     # The kernel interpolates fields down the image; widening them first is cheap, as they have few rows.
-    fields = np.empty((sum(map(len, found.fields.values())), width), dtype=np.float32)
-    index, first = np.empty((len(found.fields), 3), dtype=np.int64), 0
-    for k, (number, plane) in enumerate(found.fields.items()):
+    fields = np.empty((sum(map(len, scene.planes.values())), width), dtype=np.float32)
+    index, first = np.empty((len(scene.planes), 3), dtype=np.int64), 0
+    for k, (number, plane) in enumerate(scene.planes.items()):
         cv2.resize(plane, (width, len(plane)), dst=fields[first : first + len(plane)])
         index[k] = number, first, len(plane)
         first += len(plane)
     target = out.reshape(len(out), -1).view(np.uint8)
     rows = _rows(image), _rows(inverse), target
-    numbers, switches = np.array(found.settings, dtype=np.float32), np.array(stages, dtype=bool)
-    kernels.shade(*rows, width, numbers, switches, fields, index, *tables, linear, stop)
+    numbers, switches = np.array(scene.scalars, dtype=np.float32), np.array(passes, dtype=bool)
+    numba_kernels.shade(*rows, width, numbers, switches, fields, index, *tables, linear, stop)
 
 
 def _touched(spans: Plane, cells: int) -> Plane:
-    """N x `cells`: 1 in the cells within one of each span, which is in shares of the side."""
+    """N x `cells`: 1 in the cells within one of each span, which is normalised."""
     cell = np.arange(cells, dtype=np.float32)
     return ((cell + 2 > spans[:, :1] * cells) & (cell - 1 < spans[:, 1:] * cells)).astype(np.float32)
 
 
-def _singles(settings: Settings) -> Settings:
-    return Settings(*np.array(settings, dtype=np.float32))
+def _singles(scalars: Scalars) -> Scalars:
+    return Scalars(*np.array(scalars, dtype=np.float32))
 
 
 def _read_only(array: NDArray) -> NDArray:

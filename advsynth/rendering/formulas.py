@@ -1,7 +1,7 @@
 """What each effect does to one pixel, written once for both back ends.
 
 Throughout, `c` is a colour in the blending space, `inverse` is the pixel's inverse depth, `(x, y, 1)` is its ray and
-`s` is the sample's settings. Other arguments come from the smooth fields that `survey` works out.
+`s` is the sample's `Scalars`. Other arguments come from the smooth fields that `fields` works out.
 """
 
 from advsynth.rendering.arithmetic import (
@@ -20,16 +20,16 @@ from advsynth.rendering.arithmetic import (
     sqrt,
     unit,
 )
-from advsynth.rendering.plan import Settings
+from advsynth.rendering.params import Scalars
 
 
-def ray(u: Value, v: Value, s: Settings) -> tuple[Value, Value]:
-    """The `x` and `y` of the ray through a point at shares `u` and `v` of the image's width and height."""
+def ray(u: Value, v: Value, s: Scalars) -> tuple[Value, Value]:
+    """The `x` and `y` of the ray through a point at normalised coordinates `u` and `v`."""
     return s.left + s.across * u, s.top + s.below * v
 
 
 @formula
-def descent(x: Value, y: Value, s: Settings) -> Value:
+def descent(x: Value, y: Value, s: Scalars) -> Value:
     """Metres that the ray drops for each metre of depth: 0 at the horizon."""
     return s.down_x * x + s.down_y * y + s.down_z
 
@@ -47,19 +47,19 @@ def brightness(c: Colour) -> Value:
 
 
 @formula
-def airlight(sky_gain: Value, s: Settings) -> Colour:
+def airlight(sky_gain: Value, s: Scalars) -> Colour:
     """The colour of the veil, where the cloud lets `sky_gain` times the usual light through."""
     return at_most(s.air_r * sky_gain, 1.0), at_most(s.air_g * sky_gain, 1.0), at_most(s.air_b * sky_gain, 1.0)
 
 
 @formula
-def transmission(inverse: Value, x: Value, y: Value, s: Settings) -> Value:
-    """The share of a pixel's light that crosses uniform air."""
+def transmission(inverse: Value, x: Value, y: Value, s: Scalars) -> Value:
+    """The fraction of a pixel's light that crosses uniform air."""
     return decay((s.beta + s.haze_beta) * sqrt(1.0 + x * x + y * y) / at_least(inverse, 1e-12))
 
 
 @formula
-def shaped_transmission(inverse: Value, x: Value, y: Value, slabs: Colour, s: Settings) -> Value:
+def shaped_transmission(inverse: Value, x: Value, y: Value, slabs: Colour, s: Scalars) -> Value:
     """The same through haze that thins with height, and whose density in three slabs of distance is `slabs`."""
     z = 1.0 / at_least(inverse, 1e-12)
     length = z * sqrt(1.0 + x * x + y * y)
@@ -80,13 +80,13 @@ def shaped_transmission(inverse: Value, x: Value, y: Value, slabs: Colour, s: Se
 
 
 @formula
-def veiled(c: Colour, t: Value, sky_gain: Value, s: Settings) -> Colour:
+def veiled(c: Colour, t: Value, sky_gain: Value, s: Scalars) -> Colour:
     """The scattering law."""
     return blended(airlight(sky_gain, s), c, t)
 
 
 @formula
-def particle_colour(s: Settings) -> Colour:
+def particle_colour(s: Scalars) -> Colour:
     """The light of drops and flakes."""
     lit = s.particle_white * mix(1.0, sqrt(s.ambient) * 0.5, s.night)
     c = airlight(s.particle_air, s)
@@ -94,7 +94,7 @@ def particle_colour(s: Settings) -> Colour:
 
 
 @formula
-def overcast(c: Colour, inverse: Value, x: Value, y: Value, light: Colour, s: Settings) -> Colour:
+def overcast(c: Colour, inverse: Value, x: Value, y: Value, light: Colour, s: Scalars) -> Colour:
     """Even out sun and shade but keep the detail in each, drain some colour, and turn the sky to cloud.
 
     `light` is a slope and an offset that turn brightness into illumination, then the gain of the cloud.
@@ -115,7 +115,7 @@ def overcast(c: Colour, inverse: Value, x: Value, y: Value, light: Colour, s: Se
 
 
 @formula
-def bare_ground(c: Colour, inverse: Value, ground: Colour, nearby: Value, around: Colour, s: Settings) -> Value:
+def bare_ground(c: Colour, inverse: Value, ground: Colour, nearby: Value, around: Colour, s: Scalars) -> Value:
     """How surely a pixel is ground, and not part of a thing that stands or lies on it.
 
     `ground` is how much the place faces up, the ground's inverse depth there, and how closely a labelled box guards
@@ -133,8 +133,8 @@ def bare_ground(c: Colour, inverse: Value, ground: Colour, nearby: Value, around
 
 
 @formula
-def wet(c: Colour, bare: Value, mirror: Colour, gloss: Value, around: Colour, s: Settings) -> Colour:
-    """Water darkens the ground and mirrors a share `gloss` of what is above it. Plants hold no film of it."""
+def wet(c: Colour, bare: Value, mirror: Colour, gloss: Value, around: Colour, s: Scalars) -> Colour:
+    """Water darkens the ground and mirrors a fraction `gloss` of what is above it. Plants hold no film of it."""
     grain = luma(c) / (luma(c) + luma(around) + 1e-3)
     paved = ramp((c[1] - c[2]) / (c[1] + 0.02), 0.55, 0.25)
     shine = at_most(gloss * paved * (0.55 + 0.9 * grain), 0.9)
@@ -142,7 +142,7 @@ def wet(c: Colour, bare: Value, mirror: Colour, gloss: Value, around: Colour, s:
 
 
 @formula
-def snowed(c: Colour, inverse: Value, bare: Value, drift: Value, free: Value, around: Colour, s: Settings) -> Colour:
+def snowed(c: Colour, inverse: Value, bare: Value, drift: Value, free: Value, around: Colour, s: Scalars) -> Colour:
     """Snow settles first on the bright side of the ground's own texture and on the lit side of plants.
 
     `drift` is about 0 and says where more gathers; `free` is 0 under guard. From the air a box is mostly fields and
@@ -155,16 +155,16 @@ def snowed(c: Colour, inverse: Value, bare: Value, drift: Value, free: Value, ar
     plant = ramp((c[1] - at_least(c[2], c[0] * 0.75)) / (c[1] + 0.01), 0.08, 0.3)
     catching = plant * at_least(free, 0.45 * aerial)
     caught = catching * ramp(brightness(c), 0.12, 0.5) * (1.0 - skyness(inverse)) * s.cover * 0.85
-    share = at_least(lying * at_most(s.cover * 5.0, 0.97), caught)
+    weight = at_least(lying * at_most(s.cover * 5.0, 0.97), caught)
 
     white = at_most(luma(airlight(1.15 * s.daylight, s)), 0.82) * (0.94 + 0.25 * grain + 0.2 * drift)
     grey = luma(c)
     frosted = blended(c, (grey, grey, grey), s.cover * 0.45 * at_least(free, aerial))
-    return blended(frosted, (white * 0.97, white * 0.985, white * 1.04), share)
+    return blended(frosted, (white * 0.97, white * 0.985, white * 1.04), weight)
 
 
 @formula
-def lamp(c: Colour, inverse: Value, surroundings: Value, s: Settings) -> Value:
+def lamp(c: Colour, inverse: Value, surroundings: Value, s: Scalars) -> Value:
     """How surely a pixel gives its own light: vivid red or amber on a road, or a clipped spot in the dark."""
     vivid = ramp((c[0] - c[2] - 0.8 * c[1]) / (c[0] + 0.02), 0.35, 0.65) * ramp(c[0], 0.12, 0.4) * s.on_road
     spot = ramp(luma(c), 0.8, 0.97) * ramp(surroundings, 0.3, 0.12)
@@ -172,15 +172,15 @@ def lamp(c: Colour, inverse: Value, surroundings: Value, s: Settings) -> Value:
 
 
 @formula
-def night_light(inverse: Value, x: Value, y: Value, s: Settings) -> Value:
-    """The share of daylight that falls on a pixel at night: ambient light, and a road camera's own headlights."""
+def night_light(inverse: Value, x: Value, y: Value, s: Scalars) -> Value:
+    """The fraction of daylight that falls on a pixel at night: ambient light, and a road camera's own headlights."""
     reach = inverse * inverse / (inverse * inverse + 0.012)
     beam = ramp(descent(x, y, s), -0.06, 0.08) / (1.0 + 9.0 * x * x) * ramp(inverse, 0.4, 0.18)
     return s.ambient * (1.0 - 0.4 * s.night * skyness(inverse)) + 0.55 * s.night * s.on_road * reach * beam
 
 
 @formula
-def darkened(c: Colour, inverse: Value, x: Value, y: Value, surroundings: Value, s: Settings) -> Colour:
+def darkened(c: Colour, inverse: Value, x: Value, y: Value, surroundings: Value, s: Scalars) -> Colour:
     """The scene at night, with its lamps still lit."""
     # What was sunlit, or was sky between leaves, loses the most.
     light = night_light(inverse, x, y, s) / (1.0 + s.night * (3.0 * luma(c) - 0.3))
@@ -188,7 +188,7 @@ def darkened(c: Colour, inverse: Value, x: Value, y: Value, surroundings: Value,
 
 
 @formula
-def exposed(c: Colour, glow: Colour, normal: Colour, s: Settings) -> Colour:
+def exposed(c: Colour, glow: Colour, normal: Colour, s: Scalars) -> Colour:
     """Add the lamps' glow, then sensor noise from three standard normal numbers."""
     lit = added(c, glow)
     spread = sqrt(s.shot_variance * at_least(luma(lit), 0.0) + s.read_variance + 1e-20)

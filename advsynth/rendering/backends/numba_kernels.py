@@ -1,12 +1,13 @@
 """The fused Numba pass: decode, shade and encode an image a short run of pixels at a time, without leaving the cache.
 
 Each run is unpacked into planes of one scratch array. The planes lie at constant offsets, which is what lets the
-compiler prove that they do not overlap, and so vectorise each stage. Images and depth arrive as rows of bytes, so that
+compiler prove that they do not overlap, and so vectorise each pass. Images and depth arrive as rows of bytes, so that
 one compiled kernel serves uint8 and float32 pixels, and float16 and float32 depth.
 """
 
 import ast
 import hashlib
+import inspect
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,10 @@ import numpy as np
 from numba import njit
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
-from advsynth.rendering import arithmetic, plan, shading, survey
+from advsynth.rendering import arithmetic, formulas
 from advsynth.rendering.arithmetic import JIT, Colour, Value, blended, inlined, mix, single_precision, unit
-from advsynth.rendering.plan import Settings, Stages
-from advsynth.rendering.survey import Field
+from advsynth.rendering.fields import FieldId
+from advsynth.rendering.params import Passes, Scalars
 
 Array = Any
 
@@ -25,11 +26,11 @@ Array = Any
 RELIT, TRANSMISSION, BEFORE_LENS, FINISHED = range(4)
 
 _RUN = 320
-_FIELDS, _SETTINGS, _STAGES = len(Field), len(Settings._fields), len(Stages._fields)
-_LIGHT, _SKY_GAIN, _SLABS = (_RUN * int(f) for f in (Field.LIGHT_SLOPE, Field.SKY_GAIN, Field.SLAB_NEAR))
-_AROUND, _GROUND, _IN_BOX = (_RUN * int(f) for f in (Field.AROUND_R, Field.FACING_UP, Field.IN_BOX))
-_MIRROR, _GLOW, _GLOSS = (_RUN * int(f) for f in (Field.MIRROR_R, Field.GLOW_R, Field.GLOSS))
-_NEARBY, _DRIFT, _SURROUNDINGS = (_RUN * int(f) for f in (Field.GROUND_NEARBY, Field.DRIFT, Field.SURROUNDINGS))
+_FIELDS, _SCALARS, _PASSES = len(FieldId), len(Scalars._fields), len(Passes._fields)
+_LIGHT, _SKY_GAIN, _SLABS = (_RUN * int(f) for f in (FieldId.LIGHT_SLOPE, FieldId.SKY_GAIN, FieldId.SLAB_NEAR))
+_AROUND, _GROUND, _IN_BOX = (_RUN * int(f) for f in (FieldId.AROUND_R, FieldId.FACING_UP, FieldId.IN_BOX))
+_MIRROR, _GLOW, _GLOSS = (_RUN * int(f) for f in (FieldId.MIRROR_R, FieldId.GLOW_R, FieldId.GLOSS))
+_NEARBY, _DRIFT, _SURROUNDINGS = (_RUN * int(f) for f in (FieldId.GROUND_NEARBY, FieldId.DRIFT, FieldId.SURROUNDINGS))
 _COLOUR, _NORMAL = _RUN * _FIELDS, _RUN * (_FIELDS + 3)
 _INVERSE, _X, _X_IN_RUN, _T, _BARE, _MARKS, _END = (_RUN * (_FIELDS + 6 + k) for k in range(7))
 
@@ -44,7 +45,8 @@ def code_digest(*sources: str) -> str:
 
 
 # Numba notices an edit to this file alone, but files its cache by name: so the name covers what the kernels inline.
-_INLINED = code_digest(*(Path(str(m.__file__)).read_text("utf-8") for m in (arithmetic, plan, shading, survey)))
+_SOURCES = (Path(inspect.getfile(each)).read_text("utf-8") for each in (arithmetic, formulas, Scalars, FieldId))
+_INLINED = code_digest(*_SOURCES)
 
 
 def kernel(function: Any) -> Any:
@@ -123,7 +125,7 @@ def _pack_floats(work: Array, pixels: Array, count: int) -> None:
 
 @inlined
 def _between(position: Value, cells: int) -> tuple[int, int, Value]:
-    """The two cells either side of a share of a grid's side, and the weight of the second."""
+    """The two cells either side of a normalised position on a grid, and the weight of the second."""
     place = min(max(position * np.float32(cells) - 0.5, 0.0), np.float32(cells - 1))
     first = int(place)
     return first, min(first + 1, cells - 1), place - np.float32(first)
@@ -133,58 +135,58 @@ def _between(position: Value, cells: int) -> tuple[int, int, Value]:
 def _spread(work: Array, fields: Array, index: Array, v: Value, start: int, count: int) -> None:
     """Interpolate each field between two of its rows, which are already as wide as the image."""
     for k in range(len(index)):
-        first, second, share = _between(v, index[k, 2])
+        first, second, weight = _between(v, index[k, 2])
         above, below = fields[index[k, 1] + first, start:], fields[index[k, 1] + second, start:]
         plane = work[index[k, 0] * _RUN :]
         for i in range(count):
-            plane[i] = mix(above[i], below[i], share)
+            plane[i] = mix(above[i], below[i], weight)
 
 
 @inlined
-def _relight(work: Array, lanes: int, y: Value, s: Settings, stages: Stages) -> None:
+def _relight(work: Array, lanes: int, y: Value, s: Scalars, passes: Passes) -> None:
     grounded = False
-    if stages.wet or stages.cover:
+    if passes.wet or passes.cover:
         for i in range(lanes):
             grounded |= work[_GROUND + i] + work[_GROUND + _RUN + i] > 0.0
         work[_BARE : _BARE + _RUN] = 0.0
-    if stages.overcast:
+    if passes.overcast:
         for i in range(lanes):
             c, light = _get(work, _COLOUR + i), _get(work, _LIGHT + i)
-            _put(work, _COLOUR + i, shading.overcast(c, work[_INVERSE + i], work[_X + i], y, light, s))
+            _put(work, _COLOUR + i, formulas.overcast(c, work[_INVERSE + i], work[_X + i], y, light, s))
     if grounded:
         for i in range(lanes):
             c, ground, around = _get(work, _COLOUR + i), _get(work, _GROUND + i), _get(work, _AROUND + i)
-            work[_BARE + i] = shading.bare_ground(c, work[_INVERSE + i], ground, work[_NEARBY + i], around, s)
-    if stages.wet and grounded:
+            work[_BARE + i] = formulas.bare_ground(c, work[_INVERSE + i], ground, work[_NEARBY + i], around, s)
+    if passes.wet and grounded:
         for i in range(lanes):
             c, mirror, around = _get(work, _COLOUR + i), _get(work, _MIRROR + i), _get(work, _AROUND + i)
-            _put(work, _COLOUR + i, shading.wet(c, work[_BARE + i], mirror, work[_GLOSS + i], around, s))
-    if stages.cover:
+            _put(work, _COLOUR + i, formulas.wet(c, work[_BARE + i], mirror, work[_GLOSS + i], around, s))
+    if passes.cover:
         for i in range(lanes):
             c, around, free = _get(work, _COLOUR + i), _get(work, _AROUND + i), 1.0 - work[_IN_BOX + i]
-            c = shading.snowed(c, work[_INVERSE + i], work[_BARE + i], work[_DRIFT + i], free, around, s)
+            c = formulas.snowed(c, work[_INVERSE + i], work[_BARE + i], work[_DRIFT + i], free, around, s)
             _put(work, _COLOUR + i, c)
-    if stages.night:
+    if passes.night:
         for i in range(lanes):
             c = _get(work, _COLOUR + i)
-            c = shading.darkened(c, work[_INVERSE + i], work[_X + i], y, work[_SURROUNDINGS + i], s)
+            c = formulas.darkened(c, work[_INVERSE + i], work[_X + i], y, work[_SURROUNDINGS + i], s)
             _put(work, _COLOUR + i, c)
-    if stages.overcast or stages.wet or stages.cover:
+    if passes.overcast or passes.wet or passes.cover:
         for i in range(lanes):
             c = _get(work, _COLOUR + i)
             _put(work, _COLOUR + i, (unit(c[0]), unit(c[1]), unit(c[2])))
 
 
 @inlined
-def _veil(work: Array, lanes: int, y: Value, s: Settings, stages: Stages) -> None:
-    if stages.shaped:
+def _veil(work: Array, lanes: int, y: Value, s: Scalars, passes: Passes) -> None:
+    if passes.shaped:
         for i in range(lanes):
-            work[_T + i] = shading.shaped_transmission(work[_INVERSE + i], work[_X + i], y, _get(work, _SLABS + i), s)
+            work[_T + i] = formulas.shaped_transmission(work[_INVERSE + i], work[_X + i], y, _get(work, _SLABS + i), s)
     else:
         for i in range(lanes):
-            work[_T + i] = shading.transmission(work[_INVERSE + i], work[_X + i], y, s)
+            work[_T + i] = formulas.transmission(work[_INVERSE + i], work[_X + i], y, s)
     for i in range(lanes):
-        _put(work, _COLOUR + i, shading.veiled(_get(work, _COLOUR + i), work[_T + i], work[_SKY_GAIN + i], s))
+        _put(work, _COLOUR + i, formulas.veiled(_get(work, _COLOUR + i), work[_T + i], work[_SKY_GAIN + i], s))
 
 
 @inlined
@@ -230,13 +232,13 @@ def shade(
 ) -> None:
     """Render `image` into `out`. A row of `index` is a field's number, its first row in `fields` and its row count."""
     # Named tuples would take longer to pass in than a small image takes to render.
-    s, stages = Settings(*to_fixed_tuple(numbers, _SETTINGS)), Stages(*to_fixed_tuple(switches, _STAGES))
+    s, passes = Scalars(*to_fixed_tuple(numbers, _SCALARS)), Passes(*to_fixed_tuple(switches, _PASSES))
     height = len(image)
     scratch = np.zeros(_END + 16, dtype=np.float32)
     work = scratch[(-scratch.ctypes.data // np.uint64(4)) % np.uint64(16) :]
     work[_SKY_GAIN : _SKY_GAIN + _RUN] = 1.0
     work[_T : _T + _RUN] = 1.0
-    particle = shading.particle_colour(s)
+    particle = formulas.particle_colour(s)
     step = s.across / np.float32(width)
     for i in range(_RUN):
         work[_X_IN_RUN + i] = s.left + step * (np.float32(i) + 0.5)
@@ -268,29 +270,29 @@ def shade(
             _spread(work, fields, index, v, start, count)
 
             if stop != TRANSMISSION:
-                _relight(work, lanes, y, s, stages)
-            if stop > RELIT and stages.veil:
-                _veil(work, lanes, y, s, stages)
+                _relight(work, lanes, y, s, passes)
+            if stop > RELIT and passes.veil:
+                _veil(work, lanes, y, s, passes)
             if stop == TRANSMISSION:
-                shares = out[row].view(np.float32)[start:]
+                transmitted = out[row].view(np.float32)[start:]
                 for i in range(count):
-                    shares[i] = work[_T + i]
+                    transmitted[i] = work[_T + i]
                 continue
-            if stop >= BEFORE_LENS and stages.marks:
+            if stop >= BEFORE_LENS and passes.marks:
                 covered = marks[row, start:]
                 for i in range(count):
                     work[_MARKS + i] = min(covered[i], 1.0)
                 for i in range(lanes):
                     _put(work, _COLOUR + i, blended(_get(work, _COLOUR + i), particle, work[_MARKS + i]))
-            if stop == FINISHED and stages.lens:
+            if stop == FINISHED and passes.lens:
                 _stamp(work, drops, sprites, v, start, count, width)
-            if stop == FINISHED and stages.night:
+            if stop == FINISHED and passes.night:
                 for channel in range(3):
                     drawn, plane = normals[normal_starts[channel, row] + start :], work[_NORMAL + channel * _RUN :]
                     for i in range(count):
                         plane[i] = drawn[i]
                 for i in range(lanes):
-                    c = shading.exposed(_get(work, _COLOUR + i), _get(work, _GLOW + i), _get(work, _NORMAL + i), s)
+                    c = formulas.exposed(_get(work, _COLOUR + i), _get(work, _GLOW + i), _get(work, _NORMAL + i), s)
                     _put(work, _COLOUR + i, c)
 
             if linear:
@@ -371,7 +373,7 @@ def splat(table: Array, order: Array, depth_bits: Array, mark_bits: Array) -> Ar
                 along = offset * along_major + (place - minor) * along_minor
                 across = turn * ((place - minor) * along_major - offset * along_minor)
                 inside = min(max(place, 0.0), places - 1.0)
-                value = opacity * shading.mark(along, across, half_length, radius, hardness, shape)
+                value = opacity * formulas.mark(along, across, half_length, radius, hardness, shape)
                 opacities[i] = value if place == inside else 0.0
                 pixels[i] = np.int32(first + walked) * line_step + np.int32(inside) * place_step
             for i in range(count):

@@ -1,4 +1,4 @@
-"""The smooth fields that shading needs, worked out on small grids. Written once, over a back end's `Primitives`.
+"""The smooth fields that the formulas need, worked out on small grids. Written once, over a back end's `Primitives`.
 
 The grids have a fixed number of cells along the longer side, so the fields do not depend on the image's size.
 """
@@ -12,9 +12,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from advsynth.rendering import shading
+from advsynth.rendering import formulas
 from advsynth.rendering.arithmetic import Colour, Value, at_least, at_most, blended, luma, mix, ramp, scaled, sqrt, unit
-from advsynth.rendering.plan import Settings, Stages
+from advsynth.rendering.params import Passes, Scalars
 
 COARSE_CELLS = 32
 FINE_CELLS = 96
@@ -26,7 +26,7 @@ _SLOPE = np.array([-0.5, 0, 0.5], dtype=np.float32)
 _SMOOTH = np.array([0.25, 0.5, 0.25], dtype=np.float32)
 
 
-class Field(IntEnum):
+class FieldId(IntEnum):
     """The fields. Those that a formula takes as one triple are adjacent."""
 
     LIGHT_SLOPE, LIGHT_OFFSET, SKY_GAIN = 0, 1, 2
@@ -39,7 +39,7 @@ class Field(IntEnum):
 
 
 class Grid(NamedTuple):
-    """The image and its depth at a small size, and where each cell is, as shares of the width and height."""
+    """The image and its depth at a small size, and where each cell is, in normalised coordinates."""
 
     colour: Colour
     inverse: Value
@@ -48,16 +48,16 @@ class Grid(NamedTuple):
 
 
 @dataclass(slots=True)
-class Survey:
-    """The settings with their estimates filled in, the fields, and each lens drop as premultiplied RGBA."""
+class SceneFields:
+    """The scalars with their estimates filled in, the fields by `FieldId`, and each lens drop as premultiplied RGBA."""
 
-    settings: Settings
-    fields: dict[int, Value] = field(default_factory=dict)
+    scalars: Scalars
+    planes: dict[int, Value] = field(default_factory=dict)
     sprites: tuple[Value, ...] = ()
 
-    def put(self, first: Field, *planes: Value) -> None:
+    def put(self, first: FieldId, *planes: Value) -> None:
         """Set adjacent fields."""
-        self.fields.update(enumerate(planes, int(first)))
+        self.planes.update(enumerate(planes, int(first)))
 
 
 class Primitives(Protocol):
@@ -69,14 +69,14 @@ class Primitives(Protocol):
     def places(self, cells: int) -> tuple[Value, Value]:
         """The `u` and `v` of such a grid, without its pixels."""
 
-    def shade(self, grid: Grid, survey: Survey, stages: Stages) -> Colour:
+    def shade(self, grid: Grid, scene: SceneFields, passes: Passes) -> Colour:
         """A grid rendered up to and including the veil."""
 
     def filter(self, plane: Value, across: NDArray[np.float32], down: NDArray[np.float32]) -> Value:
         """Correlate with a separable kernel."""
 
     def sample(self, plane: Value, u: Value, v: Value) -> Value:
-        """Read a plane bilinearly at shares of its width and height."""
+        """Read a plane bilinearly at normalised coordinates."""
 
     def noise(self, u: Value, v: Value) -> Value:
         """Read `noise_texture` bilinearly, in its cells, wrapping round."""
@@ -97,32 +97,32 @@ class Primitives(Protocol):
         """The six columns of the lens drops, and the place in -1..1 of each cell of a sprite, all broadcastable."""
 
 
-def survey(back: Primitives, settings: Settings, stages: Stages) -> Survey:
-    """Look at the image, and work out what the stages need."""
-    coarse = back.grid(COARSE_CELLS)
-    found = Survey(_with_airlight(back, coarse, settings))
-    if stages.overcast:
-        _light(back, coarse, found)
-    if stages.shaped:
-        _slabs(back, coarse, found)
-    if not (stages.wet or stages.cover or stages.night or stages.lens):
-        return found
+def compute_fields(backend: Primitives, scalars: Scalars, passes: Passes) -> SceneFields:
+    """Estimate the airlight from the image, and compute the fields that the passes need."""
+    coarse = backend.grid(COARSE_CELLS)
+    scene = SceneFields(_with_airlight(backend, coarse, scalars))
+    if passes.overcast:
+        _light(backend, coarse, scene)
+    if passes.shaped:
+        _slabs(backend, coarse, scene)
+    if not (passes.wet or passes.cover or passes.night or passes.lens):
+        return scene
 
-    fine = back.grid(FINE_CELLS)
-    if stages.night:
-        _lamps(back, fine, found)
-    if stages.wet or stages.cover:
-        lit = back.shade(coarse, found, stages._replace(wet=False, cover=False, night=False, veil=False))
-        _ground(back, coarse, fine, lit, found)
-    if stages.cover:
-        _drifts(back, found)
-    if stages.wet or stages.lens:
-        view = back.shade(fine, found, stages._replace(wet=False))
-        if stages.wet:
-            _reflections(back, fine, view, found)
-        if stages.lens:
-            _lens(back, view, found)
-    return found
+    fine = backend.grid(FINE_CELLS)
+    if passes.night:
+        _lamps(backend, fine, scene)
+    if passes.wet or passes.cover:
+        lit = backend.shade(coarse, scene, passes._replace(wet=False, cover=False, night=False, veil=False))
+        _ground(backend, coarse, fine, lit, scene)
+    if passes.cover:
+        _drifts(backend, scene)
+    if passes.wet or passes.lens:
+        view = backend.shade(fine, scene, passes._replace(wet=False))
+        if passes.wet:
+            _reflections(backend, fine, view, scene)
+        if passes.lens:
+            _lens(backend, view, scene)
+    return scene
 
 
 def grid_taps(width: int, height: int, cells: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
@@ -147,163 +147,170 @@ def _gaussian(sigma: float) -> NDArray[np.float32]:
     return (kernel / kernel.sum()).astype(np.float32)
 
 
-def _blur(back: Primitives, plane: Value, across: float, down: float | None = None) -> Value:
-    return back.filter(plane, _gaussian(across), _gaussian(down or across))
+def _blur(backend: Primitives, plane: Value, across: float, down: float | None = None) -> Value:
+    return backend.filter(plane, _gaussian(across), _gaussian(down or across))
 
 
-def _rays(grid: Grid, s: Settings) -> tuple[Value, Value]:
-    return shading.ray(grid.u, grid.v, s)
+def _rays(grid: Grid, s: Scalars) -> tuple[Value, Value]:
+    return formulas.ray(grid.u, grid.v, s)
 
 
-def _with_airlight(back: Primitives, grid: Grid, s: Settings) -> Settings:
+def _with_airlight(backend: Primitives, grid: Grid, s: Scalars) -> Scalars:
     """The estimate is a grey as bright as the image's brighter parts: a clear day's brightest colour is sky blue."""
     light = luma(grid.colour)
     cubed = light * light * light
-    grey = 1.1 * (back.mean(cubed * cubed) + 1e-18) ** (1 / 6)
+    grey = 1.1 * (backend.mean(cubed * cubed) + 1e-18) ** (1 / 6)
     grey = at_most(at_least(grey, s.air_lowest), s.air_highest) * s.air_estimated
     red, green, blue = scaled((s.air_r + grey, s.air_g + grey, s.air_b + grey), 1.0 / s.daylight)
-    white = s.particle_white + s.particle_scene * back.mean(light)
+    white = s.particle_white + s.particle_scene * backend.mean(light)
     return s._replace(air_r=red, air_g=green, air_b=blue, particle_white=white)
 
 
-def _light(back: Primitives, grid: Grid, found: Survey) -> None:
-    s = found.settings
+def _light(backend: Primitives, grid: Grid, scene: SceneFields) -> None:
+    s = scene.scalars
     # A guided filter of the brightness by itself: its result follows the edges of shadows, so it leaves no halo.
-    bright = shading.brightness(grid.colour)
-    mean = _blur(back, bright, 1.5)
-    variance = at_least(_blur(back, bright * bright, 1.5) - mean * mean, 0.0)
+    bright = formulas.brightness(grid.colour)
+    mean = _blur(backend, bright, 1.5)
+    variance = at_least(_blur(backend, bright * bright, 1.5) - mean * mean, 0.0)
     slope = variance / (variance + 0.004)
 
     # An overcast sky is brighter overhead, and its clouds crowd towards the horizon. Dense fog hides them.
     x, y = _rays(grid, s)
-    rise = -shading.descent(x, y, s)
+    rise = -formulas.descent(x, y, s)
     spread = 9.0 / (at_least(rise, 0.0) + 0.35)
-    clouds = back.noise(s.noise_u + x * spread, s.noise_v + y * 12.0 - spread)
+    clouds = backend.noise(s.noise_u + x * spread, s.noise_v + y * 12.0 - spread)
     contrast = 0.03 + 0.07 * ramp(rise, -0.05, 0.1) / (1.0 + 150.0 * (s.beta + s.haze_beta))
-    gain = 1.0 + s.overcast * (0.7 * (rise - back.mean(rise)) + contrast * clouds)
-    found.put(Field.LIGHT_SLOPE, _blur(back, slope, 1.0), _blur(back, mean - slope * mean, 1.0), at_least(gain, 0.3))
+    gain = 1.0 + s.overcast * (0.7 * (rise - backend.mean(rise)) + contrast * clouds)
+    scene.put(
+        FieldId.LIGHT_SLOPE, _blur(backend, slope, 1.0), _blur(backend, mean - slope * mean, 1.0), at_least(gain, 0.3)
+    )
 
 
-def _slabs(back: Primitives, grid: Grid, found: Survey) -> None:
-    s = found.settings
+def _slabs(backend: Primitives, grid: Grid, scene: SceneFields) -> None:
+    s = scene.scalars
     x, y = _rays(grid, s)
     # Farther banks look smaller and flatter. Clamping both sides alike keeps the mean density at 1.
-    banks = (back.noise(s.noise_u + 70.0 * k + x * 10.0 * k, s.noise_v + y * 20.0 * k) for k in (1.0, 1.5, 2.0))
-    found.put(Field.SLAB_NEAR, *(1.0 + s.patchiness * (1.9 * ramp(bank, -2.6, 2.6) - 0.95) for bank in banks))
-    found.settings = s._replace(farthest_inverse=back.positive_quantile(grid.inverse, 0.05))
+    banks = (backend.noise(s.noise_u + 70.0 * k + x * 10.0 * k, s.noise_v + y * 20.0 * k) for k in (1.0, 1.5, 2.0))
+    scene.put(FieldId.SLAB_NEAR, *(1.0 + s.patchiness * (1.9 * ramp(bank, -2.6, 2.6) - 0.95) for bank in banks))
+    scene.scalars = s._replace(farthest_inverse=backend.positive_quantile(grid.inverse, 0.05))
 
 
-def _facing_up(back: Primitives, grid: Grid, s: Settings) -> Value:
+def _facing_up(backend: Primitives, grid: Grid, s: Scalars) -> Value:
     """Inverse depth is affine on a plane, so its slopes give the normal."""
     rows, columns = grid.inverse.shape[-2:]
-    normal_x = back.filter(grid.inverse, _SLOPE, _SMOOTH) * (columns / s.across)
-    normal_y = back.filter(grid.inverse, _SMOOTH, _SLOPE) * (rows / s.below)
+    normal_x = backend.filter(grid.inverse, _SLOPE, _SMOOTH) * (columns / s.across)
+    normal_y = backend.filter(grid.inverse, _SMOOTH, _SLOPE) * (rows / s.below)
     x, y = _rays(grid, s)
     normal_z = grid.inverse - x * normal_x - y * normal_y
     size = sqrt(normal_x * normal_x + normal_y * normal_y + normal_z * normal_z + 1e-12)
     return ramp((normal_x * s.down_x + normal_y * s.down_y + normal_z * s.down_z) / size, 0.55, 0.88)
 
 
-def _ground(back: Primitives, coarse: Grid, fine: Grid, lit: Colour, found: Survey) -> None:
-    s = found.settings
-    descent = shading.descent(*_rays(fine, s), s)
+def _ground(backend: Primitives, coarse: Grid, fine: Grid, lit: Colour, scene: SceneFields) -> None:
+    s = scene.scalars
+    descent = formulas.descent(*_rays(fine, s), s)
     # Nothing above the horizon shows its top.
     below = ramp(descent, 0.0, 0.03)
     descent = at_least(descent, 0.01)
-    up = _facing_up(back, fine, s) * below * (1.0 - shading.skyness(fine.inverse))
+    up = _facing_up(backend, fine, s) * below * (1.0 - formulas.skyness(fine.inverse))
 
     # One over the camera's height above a cell is the same all over level ground, so it can be carried on behind
     # wires and towers, and under the edges of things. Each pixel's own depth then says whether it is on the ground.
     level = fine.inverse / descent
-    coarse_up = _blur(back, back.sample(up, coarse.u, coarse.v), 2.5)
-    wide = _blur(back, back.sample(level * up, coarse.u, coarse.v), 2.5) / (coarse_up + 1e-6)
-    wide, near_up = back.sample(wide, fine.u, fine.v), _blur(back, up, 1.2)
-    carried = (_blur(back, level * up, 1.2) + 0.02 * wide) / (near_up + 0.02)
-    found.put(Field.GROUND_NEARBY, ramp(coarse_up, 0.01, 0.1))
+    coarse_up = _blur(backend, backend.sample(up, coarse.u, coarse.v), 2.5)
+    wide = _blur(backend, backend.sample(level * up, coarse.u, coarse.v), 2.5) / (coarse_up + 1e-6)
+    wide, near_up = backend.sample(wide, fine.u, fine.v), _blur(backend, up, 1.2)
+    carried = (_blur(backend, level * up, 1.2) + 0.02 * wide) / (near_up + 0.02)
+    scene.put(FieldId.GROUND_NEARBY, ramp(coarse_up, 0.01, 0.1))
 
     # Where depth shows a thing standing in a box, the box's open ground needs little guarding. Elsewhere all does.
-    boxes, flat = back.in_boxes(ramp(level / (wide + 1e-9), 1.3, 1.8), lambda standing: ramp(standing, 0.12, 0.04))
+    boxes, flat = backend.in_boxes(ramp(level / (wide + 1e-9), 1.3, 1.8), lambda standing: ramp(standing, 0.12, 0.04))
     guarded = boxes * at_least(flat, 0.22 + 0.78 * ramp(near_up, 0.97, 0.75))
-    guarded = at_least(guarded, _busy(back, fine) * (1.0 - s.on_road))
-    found.put(
-        Field.FACING_UP, ramp(near_up, 0.03, 0.5), descent * below * carried, unit(1.65 * _blur(back, guarded, 0.7))
+    guarded = at_least(guarded, _busy(backend, fine) * (1.0 - s.on_road))
+    scene.put(
+        FieldId.FACING_UP,
+        ramp(near_up, 0.03, 0.5),
+        descent * below * carried,
+        unit(1.65 * _blur(backend, guarded, 0.7)),
     )
 
-    open_ground = back.sample(up * (1.0 - guarded), coarse.u, coarse.v) + 1e-6
+    open_ground = backend.sample(up * (1.0 - guarded), coarse.u, coarse.v) + 1e-6
 
     def gathered(plane: Value) -> Value:
         # Deep inside a large box no open ground is near, and the whole image's stands in for it.
-        return _blur(back, plane, 2.5, 1.5) + 0.02 * back.mean(plane)
+        return _blur(backend, plane, 2.5, 1.5) + 0.02 * backend.mean(plane)
 
     total = gathered(open_ground)
-    found.put(Field.AROUND_R, *(gathered(channel * open_ground) / total for channel in lit))
+    scene.put(FieldId.AROUND_R, *(gathered(channel * open_ground) / total for channel in lit))
 
 
-def _busy(back: Primitives, grid: Grid) -> Value:
+def _busy(backend: Primitives, grid: Grid) -> Value:
     """1 where fine, strong detail shows a tower, wires or trees.
 
     From the air, depth often lays such things on the ground. If only boxes were guarded, the labelled objects would be
     all that snow leaves dark, and a detector could learn that.
     """
     light = sqrt(luma(grid.colour))
-    detail = abs(light - _blur(back, light, 0.8))
-    return ramp(_blur(back, detail, 1.2), 0.02, 0.042)
+    detail = abs(light - _blur(backend, light, 0.8))
+    return ramp(_blur(backend, detail, 1.2), 0.02, 0.042)
 
 
-def _ground_plan(u: Value, v: Value, s: Settings) -> tuple[Value, Value, Value]:
+def _ground_plan(u: Value, v: Value, s: Scalars) -> tuple[Value, Value, Value]:
     """Where rays meet the ground, across and ahead, in camera heights; and 0 where that is too far to show texture."""
-    x, y = shading.ray(u, v, s)
-    descent = shading.descent(x, y, s)
+    x, y = formulas.ray(u, v, s)
+    descent = formulas.descent(x, y, s)
     heights = 1.0 / at_least(descent, 0.02)
     return x * heights, (s.down_y - s.down_z * y) * heights, ramp(descent, 0.0, 0.1)
 
 
-def _drifts(back: Primitives, found: Survey) -> None:
-    s = found.settings
-    across, ahead, near = _ground_plan(*back.places(TEXTURE_CELLS), s)
-    lumps = back.noise(s.noise_u + across * 230.0, s.noise_v + ahead * 110.0)
+def _drifts(backend: Primitives, scene: SceneFields) -> None:
+    s = scene.scalars
+    across, ahead, near = _ground_plan(*backend.places(TEXTURE_CELLS), s)
+    lumps = backend.noise(s.noise_u + across * 230.0, s.noise_v + ahead * 110.0)
     # Stretched ahead of a road camera, the same noise makes wheel tracks; elsewhere it makes drifts.
-    broad = back.noise(s.noise_v + across * 30.0, s.noise_u + ahead * mix(25.0, 1.0, s.on_road))
-    found.put(Field.DRIFT, near * (0.12 * lumps + mix(0.1, 0.24, s.on_road) * broad))
+    broad = backend.noise(s.noise_v + across * 30.0, s.noise_u + ahead * mix(25.0, 1.0, s.on_road))
+    scene.put(FieldId.DRIFT, near * (0.12 * lumps + mix(0.1, 0.24, s.on_road) * broad))
 
 
-def _reflections(back: Primitives, grid: Grid, view: Colour, found: Survey) -> None:
-    s = found.settings
-    up = found.fields[Field.FACING_UP]
+def _reflections(backend: Primitives, grid: Grid, view: Colour, scene: SceneFields) -> None:
+    s = scene.scalars
+    up = scene.planes[FieldId.FACING_UP]
     # A thing is mirrored about the line where it meets the ground: the nearest cell above that is not ground.
-    foot = _blur(back, back.running_max(grid.v * ramp(up, 0.97, 0.8)), 0.8)
+    foot = _blur(backend, backend.running_max(grid.v * ramp(up, 0.97, 0.8)), 0.8)
     across, ahead, near = _ground_plan(grid.u, grid.v, s)
-    ripples = near * back.noise(s.noise_u + across * 30.0, s.noise_v + ahead * 22.0)
+    ripples = near * backend.noise(s.noise_u + across * 30.0, s.noise_v + ahead * 22.0)
     source = 2.0 * foot - grid.v
     u = grid.u + 0.003 * ripples
-    seen = (back.sample(view[0], u, source), back.sample(view[1], u, source), back.sample(view[2], u, source))
-    mirror = blended(seen, shading.airlight(1.0, s), ramp(source, 0.1, -0.05))
+    seen = (backend.sample(view[0], u, source), backend.sample(view[1], u, source), backend.sample(view[2], u, source))
+    mirror = blended(seen, formulas.airlight(1.0, s), ramp(source, 0.1, -0.05))
     # A rough film smears a reflection towards the viewer far more than sideways.
-    found.put(Field.MIRROR_R, *(_blur(back, channel, 0.5, 1.9) * s.daylight for channel in mirror))
+    scene.put(FieldId.MIRROR_R, *(_blur(backend, channel, 0.5, 1.9) * s.daylight for channel in mirror))
 
     x, y = _rays(grid, s)
-    grazing = 1.0 - unit(shading.descent(x, y, s) / sqrt(1.0 + x * x + y * y))
+    grazing = 1.0 - unit(formulas.descent(x, y, s) / sqrt(1.0 + x * x + y * y))
     fresnel = 0.03 + 0.75 * grazing * (grazing * grazing) ** 2
-    found.put(Field.GLOSS, fresnel * mix(0.6, 1.15, ramp(ripples, -1.5, 1.5)))
+    scene.put(FieldId.GLOSS, fresnel * mix(0.6, 1.15, ramp(ripples, -1.5, 1.5)))
 
 
-def _lamps(back: Primitives, grid: Grid, found: Survey) -> None:
-    s = found.settings
-    surroundings = _blur(back, luma(grid.colour), 2.3)
-    found.put(Field.SURROUNDINGS, surroundings)
+def _lamps(backend: Primitives, grid: Grid, scene: SceneFields) -> None:
+    s = scene.scalars
+    surroundings = _blur(backend, luma(grid.colour), 2.3)
+    scene.put(FieldId.SURROUNDINGS, surroundings)
     # Clear air gives a lamp only the lens's own small bloom; a veil spreads it wide.
-    lit = shading.lamp(grid.colour, grid.inverse, surroundings, s) * s.glow
-    scattered = 1.0 - shading.transmission(at_least(grid.inverse, 0.02), 0.0, 0.0, s)
+    lit = formulas.lamp(grid.colour, grid.inverse, surroundings, s) * s.glow
+    scattered = 1.0 - formulas.transmission(at_least(grid.inverse, 0.02), 0.0, 0.0, s)
     wide = lit * (0.15 + 2.0 * scattered)
-    found.put(Field.GLOW_R, *(0.5 * _blur(back, c * lit, 0.9) + _blur(back, c * wide, 3.5) for c in grid.colour))
+    scene.put(
+        FieldId.GLOW_R, *(0.5 * _blur(backend, c * lit, 0.9) + _blur(backend, c * wide, 3.5) for c in grid.colour)
+    )
 
 
-def _lens(back: Primitives, view: Colour, found: Survey) -> None:
-    (u, v, radius_u, radius_v, lobes, skew), a, b = back.drops()
-    inside = shading.outline(a, b, lobes, skew)
-    opacity = shading.drop_opacity(inside)
+def _lens(backend: Primitives, view: Colour, scene: SceneFields) -> None:
+    (u, v, radius_u, radius_v, lobes, skew), a, b = backend.drops()
+    inside = formulas.outline(a, b, lobes, skew)
+    opacity = formulas.drop_opacity(inside)
     # A drop is a fish-eye lens: it shows a wide view upside down, and its rim, thickest on top, bends light away.
     widening = 2.5 + 3.0 * (a * a + b * b)
     shade = opacity * (1.03 - ramp(inside, 0.75, 0.25) * (0.16 - 0.2 * b))
     at_u, at_v = u - a * radius_u * widening, v - b * radius_v * widening
-    found.sprites = (*(back.sample(_blur(back, channel, 1.5), at_u, at_v) * shade for channel in view), opacity)
+    scene.sprites = (*(backend.sample(_blur(backend, channel, 1.5), at_u, at_v) * shade for channel in view), opacity)

@@ -1,0 +1,286 @@
+"""The torch back end: a batch on any device, each sample under its own effects, differentiable in image and beta."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property, lru_cache
+from typing import Any
+
+import kornia
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from advsynth.errors import InputError
+from advsynth.rendering.arithmetic import Colour, Value
+from advsynth.rendering.backends import torch_kernels
+from advsynth.rendering.custom import apply_pixel_effects
+from advsynth.rendering.fields import (
+    NOISE_CELLS,
+    SPRITE_CELLS,
+    Grid,
+    SceneFields,
+    compute_fields,
+    grid_taps,
+    noise_texture,
+)
+from advsynth.rendering.params import (
+    Blend,
+    Passes,
+    RenderParams,
+    Scalars,
+    check_depth_shape,
+    make_params,
+    normal_starts,
+    normals,
+)
+from advsynth.scene import Camera
+from advsynth.weather import Effect
+
+# What fills a short list of drops or boxes: one that lies outside the image.
+_NO_DROP = (-1.0, -1.0, 0.01, 0.01, 0.0, 0.0)
+_NO_BOX = (-9.0, -9.0, -9.0, -9.0)
+
+
+def render_batch(
+    images: Tensor,
+    effects: Sequence[Effect | Iterable[Effect]],
+    inverse_depth: Tensor,
+    *,
+    seeds: Sequence[int],
+    cameras: Sequence[Camera] | None = None,
+    boxes: Sequence[ArrayLike | None] | None = None,
+    blend: Blend = "linear",
+    beta: Tensor | None = None,
+    padding_inverse: float = math.inf,
+    compile: bool = False,
+) -> Tensor:
+    """Render each image as `advsynth.render` would. The work is float32 whatever the images' type or autocast.
+
+    A user's `PixelEffect` runs in numpy on the host, one image at a time, and is refused where gradients are needed.
+
+    Args:
+        images: B x 3 x H x W sRGB, as uint8 or as floats in 0..1.
+        effects, seeds, cameras, boxes: One for each image, as `advsynth.render` takes them.
+        inverse_depth: B x H x W or B x 1 x H x W in 1/m, where 0 is sky; it may be smaller than the images.
+        beta: One value or B, in place of the extinction of each sample's `Haze`. Gradients reach it.
+        padding_inverse: The inverse depth that marks padding, whose pixels come back as they were.
+        compile: Fuse the pixel passes with `torch.compile`: a slow first call for each shape, then faster ones.
+
+    Returns:
+        Images of the same shape, type and device.
+    """
+    if images.ndim != 4 or images.shape[1] != 3 or not (images.dtype == torch.uint8 or images.is_floating_point()):
+        raise InputError(f"images must be B x 3 x H x W, uint8 or float, not {images.dtype} {tuple(images.shape)}")
+    count, _, height, width = images.shape
+    cameras = [Camera()] * count if cameras is None else cameras
+    boxes = [None] * count if boxes is None else boxes
+    for name, values in (("effects", effects), ("seeds", seeds), ("cameras", cameras), ("boxes", boxes)):
+        if len(values) != count:
+            raise InputError(f"there are {count} images but {len(values)} {name}")
+    samples = [
+        make_params(chain, camera, width, height, seed, labelled, blend)
+        for chain, camera, seed, labelled in zip(effects, cameras, seeds, boxes, strict=True)
+    ]
+    active = [any(params.passes) for params in samples]
+    custom = [effect for params in samples for effect in params.before + params.after]
+    if not (any(active) or custom):
+        return images.clone()
+    if custom and torch.is_grad_enabled() and (images.requires_grad or (beta is not None and beta.requires_grad)):
+        raise InputError(f"gradients cannot pass through {type(custom[0]).__name__}, a numpy PixelEffect; detach first")
+    with torch.autocast(images.device.type, enabled=False):
+        inverse = _fitted(inverse_depth, images)
+        padding = _checked_padding(images, inverse, padding_inverse)
+        out = scene = _on_host(images, inverse, samples, before=True) if custom else images
+        if any(active):
+            out = TorchBackend(scene, inverse, samples, blend == "linear").render(beta, compile)
+    if not (all(active) or images.dtype == torch.uint8):
+        out = torch.where(torch.tensor(active, device=images.device)[:, None, None, None], out, scene)
+    if custom:
+        out = _on_host(out, inverse, samples, before=False)
+    return out if padding is None else torch.where(padding[:, None], images, out)
+
+
+def render_on_device(pixels: NDArray, inverse: NDArray, params: RenderParams, linear: bool, device: str) -> NDArray:
+    """One H x W x 3 array with its parameters."""
+    image, depth = (torch.tensor(array, device=device)[None] for array in (pixels, inverse))
+    with torch.autocast(image.device.type, enabled=False):
+        out = TorchBackend(image.permute(0, 3, 1, 2), depth, [params], linear).render(None, False)
+    return out[0].permute(1, 2, 0).contiguous().cpu().numpy()
+
+
+class TorchBackend:
+    """A batch and its parameters. Every pass that any sample needs runs on all, and changes none that do not."""
+
+    def __init__(self, images: Tensor, inverse: Tensor, samples: Sequence[RenderParams], linear: bool) -> None:
+        self.images, self.inverse, self.samples, self.linear = images, inverse, samples, linear
+        self.device = images.device
+        self.height, self.width = inverse.shape[1:]
+
+    def render(self, beta: Tensor | None, compile: bool) -> Tensor:
+        passes = Passes(*map(any, zip(*(params.passes for params in self.samples), strict=True)))
+        numbers = self._upload(np.array([params.scalars for params in self.samples], dtype=np.float32).T)
+        scalars = Scalars(*numbers[:, :, None, None])
+        if beta is not None:
+            if beta.numel() not in (1, len(self.samples)):
+                raise InputError(f"there are {len(self.samples)} images but {beta.numel()} values of beta")
+            given = beta.to(self.device, torch.float32).reshape(-1, 1, 1)
+            scalars = scalars._replace(haze_beta=given * (scalars.haze_beta > 0))
+
+        marks = lens = noise = numbers
+        if passes.marks:
+            marks = self._marks(_fused(torch_kernels.splat, dynamic=True) if compile else torch_kernels.splat)
+        scene = compute_fields(self, scalars, passes)
+        if passes.lens:
+            sprites = torch.stack(scene.sprites).unflatten(-1, (SPRITE_CELLS, SPRITE_CELLS))
+            lens = torch_kernels.stamp(self._drops, sprites, self.height, self.width)
+        if passes.night:
+            starts = self._upload(np.stack([normal_starts(params.seed, self.height) for params in self.samples]))
+            noise = _constant(normals, self.device).unfold(0, self.width, 1)[starts]
+        shade = _fused(torch_kernels.shade, dynamic=False) if compile else torch_kernels.shade
+        return shade(self.images, self.inverse, scene.scalars, passes, scene.planes, marks, lens, noise, self.linear)
+
+    def grid(self, cells: int) -> Grid:
+        columns, rows, u, v = _layout(self.width, self.height, cells, self.device)
+        colour = torch_kernels.as_floats(self.images[:, :, rows, columns])
+        taps = [torch_kernels.decode(colour) if self.linear else colour, self.inverse[:, None, rows, columns].float()]
+        red, green, blue, inverse = functional.avg_pool2d(torch.cat(taps, dim=1), 2).unbind(1)
+        return Grid((red, green, blue), inverse, u, v)
+
+    def places(self, cells: int) -> tuple[Value, Value]:
+        return _layout(self.width, self.height, cells, self.device)[2:]
+
+    def shade(self, grid: Grid, scene: SceneFields, passes: Passes) -> Colour:
+        return torch_kernels.through_veil(grid.colour, grid.inverse, scene.scalars, passes, scene.planes)
+
+    def filter(self, plane: Tensor, across: NDArray[np.float32], down: NDArray[np.float32]) -> Value:
+        # Samples go in as channels: a depthwise convolution is never run at the reduced precision of TF32.
+        kernels = (_kernel(kernel.tobytes(), self.device) for kernel in (across, down))
+        return kornia.filters.filter2d_separable(plane[None], *kernels, border_type="replicate")[0]
+
+    def sample(self, plane: Tensor, u: Tensor, v: Tensor) -> Value:
+        rows, columns = plane.shape[1:]
+        return self._remap(plane, u * columns - 0.5, v * rows - 0.5)
+
+    def noise(self, u: Tensor, v: Tensor) -> Value:
+        texture = _constant(noise_texture, self.device).expand(len(self.samples), -1, -1)
+        return self._remap(texture, u % NOISE_CELLS, v % NOISE_CELLS)
+
+    def mean(self, plane: Tensor) -> Value:
+        return plane.mean(dim=(1, 2), keepdim=True)
+
+    def positive_quantile(self, plane: Tensor, q: float) -> Value:
+        positive = plane.flatten(1) > 0
+        values = plane.flatten(1).where(positive, torch.inf).sort(dim=1).values
+        rank = (q * (positive.sum(dim=1, keepdim=True) - 1)).long()
+        return values.gather(1, rank).nan_to_num(posinf=1.0)[:, :, None]
+
+    def running_max(self, plane: Tensor) -> Value:
+        return plane.cummax(dim=1).values
+
+    def in_boxes(self, plane: Tensor, weigh: Callable[[Value], Value]) -> tuple[Value, Value]:
+        boxes = self._padded([params.boxes for params in self.samples], _NO_BOX)
+        rows, columns = _touched(boxes[..., 1::2], plane.shape[1]), _touched(boxes[..., ::2], plane.shape[2])
+        means = ((rows @ plane) * columns).sum(dim=2) / (rows.sum(dim=2) * columns.sum(dim=2) + 1e-6)
+        return (rows.mT @ columns).clamp(max=1.0), ((rows.mT * weigh(means)[:, None]) @ columns).clamp(max=1.0)
+
+    def drops(self) -> tuple[tuple[Value, ...], Value, Value]:
+        place = (torch.arange(SPRITE_CELLS, device=self.device) + 0.5) * (2 / SPRITE_CELLS) - 1
+        return self._drops[..., None].unbind(2), place.repeat(SPRITE_CELLS), place.repeat_interleave(SPRITE_CELLS)
+
+    @cached_property
+    def _drops(self) -> Tensor:
+        return self._padded([params.drops for params in self.samples], _NO_DROP)
+
+    def _marks(self, splat: Callable[..., Tensor]) -> Tensor:
+        table = self._upload(np.concatenate([params.marks for params in self.samples], axis=1))
+        counts = self._upload(np.array([params.marks.shape[1] for params in self.samples]))
+        owner = torch.repeat_interleave(counts, output_size=table.shape[1])
+        walk, steps = torch_kernels.walks(table, self.height, self.width)
+        return splat(table, walk, owner, *torch_kernels.expand(steps), self.inverse)
+
+    def _remap(self, plane: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        x, y = (place.expand(len(plane), -1, -1) for place in torch.broadcast_tensors(x, y))
+        return kornia.geometry.transform.remap(plane[:, None], x, y, padding_mode="border", align_corners=True)[:, 0]
+
+    def _padded(self, tables: Sequence[NDArray[np.float32]], filler: tuple[float, ...]) -> Tensor:
+        padded = np.full((len(tables), max(1, *map(len, tables)), len(filler)), filler, dtype=np.float32)
+        for rows, table in zip(padded, tables, strict=True):
+            rows[: len(table)] = table
+        return self._upload(padded)
+
+    def _upload(self, array: NDArray) -> Tensor:
+        return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)
+
+
+def _on_host(images: Tensor, inverse: Tensor, samples: Sequence[RenderParams], before: bool) -> Tensor:
+    """A copy of the batch after the users' pixel effects that run before or after the weather."""
+    out = images.clone()
+    for k, params in enumerate(samples):
+        if effects := params.before if before else params.after:
+            image = (images[k] if images.dtype == torch.uint8 else images[k].detach().float()).permute(1, 2, 0)
+            pixels, depth = image.contiguous().cpu().numpy(), inverse[k].cpu().numpy()
+            out[k] = torch.from_numpy(apply_pixel_effects(effects, pixels, depth, params.seed)).permute(2, 0, 1)
+    return out
+
+
+def _touched(spans: Tensor, cells: int) -> Tensor:
+    cell = torch.arange(cells, device=spans.device)
+    return ((cell + 2 > spans[..., :1] * cells) & (cell - 1 < spans[..., 1:] * cells)).float()
+
+
+def _fitted(inverse_depth: Tensor, images: Tensor) -> Tensor:
+    count, _, height, width = images.shape
+    inverse = inverse_depth.detach().to(images.device)
+    inverse = inverse[:, 0] if inverse.ndim == 4 and inverse.shape[1] == 1 else inverse
+    if inverse.ndim != 3 or len(inverse) != count or not inverse.is_floating_point():
+        raise InputError(f"depth must be {count} x H x W floats, not {inverse.dtype} {tuple(inverse_depth.shape)}")
+    if inverse.shape[1:] == (height, width):
+        return inverse if inverse.dtype == torch.float16 else inverse.float()
+    check_depth_shape(inverse.shape[2], inverse.shape[1], width, height)
+    return functional.interpolate(inverse[:, None].float(), (height, width), mode="bilinear")[:, 0]
+
+
+def _checked_padding(images: Tensor, inverse: Tensor, padding_inverse: float) -> Tensor | None:
+    """Where there is padding, if anywhere.
+
+    It refuses normalised images, and metres in place of their inverse: either would render without complaint.
+    """
+    extremes = [*torch.aminmax(images.detach()), *torch.aminmax(inverse), inverse.mean(dtype=torch.float32)]
+    low, high, farthest, nearest, mean = torch.stack([value.float() for value in extremes]).tolist()
+    padding = None
+    if math.isclose(nearest, padding_inverse, rel_tol=1e-3):
+        padding = inverse >= padding_inverse / 2
+        if scenery := int((~padding).sum()):
+            mean = float(inverse.masked_fill(padding, 0).sum(dtype=torch.float32)) / scenery
+    if images.is_floating_point() and not (low >= -0.01 and high <= 1.01):
+        raise InputError(f"float images must lie in 0..1 (normalise them afterwards), but these span {low:g}..{high:g}")
+    if not (farthest >= 0 and mean < 2):
+        raise InputError(f"depth must be inverse metres (1 / z, and 0 for sky), but this has a mean of {mean:g}")
+    return padding
+
+
+@cache
+def _fused(function: Callable[..., Tensor], dynamic: bool) -> Any:
+    return torch.compile(function, dynamic=dynamic)
+
+
+# What is kept between calls must not be made under inference mode, or a later call could not use it for gradients.
+@cache
+@torch.inference_mode(False)
+def _constant(make: Callable[[], NDArray], device: torch.device) -> Tensor:
+    return torch.tensor(make(), device=device)
+
+
+@cache
+@torch.inference_mode(False)
+def _kernel(weights: bytes, device: torch.device) -> Tensor:
+    return torch.tensor(np.frombuffer(weights, dtype=np.float32), device=device)[None]
+
+
+@lru_cache(maxsize=32)
+@torch.inference_mode(False)
+def _layout(width: int, height: int, cells: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    columns, rows = (torch.tensor(taps, device=device) for taps in grid_taps(width, height, cells))
+    return columns, rows[:, None], *torch_kernels.centres(len(rows) // 2, len(columns) // 2, device)

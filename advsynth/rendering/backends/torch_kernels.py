@@ -1,0 +1,159 @@
+"""The torch back end's pixel passes. They follow the Numba kernels step for step, over a whole batch at once."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from advsynth.rendering import formulas
+from advsynth.rendering.arithmetic import Colour, Value, blended, unit
+from advsynth.rendering.fields import FieldId
+from advsynth.rendering.params import Passes, Scalars
+
+# Opacities are summed as whole numbers of this many parts, since a GPU adds floats in no fixed order.
+_OPACITY_PARTS = 1 << 20
+
+
+def decode(coded: Tensor) -> Tensor:
+    """sRGB to linear light."""
+    return torch.where(coded <= 0.04045, coded / 12.92, ((coded.clamp(min=0.04045) + 0.055) / 1.055) ** 2.4)
+
+
+def encode(light: Tensor) -> Tensor:
+    """Linear light to sRGB."""
+    return torch.where(light <= 0.0031308, light * 12.92, 1.055 * light.clamp(min=0.0031308) ** (1 / 2.4) - 0.055)
+
+
+def as_floats(images: Tensor) -> Tensor:
+    """uint8 or floats in 0..1, as float32 in 0..1."""
+    return images.float() / 255 if images.dtype == torch.uint8 else images.float()
+
+
+def centres(height: int, width: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The centre of each column (1 x 1 x W) and of each row (1 x H x 1), in normalised coordinates."""
+    u, v = ((torch.arange(size, device=device) + 0.5) / size for size in (width, height))
+    return u[None, None, :], v[None, :, None]
+
+
+def through_veil(c: Colour, inverse: Tensor, s: Scalars, passes: Passes, fields: dict[int, Tensor]) -> Colour:
+    """Light, ground and veil, on planes of B x H x W."""
+    height, width = inverse.shape[1:]
+    u, v = centres(height, width, inverse.device)
+    x, y = formulas.ray(u, v, s)
+
+    def one(field: int) -> Tensor:
+        return _enlarged(fields[int(field)], height, width)
+
+    def three(field: int) -> Colour:
+        return one(field), one(field + 1), one(field + 2)
+
+    sky_gain: Value = 1.0
+    if passes.overcast:
+        light = three(FieldId.LIGHT_SLOPE)
+        c, sky_gain = formulas.overcast(c, inverse, x, y, light, s), light[2]
+    if passes.wet or passes.cover:
+        ground, around = three(FieldId.FACING_UP), three(FieldId.AROUND_R)
+        bare = formulas.bare_ground(c, inverse, ground, one(FieldId.GROUND_NEARBY), around, s)
+        if passes.wet:
+            c = formulas.wet(c, bare, three(FieldId.MIRROR_R), one(FieldId.GLOSS), around, s)
+        if passes.cover:
+            c = formulas.snowed(c, inverse, bare, one(FieldId.DRIFT), 1.0 - ground[2], around, s)
+    if passes.night:
+        c = formulas.darkened(c, inverse, x, y, one(FieldId.SURROUNDINGS), s)
+    if passes.overcast or passes.wet or passes.cover:
+        c = unit(c[0]), unit(c[1]), unit(c[2])
+    if passes.veil and passes.shaped:
+        c = formulas.veiled(c, formulas.shaped_transmission(inverse, x, y, three(FieldId.SLAB_NEAR), s), sky_gain, s)
+    elif passes.veil:
+        c = formulas.veiled(c, formulas.transmission(inverse, x, y, s), sky_gain, s)
+    return c
+
+
+def shade(
+    images: Tensor,
+    inverse: Tensor,
+    s: Scalars,
+    passes: Passes,
+    fields: dict[int, Tensor],
+    marks: Tensor,
+    lens: Tensor,
+    normals: Tensor,
+    linear: bool,
+) -> Tensor:
+    """The finished images, of the type that `images` has. Only their passes read `marks`, `lens` and `normals`."""
+    pixels = decode(as_floats(images)) if linear else as_floats(images)
+    c = through_veil((pixels[:, 0], pixels[:, 1], pixels[:, 2]), inverse.float(), s, passes, fields)
+    if passes.marks:
+        c = blended(c, formulas.particle_colour(s), (marks / _OPACITY_PARTS).clamp(max=1.0))
+    if passes.lens:
+        clear = 1.0 - lens[3]
+        c = c[0] * clear + lens[0], c[1] * clear + lens[1], c[2] * clear + lens[2]
+    if passes.night:
+        red, green, blue = (_enlarged(fields[int(FieldId.GLOW_R) + k], *images.shape[2:]) for k in range(3))
+        c = formulas.exposed(c, (red, green, blue), (normals[:, 0], normals[:, 1], normals[:, 2]), s)
+    pixels = torch.stack(c, dim=1).clamp(0.0, 1.0)
+    pixels = encode(pixels) if linear else pixels
+    return (pixels * 255 + 0.5 if images.dtype == torch.uint8 else pixels).to(images.dtype)
+
+
+def expand(counts: Tensor) -> tuple[Tensor, Tensor]:
+    """For rows that each own `counts` items: every item's row, and its place within that row."""
+    ends = counts.cumsum(0)
+    row = torch.repeat_interleave(counts, output_size=int(ends[-1]))
+    return row, torch.arange(len(row), device=counts.device) - (ends - counts)[row]
+
+
+def walks(table: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
+    """How to walk each mark: lines along the axis nearer to its own, and a short span on each. Also their product."""
+    x, y, along_x, along_y, half_length, radius = table[0] - 0.5, table[1] - 0.5, *table[2:6]
+    upright = along_y.abs() >= along_x.abs()
+    major, minor = torch.where(upright, y, x), torch.where(upright, x, y)
+    along_major, along_minor = torch.where(upright, along_y, along_x), torch.where(upright, along_x, along_y)
+    reach, span = half_length * along_major.abs() + radius, radius / along_major.abs()
+    first = (major - reach).ceil().clamp(min=0)
+    lines = (torch.minimum((major + reach).floor() + 1, torch.where(upright, height, width)) - first).clamp(min=0)
+    places = (2 * span).floor() + 1
+    walk = torch.stack([upright.float(), major, minor, along_major, along_minor, span, first, places])
+    return walk, lines.long() * places.long()
+
+
+def splat(table: Tensor, walk: Tensor, owner: Tensor, row: Tensor, step: Tensor, inverse: Tensor) -> Tensor:
+    """B x H x W, in `_OPACITY_PARTS`: the marks' opacities, summed wherever they are nearer than the scene."""
+    _, height, width = inverse.shape
+    upright, major, minor, along_major, along_minor, span, first, places = (column[row] for column in walk)
+    half_length, radius, opacity, nearness, hardness, lobes, skew = (column[row] for column in table[4:])
+    line = first + step // places.long()
+    offset = line - major
+    place = (minor + offset * (along_minor / along_major) - span).ceil() + step % places.long()
+    aside = place - minor
+    along = offset * along_major + aside * along_minor
+    across = (2 * upright - 1) * (aside * along_major - offset * along_minor)
+
+    x, y = torch.where(upright > 0, place, line).long(), torch.where(upright > 0, line, place).long()
+    at = (owner[row] * height + y.clamp(0, height - 1)) * width + x.clamp(0, width - 1)
+    seen = (x >= 0) & (x < width) & (y >= 0) & (y < height) & (inverse.reshape(-1)[at] < nearness.to(inverse.dtype))
+    cover = opacity * formulas.mark(along, across, half_length, radius, hardness, (lobes, skew)) * seen
+    total = torch.zeros(inverse.numel(), dtype=torch.int32, device=inverse.device)
+    return total.scatter_add_(0, at, (cover * _OPACITY_PARTS).int()).view(inverse.shape)
+
+
+def stamp(drops: Tensor, sprites: Tensor, height: int, width: int) -> Tensor:
+    """4 x B x H x W: premultiplied RGBA of B x N drops, from their 4 x B x N x cells x cells sprites."""
+    batch, count, cells = sprites.shape[1:4]
+    size = drops.new_tensor([width, height])
+    centre, radius = (drops[..., :2] * size).view(-1, 2), (drops[..., 2:4] * size).view(-1, 2)
+    first = (centre - radius).floor().clamp(min=0)
+    extent = (torch.minimum((centre + radius).floor() + 1, size) - first).clamp(min=0).long()
+    drop, step = expand(extent.prod(dim=1))
+    pixel = first[drop].long() + torch.stack([step % extent[drop, 0], step // extent[drop, 0]], dim=1)
+    cell = (((pixel + 0.5 - centre[drop]) / radius[drop] + 1) * (cells / 2) - 0.5).clamp(0, cells - 1.0001)
+    corner, weight = cell.long(), cell.frac()
+
+    texels, at = sprites.reshape(4, -1), (drop * cells + corner[:, 1]) * cells + corner[:, 0]
+    upper, lower = (torch.lerp(texels[:, row], texels[:, row + 1], weight[:, 0]) for row in (at, at + cells))
+    target = (drop // count * height + pixel[:, 1]) * width + pixel[:, 0]
+    overlay = sprites.new_zeros(4, batch * height * width).index_add(1, target, torch.lerp(upper, lower, weight[:, 1]))
+    return overlay.view(4, batch, height, width)
+
+
+def _enlarged(plane: Tensor, height: int, width: int) -> Tensor:
+    return functional.interpolate(plane[:, None], (height, width), mode="bilinear")[:, 0]

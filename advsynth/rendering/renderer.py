@@ -1,0 +1,194 @@
+"""Rendering one image, and the result with its ground truth."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from advsynth.errors import InputError
+from advsynth.rendering import formulas
+from advsynth.rendering.arithmetic import Colour
+from advsynth.rendering.backends import numba_kernels
+from advsynth.rendering.backends.numba import NumbaBackend
+from advsynth.rendering.custom import apply_pixel_effects
+from advsynth.rendering.fields import FieldId
+from advsynth.rendering.measure import ObjectState, measure
+from advsynth.rendering.params import WIDEST_PX, Blend, check_depth_shape, corners, make_params
+from advsynth.scene import Camera, Depth, linear_to_srgb
+from advsynth.weather import Effect, Rain
+
+Rgb = tuple[float, float, float]
+
+_DEFAULT_CAMERA = Camera()
+
+
+class Rendered:
+    """What `render` returns. Each layer is worked out when first read, from inputs that must not have changed.
+
+    In the blending space, the layers give back the image as it is before the lens, the sensor and any
+    `PixelEffect` that runs after the weather::
+
+        before_lens = (relit * transmission + airlight_map * (1 - transmission)) * (1 - particles)
+                      + particle_colour * particles
+
+    Attributes:
+        image: RGB, of the input's shape and type.
+    """
+
+    def __init__(self, image: NDArray, backend: NumbaBackend, clear: NDArray, weathered: NDArray) -> None:
+        self.image = image
+        # The image as given, and as the built-in effects left it: a user's pixel effects come between and after.
+        self._backend, self._clear, self._weathered = backend, clear, weathered
+
+    @cached_property
+    def transmission(self) -> NDArray[np.float32]:
+        """H x W: the fraction of each pixel's light that crosses the veil."""
+        return self._backend.render(numba_kernels.TRANSMISSION, np.dtype(np.float32))
+
+    @cached_property
+    def particles(self) -> NDArray[np.float32]:
+        """H x W: the opacity of drops and flakes."""
+        marks = self._backend.marks
+        return np.minimum(marks, 1) if marks.size else np.zeros(self.image.shape[:2], dtype=np.float32)
+
+    @cached_property
+    def relit(self) -> NDArray:
+        """The scene after light, ground and `BEFORE_WEATHER` effects, before the veil. Of the type of `image`."""
+        return self._as_far_as(numba_kernels.RELIT)
+
+    @cached_property
+    def before_lens(self) -> NDArray:
+        """The image without lens drops, glow, sensor noise and the pixel effects that run after the weather."""
+        params = self._backend.params
+        differs = params.passes.lens or params.passes.night or params.after
+        return self._as_far_as(numba_kernels.BEFORE_LENS) if differs else self.image
+
+    @property
+    def airlight(self) -> Rgb | None:
+        """The veil's mean colour in sRGB, as given or estimated. None with no veil."""
+        return (
+            self._coded(formulas.airlight(1.0, self._backend.scene.scalars))
+            if self._backend.params.passes.veil
+            else None
+        )
+
+    @property
+    def airlight_map(self) -> NDArray[np.float32]:
+        """H x W x 3, sRGB in 0..1: the veil's colour, which `Overcast` makes uneven."""
+        gain = self._backend.scene.planes.get(FieldId.SKY_GAIN, np.ones((1, 1), dtype=np.float32))
+        # The gain is smooth, so a large image's map is encoded at a middling size.
+        height, width = self.image.shape[:2]
+        gain = cv2.resize(gain, (min(width, 512), min(height, 512)))
+        light = np.dstack(formulas.airlight(gain, self._backend.scene.scalars))
+        coded = linear_to_srgb(light) if self._backend.linear else light
+        return np.asarray(cv2.resize(coded, (width, height)), dtype=np.float32)
+
+    @property
+    def particle_colour(self) -> Rgb:
+        """The colour of drops and flakes, in sRGB."""
+        return self._coded(formulas.particle_colour(self._backend.scene.scalars))
+
+    def measure(self, boxes: ArrayLike, masks: Sequence[NDArray[np.bool_] | None] | None = None) -> list[ObjectState]:
+        """How much of each object the weather left.
+
+        Args:
+            boxes: N x 4: x, y, width and height in pixels.
+            masks: For each box, None or the object's mask over the box, at any resolution.
+        """
+        places = corners(boxes, self._backend.width, self._backend.height)
+        if masks is not None and len(masks) != len(places):
+            raise InputError(f"there are {len(places)} boxes but {len(masks)} masks")
+        masks = [None] * len(places) if masks is None else masks
+        return measure(self._backend, (self._clear, self._weathered, self.image), places, masks)
+
+    def _as_far_as(self, stop: int) -> NDArray:
+        return self._backend.render(stop, self._backend.image.dtype).astype(self.image.dtype, copy=False)
+
+    def _coded(self, light: Colour) -> Rgb:
+        values = np.array(light, dtype=float)
+        red, green, blue = np.round(linear_to_srgb(values) if self._backend.linear else values, 5).tolist()
+        return red, green, blue
+
+
+def render(
+    image: ArrayLike,
+    effects: Effect | Iterable[Effect],
+    depth: Depth,
+    *,
+    camera: Camera | None = None,
+    seed: int = 0,
+    boxes: ArrayLike | None = None,
+    blend: Blend = "linear",
+    device: str | None = None,
+) -> Rendered:
+    """Render weather on an image. The result depends on the arguments alone, and they are left unchanged.
+
+    Args:
+        image: H x W x 3 sRGB, as uint8 or as floats in 0..1.
+        effects: One effect or several. The built-in ones apply in the order of physics, whatever order they are given
+            in. A user's `PixelEffect`s run before or after all of those, in the order given.
+        depth: Of the image's size, or of its shape at another size.
+        camera: The lens and its pose; by default a level camera with a 65 degree view.
+        seed: Places the drops, the flakes, the patches and the noise.
+        boxes: N x 4 (x, y, width, height) in pixels: objects that snow and water on the ground must not cover.
+        blend: ``linear`` light, or the ``srgb`` codes that most papers blend.
+        device: A torch device to render on. By default the Numba kernels run on the CPU.
+
+    Examples:
+        >>> import advsynth
+        >>> far = advsynth.Depth.from_metres(np.full((4, 4), np.inf))
+        >>> render(np.zeros((4, 4, 3), np.uint8), advsynth.Haze(beta=0.045, airlight=0.8), far).image[0, 0].tolist()
+        [204, 204, 204]
+    """
+    given = np.asarray(image)
+    pixels = _checked(given)
+    height, width = pixels.shape[:2]
+    params = make_params(effects, camera or _DEFAULT_CAMERA, width, height, seed, boxes, blend)
+    inverse = _fitted(depth, width, height)
+    scene = apply_pixel_effects(params.before, pixels, inverse, params.seed)
+    backend = NumbaBackend(scene, inverse, params, blend == "linear")
+    if not any(params.passes):
+        weathered = scene
+    elif device is None:
+        weathered = backend.render(numba_kernels.FINISHED, pixels.dtype)
+    else:
+        from advsynth.rendering.backends.torch import render_on_device
+
+        weathered = render_on_device(scene, inverse, params, backend.linear, device)
+    finished = apply_pixel_effects(params.after, weathered, inverse, params.seed)
+    return Rendered(
+        given.copy() if finished is pixels else finished.astype(given.dtype, copy=False), backend, pixels, weathered
+    )
+
+
+def warm_up() -> None:
+    """Compile the kernels, or load them from disk. Call it before starting workers, so that each does not."""
+    for dtype in (np.float16, np.float32):
+        render(np.zeros((8, 8, 3), dtype=np.uint8), Rain(), Depth(np.zeros((8, 8), dtype=dtype)))
+
+
+def _checked(image: NDArray) -> NDArray:
+    if image.ndim != 3 or image.shape[2] != 3 or image.size == 0:
+        raise InputError(f"an image must be H x W x 3 (RGB), not of shape {image.shape}")
+    if max(image.shape) > WIDEST_PX:
+        raise InputError(f"an image's side can be at most {WIDEST_PX} px, not {max(image.shape)}")
+    if image.dtype == np.uint8:
+        return np.ascontiguousarray(image)
+    if image.dtype.kind != "f":
+        raise InputError(f"an image must be uint8 or floating point, not {image.dtype}")
+    low, high = image.min(), image.max()
+    if not (low >= -1e-3 and high <= 1 + 1e-3):
+        raise InputError(f"a float image must lie in 0..1, but this one spans {low:g}..{high:g}")
+    return np.ascontiguousarray(image, dtype=np.float32)
+
+
+def _fitted(depth: Depth, width: int, height: int) -> NDArray:
+    if not isinstance(depth, Depth):
+        raise InputError(f"depth must be an advsynth.Depth, such as Depth.from_metres(z), not {type(depth).__name__}")
+    rows, columns = depth.shape
+    if (rows, columns) == (height, width):
+        return np.ascontiguousarray(depth.inverse, np.float16 if depth.inverse.dtype == np.float16 else np.float32)
+    check_depth_shape(columns, rows, width, height)
+    return cv2.resize(np.asarray(depth.inverse, dtype=np.float32), (width, height), interpolation=cv2.INTER_LINEAR)
