@@ -23,8 +23,8 @@ class Categories:
         own_ids = {whole_number(category["id"]) for category in categories}
         ids: dict[str, int] = {}
         for category in categories:
-            key, own, name = id_key(category["id"]), whole_number(category["id"]), str(category.get("name", ""))
-            name = name or key
+            key, own, name = id_key(category["id"]), whole_number(category["id"]), category.get("name")
+            name = key if name in (None, "") else str(name)
             if key in ids and self.by_id[ids[key]]["name"] != name:
                 raise InputError(f"{where}: category id {key} is both {self.by_id[ids[key]]['name']!r} and {name!r}")
             if own in self.by_id and self.by_id[own]["name"] == name:

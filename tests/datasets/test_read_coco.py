@@ -235,6 +235,11 @@ def test_images_outside_the_folder(build, coco):
     assert dataset.root == root / "photos" and [record.source for record in dataset.images] == ["day/a.jpg", "b.jpg"]
 
 
+def test_a_class_with_a_null_name_is_called_by_its_id(build, coco):
+    labels = coco({"a.jpg": [BOX]}, categories=[(1, None), (2, None), (3, 0)])
+    assert read_dataset(build({"a.jpg": None, "a.json": labels})).class_names == {1: "1", 2: "2", 3: "0"}
+
+
 def test_labels_alone(build, coco, boxes):
     root = build({"a.json": coco({"a.jpg": [BOX]})})
     assert boxes(read_dataset(root / "a.json", need_images=False)) == {"a.jpg": [("nest", BOX)]}

@@ -89,6 +89,11 @@ def test_labels_in_other_formats_are_not_dropped(build, name, content):
         read_dataset(build({"a.jpg": None, name: content}))
 
 
+def test_an_empty_export_is_named(build):
+    (problem,) = read_dataset(build({"a.jpg": None, "result.json": ""})).problems
+    assert (problem.kind, problem.where) == ("empty JSON file, not read", "result.json")
+
+
 def test_nothing_to_read(build):
     root = build({"notes.md": "", "x.json": "[]", "out/.advsynth/working": "", "out/images/a.jpg": None})
     for src, message in [

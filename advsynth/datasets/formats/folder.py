@@ -25,6 +25,9 @@ def read_folder(index: ImageIndex) -> Dataset:
     for file in tree.with_suffix(*_OTHER_IMAGES):
         if not index.with_stem(stem_of(file)):
             dataset.problems.append(Problem.skipped("image in a format that is not read", file, "convert it to JPEG"))
+    # What a failed export leaves.
+    empty = (file for file in tree.with_suffix("json") if not _head(tree, file))
+    dataset.problems += [Problem("empty JSON file, not read", file) for file in empty]
     settle_splits(dataset)
     return dataset
 
