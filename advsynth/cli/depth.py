@@ -1,6 +1,7 @@
 """`advsynth depth`: work out depth ahead of time, and export it."""
 
 import statistics
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +10,7 @@ import typer
 from advsynth.cli import console, options
 from advsynth.cli.depth_options import depth_settings
 from advsynth.errors import InputError
-from advsynth.reports.words import counted
+from advsynth.reports.formatting import counted
 
 if TYPE_CHECKING:
     from advsynth.depth import DepthProvider, DepthSettings
@@ -34,24 +35,26 @@ def command(
     previews: Annotated[
         bool, options.writing("--previews", None, "With --out, write each image beside its depth in colour.")
     ] = False,
+    overwrite: options.OverwriteOption = False,
     workers: options.WorkersOption = None,
     *,
     settings: "DepthSettings",
 ) -> None:
-    """Cache every image's depth for later runs, say where its metres came from, and export it if asked."""
+    """Estimate and cache every image's depth, report its scale, and export it with --out."""
     from advsynth.datasets import read_dataset
     from advsynth.depth import DepthProvider
-    from advsynth.depth.export import start_export
+    from advsynth.depth.export import open_export
     from advsynth.depth.prepare import fill_cache
-    from advsynth.synthesis.pool import default_workers
+    from advsynth.runs import check_output, default_workers
 
     if previews and out is None:
         raise InputError("--previews needs --out, a folder to write them to")
+    check_output(out, "depth")
     dataset = read_dataset(src, orientation=orientation)
-    provider = DepthProvider(dataset, settings)
-    export = start_export(out, dataset, provider, previews=previews) if out else None
-    with console.progress(resumes=True) as on_progress:
-        outcomes = fill_cache(
+    provider = DepthProvider(dataset, settings, exporting_to=out)
+    claimed = open_export(out, dataset, provider, previews=previews, overwrite=overwrite) if out else nullcontext()
+    with claimed as export, console.progress(resumes=True) as on_progress:
+        results = fill_cache(
             provider,
             dataset.images[:limit],
             workers=workers or default_workers(),
@@ -59,28 +62,29 @@ def command(
             on_progress=on_progress,
         )
 
-    _summarise(provider, [outcome for outcome in outcomes if not outcome.problem])
-    if out:
+    _summarise(provider, [result for result in results if not result.problem])
+    if export:
+        console.print_notes(export.directory.notes)
         console.out.print(f"Maps are in {out}; read them back with --depth {out}")
     console.print_problems(problem for problem in dataset.problems if not problem.whole_image)
     skipped = [f"{problem.where}: {problem.kind}" for problem in dataset.skipped]
-    skipped += [outcome.problem for outcome in outcomes if outcome.problem]
+    skipped += [result.problem for result in results if result.problem]
     console.warn_of_skipped(skipped)
     if skipped:
         raise typer.Exit(console.FAULTS_STATUS)
 
 
-def _summarise(provider: "DepthProvider", outcomes: list["DepthResult"]) -> None:
+def _summarise(provider: "DepthProvider", results: list["DepthResult"]) -> None:
     about = provider.describe()
     origin = about["source"] + (f" (unit: {about['unit']})" if about["unit"] else "")
     if about["model"]:
         origin += f" {about['model']} (licence: {about['licence'] or 'not stated'})"
-    console.out.print(f"Depth for {counted(len(outcomes), 'image')} from {origin}, cached in {provider.cache.folder}")
+    console.out.print(f"Depth for {counted(len(results), 'image')} from {origin}, cached in {provider.cache.folder}")
     for scale_source, words in _SCALE_SOURCES.items():
-        group = [outcome for outcome in outcomes if outcome.scale_source == scale_source]
-        medians = [outcome.median_m for outcome in group if outcome.median_m]
+        group = [result for result in results if result.scale_source == scale_source]
+        medians = [result.median_m for result in group if result.median_m]
         if group:
             typical = f", median distance {statistics.median(medians):,.1f} m" if medians else ""
-            console.out.print(f"  metres {words}: {counted(len(group), 'image')}{typical}")
-    if any(outcome.scale_source == "assumed" for outcome in outcomes):
-        console.out.print("Where metres are assumed, so is visibility. --camera-height or --object-size fixes them.")
+            console.out.print(f"  Depth scale: {words} for {counted(len(group), 'image')}{typical}")
+    if any(result.scale_source == "assumed" for result in results):
+        console.out.print("Where the scale is assumed, so is visibility. Give --camera-height or --object-size.")

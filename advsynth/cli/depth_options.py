@@ -13,14 +13,14 @@ _SOURCES = (
     "auto (the dataset's depth/ maps, else depth-anything-v2), geometry (no download), depth-anything-v2 "
     "(-base, -large, -metric), a hub id, a model folder or a folder of depth maps."
 )
-_UNITS = "m, cm, mm, kitti, metres per unit, inverse or disparity."
+_UNITS = "m, cm, mm, kitti, inverse, disparity, or a number of metres per unit."
 
 
 def depth_settings(
     depth: Annotated[str, _option("--depth", "SOURCE", _SOURCES)] = "auto",
-    depth_unit: Annotated[str | None, _option("--depth-unit", "UNIT", f"What depth maps hold: {_UNITS}")] = None,
+    depth_unit: Annotated[str | None, _option("--depth-unit", "UNIT", f"Unit of the depth maps: {_UNITS}")] = None,
     camera_height: Annotated[
-        float | None, _option("--camera-height", "METRES", "Above the ground. Overrides the image's metadata.")
+        float | None, _option("--camera-height", "METRES", "Height above the ground. Overrides the image's metadata.")
     ] = None,
     camera_pitch: Annotated[float | None, _option("--camera-pitch", "DEGREES", "0 is level, -90 is down.")] = None,
     fov: Annotated[float | None, _option("--fov", "DEGREES", "Field of view across the image's longer side.")] = None,
@@ -28,7 +28,9 @@ def depth_settings(
         list[str] | None, _option("--object-size", "CLASS=METRES", "Height of a class, as in car=1.5. Repeatable.")
     ] = None,
     near: Annotated[float | None, _option("--near", "METRES", "Distance to assume for the nearest things.")] = None,
-    far: Annotated[float | None, _option("--far", "METRES", "Distance to assume for the farthest but sky.")] = None,
+    far: Annotated[
+        float | None, _option("--far", "METRES", "Distance to assume for the farthest things, sky aside.")
+    ] = None,
     device: DeviceOption = "auto",
 ) -> "DepthSettings":
     """Check the options and gather them."""

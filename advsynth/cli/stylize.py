@@ -13,14 +13,13 @@ def command(
     generator: Annotated[
         str | None, option("--generator", "FILE", "CycleGAN with this generator, or the one in this run's folder.")
     ] = None,
-    size: Annotated[
-        int | None, option("--size", "PX", "Work at this long side, and carry the change to the image.")
-    ] = None,
+    size: Annotated[int | None, option("--size", "PX", "Stylise at this long side, then upsample the change.")] = None,
     fast: FastOption = False,
     features: Annotated[str | None, option("--features", "NAME", FEATURES_HELP)] = None,
     steps: Annotated[int | None, option("--steps", "N", "Steps of L-BFGS. Default: 300, or 100 if fast.")] = None,
     style_weight: Annotated[
-        float | None, option("--style-weight", "W", "Of the style loss, beside the content loss. Default: 10.")
+        float | None,
+        option("--style-weight", "W", "Weight of the style loss relative to the content loss. Default: 10."),
     ] = None,
     share_styles: ShareStylesOption = False,
 ) -> Any:

@@ -34,6 +34,13 @@ def quantile(values: NDArray, fraction: float) -> float:
     return float(np.partition(values, index, axis=None)[index])
 
 
+def depth_colours(inverse: Map, near_m: float, far_m: float) -> Pixels:
+    """Inverse metres as RGB on a logarithmic scale: red at `near_m`, dark blue at `far_m`, and black for sky."""
+    nearness = np.log(np.clip(inverse * far_m, 1, far_m / near_m)) / np.log(far_m / near_m)
+    colours = cv2.applyColorMap((16 + 239 * nearness).astype(np.uint8), cv2.COLORMAP_TURBO)[..., ::-1]
+    return colours * (inverse > 0)[..., None]
+
+
 def as_pixels(image: NDArray) -> Pixels:
     """An RGB image, uint8 or float in 0..1, as contiguous uint8."""
     image = np.asarray(image)

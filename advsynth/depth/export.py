@@ -1,78 +1,98 @@
 """Writing depth out as a folder of maps that ``--depth DIR`` reads back."""
 
+import io
 import json
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import cv2
 import numpy as np
 import yaml
-from numpy.typing import NDArray
 
-from advsynth.datasets import Dataset, ImageRecord, encode_image
+from advsynth.datasets import Dataset, ImageRecord, Photo, encode_image
 from advsynth.datasets.paths import folded, stem_of
-from advsynth.depth.arrays import capped, resize
-from advsynth.depth.mapfiles import DESCRIPTION_NAME, FORMAT_VERSION, read_description, source_parts
+from advsynth.depth.arrays import capped, depth_colours, resize
+from advsynth.depth.mapfiles import DESCRIPTION_NAME, FORMAT_VERSION, source_parts
 from advsynth.depth.maps import ORIGIN_SUFFIX
 from advsynth.depth.provider import DepthProvider
-from advsynth.errors import OutputError
-from advsynth.files import atomic, write_whole
+from advsynth.runs import JournalEntry, OutputDirectory, claim
 from advsynth.scene import Camera, Depth
 
-PREVIEWS_FOLDER = "previews"
-
 _PREVIEW_PX = 960
+# One scale for every image, so that previews can be compared.
 _PREVIEW_RANGE_M = (2.0, 500.0)
 
 
 @dataclass(frozen=True, slots=True)
-class Export:
-    """A folder that is ready for maps.
+class DepthExport:
+    """An output folder that is ready for maps. Picklable.
 
     Attributes:
-        shared_stems: Those that several images have, whose maps keep the image's extension too.
+        repeated_stems: Those that several images have, whose maps keep the image's extension too.
     """
 
-    folder: Path
+    directory: OutputDirectory
+    provider: DepthProvider
     previews: bool
-    shared_stems: frozenset[str]
+    repeated_stems: frozenset[str]
 
-    def write(self, record: ImageRecord, pixels: NDArray[np.uint8], depth: Depth, camera: Camera) -> None:
-        """Write one map in metres, where its metres came from, and its preview if asked."""
-        stem = _stem(record)
-        name = "/".join(source_parts(record)) if folded(stem) in self.shared_stems else stem
-        origin = depth.to_record() | {"camera": camera.to_record()}
-        write_whole(self.folder / f"{name}{ORIGIN_SUFFIX}", json.dumps(origin) + "\n")
-        with atomic(self.folder / f"{name}.npy") as scratch, scratch.open("wb") as file:
-            np.save(file, depth.metres)
+    def write(self, record: ImageRecord, photo: Photo, depth: Depth, camera: Camera) -> JournalEntry:
+        """Write one map in metres, where its scale came from, and its preview if asked."""
+        metres = io.BytesIO()
+        np.save(metres, depth.metres)
+        origin = json.dumps(depth.to_record() | {"camera": camera.to_record()}) + "\n"
+        contents = [origin.encode(), metres.getvalue()]
         if self.previews:
-            write_whole(self.folder / PREVIEWS_FOLDER / f"{name}.jpg", encode_image(_preview(pixels, depth), "jpg", 85))
+            colours = depth_colours(capped(depth.inverse.astype(np.float32), _PREVIEW_PX), *_PREVIEW_RANGE_M)
+            contents.append(encode_image(np.hstack([resize(photo.pixels, colours.shape[1::-1]), colours]), "jpg", 85))
+        files = {
+            name: self.directory.write(name, data) for name, data in zip(self._names(record), contents, strict=True)
+        }
+        return JournalEntry(record.source, self.provider.record_key(record), {record.source: [photo.sha256]}, files)
+
+    def resume(self, records: list[ImageRecord]) -> dict[str, Any]:
+        """The journalled result of each image whose files are up to date, by source. The others are unjournalled."""
+        directory, results = self.directory, {}
+        by_source = {record.source: record for record in records if record.source in directory.journal}
+        for entry, result in list(directory.journal.read(by_source)) if by_source else ():
+            record, (sha256,) = by_source[entry.source], entry.inputs[entry.source]
+            if (
+                directory.intact(entry.files)
+                and entry.files.keys() >= set(self._names(record))
+                and entry.key == self.provider.record_key(record)
+                and directory.hashes.hash_of(record.path, sha256) == sha256
+            ):
+                results[entry.source] = result
+            else:
+                directory.journal.discard(entry.source)
+        return results
+
+    def _names(self, record: ImageRecord) -> list[str]:
+        stem = _stem(record)
+        name = "/".join(source_parts(record)) if folded(stem) in self.repeated_stems else stem
+        return [f"{name}{ORIGIN_SUFFIX}", f"{name}.npy"] + [f"previews/{name}.jpg"] * self.previews
 
 
-def start_export(folder: Path, dataset: Dataset, provider: DepthProvider, *, previews: bool = False) -> Export:
-    """Claim `folder`, which must be new, empty, or an export of the same dataset with the same settings."""
-    made_from = provider.describe() | {"dataset": dataset.root.name, "settings": provider.settings.to_record()}
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        earlier = read_description(folder).exported
-        if earlier != made_from:
-            holds = "depth of another dataset or other settings" if earlier else "files that advsynth did not write"
-            raise OutputError(f"{folder} holds {holds}; choose another --out, or delete it")
-    description = {"format_version": FORMAT_VERSION, "unit": "m", "orientation": "upright", "exported": made_from}
-    write_whole(folder / DESCRIPTION_NAME, yaml.safe_dump(description, sort_keys=False, allow_unicode=True))
+@contextmanager
+def open_export(
+    out: Path, dataset: Dataset, provider: DepthProvider, *, previews: bool = False, overwrite: bool = False
+) -> Iterator[DepthExport]:
+    """Claim `out` for `fill_cache` to write to. An export of the same dataset with the same settings is resumed."""
+    identity = provider.describe() | {"dataset": dataset.root.name, "settings": provider.settings.to_record()}
+    description = {"format_version": FORMAT_VERSION, "unit": "m", "orientation": "upright", "exported": identity}
     stems = Counter(folded(_stem(record)) for record in dataset.images)
-    return Export(folder, previews, frozenset(stem for stem, count in stems.items() if count > 1))
+    inputs = [dataset.root, *provider.map_folders]
+    with claim(out, "depth", identity, default=out, overwrite=overwrite, inputs=inputs) as directory:
+        directory.write(DESCRIPTION_NAME, yaml.safe_dump(description, sort_keys=False, allow_unicode=True))
+        yield DepthExport(directory, provider, previews, frozenset(stem for stem in stems if stems[stem] > 1))
+        # With no map at all, a run that --overwrite would replace is put back.
+        if len(directory.journal):
+            directory.finish()
 
 
 def _stem(record: ImageRecord) -> str:
     *folders, name = source_parts(record)
     return "/".join([*folders, stem_of(name)])
-
-
-def _preview(pixels: NDArray[np.uint8], depth: Depth) -> NDArray[np.uint8]:
-    """The image beside its depth, on one logarithmic scale for every image: red is near, black is sky."""
-    inverse = capped(depth.inverse.astype(np.float32), _PREVIEW_PX)
-    near_m, far_m = _PREVIEW_RANGE_M
-    nearness = np.log(np.clip(inverse * far_m, 1, far_m / near_m)) / np.log(far_m / near_m)
-    colours = cv2.applyColorMap((16 + 239 * nearness).astype(np.uint8), cv2.COLORMAP_TURBO)[..., ::-1]
-    return np.hstack([resize(pixels, inverse.shape[1::-1]), colours * (inverse > 0)[..., None]])

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import cv2
@@ -11,14 +12,50 @@ import torch
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
-from advsynth.depth.model import WAYS_OUT, DepthModel
+from advsynth.datasets import ImageRecord, read_photo
+from advsynth.depth.model import MAX_ASPECT, WAYS_OUT, DepthModel
 from advsynth.errors import InputError, ModelUnavailableError
 from advsynth.models.devices import resolve_device
 from advsynth.offline import silence
+from advsynth.runs import prefetch
 
 _BATCH_SIZES = {"cuda": 8, "mps": 4, "cpu": 1}
-# Attention grows with the square of the area, so a panorama is squeezed to this shape.
-_WIDEST = 4.0
+# Inputs held back while their batches fill, in batches.
+_MOST_WAITING = 8
+
+# A prediction's cache key, and the image as the network takes it.
+_Input = tuple[str, NDArray[np.uint8]]
+
+
+def predict_all(
+    model: DepthModel, records: Iterable[ImageRecord], device: str
+) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    """The cache key and the prediction of each readable image. Threads read ahead, and images are batched by shape."""
+    network = load_network(model, device)
+
+    def load(record: ImageRecord) -> _Input | None:
+        try:
+            photo = read_photo(record)
+        except InputError:
+            return None
+        return model.prediction_key(photo.sha256, photo.orientation), network.shrink(photo.pixels)
+
+    # Decoding a large JPEG takes ten times as long as a GPU takes to predict its depth.
+    inputs = filter(None, prefetch(load, records, 2 * network.batch_size))
+    for batch in _batches(inputs, network.batch_size):
+        keys, images = zip(*batch, strict=True)
+        yield from zip(keys, network.predict(images), strict=True)
+
+
+def _batches(inputs: Iterable[_Input], size: int) -> Iterator[list[_Input]]:
+    """Group inputs of one shape, holding only a bounded number back."""
+    waiting: dict[tuple[int, ...], list[_Input]] = defaultdict(list)
+    for key, image in inputs:
+        waiting[image.shape].append((key, image))
+        fullest = max(waiting, key=lambda shape: len(waiting[shape]))
+        if len(waiting[fullest]) >= size or sum(map(len, waiting.values())) >= _MOST_WAITING * size:
+            yield waiting.pop(fullest)
+    yield from waiting.values()
 
 
 def load_network(model: DepthModel, device: str) -> "DepthNetwork":
@@ -63,7 +100,8 @@ class DepthNetwork:
     def shrink(self, image: NDArray[np.uint8]) -> NDArray[np.uint8]:
         """The image as the network takes it: the shorter side at its training size, both in whole patches."""
         height, width = (
-            self._patch_px * max(1, round(min(side / min(image.shape[:2]), _WIDEST) * self._side_px / self._patch_px))
+            self._patch_px
+            * max(1, round(min(side / min(image.shape[:2]), MAX_ASPECT) * self._side_px / self._patch_px))
             for side in image.shape[:2]
         )
         method = cv2.INTER_AREA if height < image.shape[0] and width < image.shape[1] else cv2.INTER_CUBIC

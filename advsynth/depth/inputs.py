@@ -1,4 +1,4 @@
-"""What every depth source is given about one image, at the size that maps are kept at."""
+"""What every depth source is given about one image, at the size of its finished map."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from advsynth.depth.arrays import resize
 from advsynth.depth.geometry import geometry_depth
 from advsynth.depth.refine import refine
-from advsynth.depth.scale import to_metres
+from advsynth.depth.scale import MAX_SKY_LEVEL, to_metres
 from advsynth.scene import Camera, Depth
 
 
@@ -39,7 +39,9 @@ class DepthInputs:
             return resize(inverse, self.image.shape[1::-1])
         return refine(inverse, self.image)
 
-    def in_metres(self, relative: NDArray[np.float32], source: str) -> tuple[Depth, Camera]:
+    def in_metres(
+        self, relative: NDArray[np.float32], source: str, max_sky_level: float = MAX_SKY_LEVEL
+    ) -> tuple[Depth, Camera]:
         """Inverse depth of unknown scale and offset, scaled by the best evidence at hand."""
         return to_metres(
             relative,
@@ -50,4 +52,5 @@ class DepthInputs:
             near_m=self.near_m,
             far_m=self.far_m,
             source=source,
+            max_sky_level=max_sky_level,
         )

@@ -97,13 +97,17 @@ class MapFolder:
         return fitting[0]
 
 
-def open_folders(dataset: Dataset, folder: Path | None, unit: str | float | None) -> dict[str, MapFolder]:
+def open_folders(
+    dataset: Dataset, folder: Path | None, unit: str | float | None, ignored: Path | None = None
+) -> dict[str, MapFolder]:
     """Folders of maps by the start of the sources that they serve, the longest start first.
 
     Args:
         folder: The user's choice. With None, each ``depth`` folder at or above the dataset's images is used.
+        ignored: A folder to pass over.
     """
     places = {"": folder} if folder is not None else _own_folders(dataset)
+    places = {prefix: place for prefix, place in places.items() if not ignored or place.resolve() != ignored.resolve()}
     found = {prefix: names for prefix, place in places.items() if (names := scan(place.resolve())).endings}
     if folder is not None and not found:
         raise InputError(f"{folder} holds neither depth maps (.npy, .png, .tif) nor a model (.safetensors)")

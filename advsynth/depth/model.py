@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from advsynth.depth.arrays import ramp
 from advsynth.depth.cache import DepthCache, make_key
 from advsynth.depth.geometry.pose import pose_from_depth
 from advsynth.depth.inputs import DepthInputs
@@ -30,10 +31,19 @@ SHORT_NAMES = {
     for size, hub_size in _SIZES.items()
 }
 
+# Attention grows with the square of the area, so a panorama is squeezed to this shape.
+MAX_ASPECT = 4.0
+
+# The shorter side of a published checkpoint's input and output.
+_SIDE_PX = 518
 # Raise this when `inference` changes what it feeds the network or stores.
 _PREDICTION_VERSION = 1
 # A metric checkpoint saturates below its cap. From this fraction of the cap on, it only says "at least this far".
 _SATURATED = 0.75
+# What it says of the sky is arbitrary, but is taken to be at least this far, or half its cap. Nearer is a pale wall.
+_NEAREST_SKY_M = 20.0
+# A relative checkpoint is trained to give the sky 0. Above this fraction of the nearest value, it saw a pale wall.
+_MAX_SKY_LEVEL = 0.04
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,9 +77,9 @@ class DepthModel:
         """Turn a cached prediction, in which larger is nearer, into refined depth in metres."""
         inverse = inputs.at_image_size(prediction.astype(np.float32))
         if self.cap_m is None:
-            return inputs.in_metres(inverse, self.name)
+            return inputs.in_metres(inverse, self.name, _MAX_SKY_LEVEL)
         inverse = _beyond_the_cap(inverse, inputs.from_geometry()[0].inverse, self.cap_m)
-        scaled, camera = inputs.in_metres(inverse, self.name)
+        scaled, camera = inputs.in_metres(inverse, self.name, max_sky_level=0)
         if scaled.scale_source != "assumed" or inputs.near_m is not None or inputs.far_m is not None:
             return scaled, camera
         # The network's metres are a guess from street scenes: better than a default range, but not a measurement.
@@ -77,11 +87,21 @@ class DepthModel:
 
 
 def _beyond_the_cap(inverse: NDArray[np.float32], geometry: NDArray[np.floating], cap_m: float) -> NDArray[np.float32]:
-    """Take the sky, and what lies past the cap, from geometry: a metric checkpoint was trained on neither."""
+    """Take the sky, and what lies past the cap, from geometry: a metric checkpoint was trained on neither.
+
+    A near prediction stands, whatever geometry takes it for. The change is gradual, so it draws no contour.
+    """
     limit = 1 / (_SATURATED * cap_m)
     saturation = np.clip((limit - inverse) / (limit - 1 / cap_m), 0, 1)
     farther = inverse + saturation * (np.minimum(geometry, inverse) - inverse)
-    return np.where(geometry > 0, farther, 0).astype(np.float32)
+    sky = 1 / min(_NEAREST_SKY_M, cap_m / 2)
+    return np.where(geometry > 0, farther, inverse * ramp(inverse, sky, 1.5 * sky)).astype(np.float32)
+
+
+def prediction_bytes(width: int, height: int) -> int:
+    """About the size of one cached prediction. A side of 0 is unknown."""
+    aspect = max(width, height) / min(width, height) if width and height else 16 / 9
+    return round(2 * _SIDE_PX**2 * min(aspect, MAX_ASPECT))
 
 
 def open_model(source: str, cache: DepthCache) -> DepthModel:

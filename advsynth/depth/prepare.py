@@ -1,31 +1,25 @@
 """Finishing the depth of many images ahead of time, on several processes."""
 
-import multiprocessing
-import os
-import threading
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass
+from collections.abc import Iterable
 from functools import partial
+from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from advsynth.datasets import ImageRecord, read_photo
-from advsynth.depth.export import Export
+from advsynth.depth.export import DepthExport
 from advsynth.depth.provider import DepthProvider
-from advsynth.errors import AdvsynthError, InputError
+from advsynth.errors import InputError
 from advsynth.progress import OnProgress, quiet
+from advsynth.runs import WorkerDiedError, local_executor
 from advsynth.scene import ScaleSource
 
 # Starting a process takes about as long as this many small images do.
 _IMAGES_PER_WORKER = 16
 
 
-@dataclass(frozen=True, slots=True)
-class DepthResult:
-    """What came of one image.
+class DepthResult(NamedTuple):
+    """The result for one image.
 
     Attributes:
         median_m: The median distance of all but the sky; None if there is only sky.
@@ -43,62 +37,41 @@ def fill_cache(
     records: Iterable[ImageRecord],
     *,
     workers: int = 1,
-    export: Export | None = None,
+    export: DepthExport | None = None,
     on_progress: OnProgress = quiet,
 ) -> list[DepthResult]:
-    """Make every later `provider.get` a cache hit. A bad image or map is reported and stops nothing else.
+    """Make later calls of `provider.get` cache hits, as far as the cache's size limit allows.
 
-    Workers are spawned, so a script that asks for several needs the usual ``if __name__ == "__main__":``.
+    Returns:
+        A result for each record, in order. A bad image or map, or a dead worker, is its `problem` and stops nothing.
     """
     records = list(records)
-    provider.prepare(records, on_progress)
-    outcomes: list[DepthResult] = []
-    on_progress("depth", 0, len(records))
-    for outcome in _finish_all(provider, records, min(workers, len(records) // _IMAGES_PER_WORKER), export):
-        outcomes.append(outcome)
-        on_progress("depth", len(outcomes), len(records))
-    return outcomes
-
-
-def _finish_all(
-    provider: DepthProvider, records: list[ImageRecord], workers: int, export: Export | None
-) -> Iterator[DepthResult]:
+    results = {source: DepthResult(*stored) for source, stored in export.resume(records).items()} if export else {}
+    pending = [record for record in records if record.source not in results]
+    provider.prepare(pending, on_progress)
+    on_progress("depth", 0, len(pending))
     finish = partial(_finish, provider, export)
-    if workers <= 1:
-        yield from map(finish, records)
-        return
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), initializer=_start_worker)
-    try:
-        yield from pool.map(finish, records, chunksize=4)
-    except BrokenProcessPool as error:
-        raise AdvsynthError(
-            "a depth worker died, perhaps for lack of memory. What is done is cached: run again with fewer --workers"
-        ) from error
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with local_executor(lambda: finish, min(workers, len(pending) // _IMAGES_PER_WORKER)) as executor:
+        for done, (record, made) in enumerate(executor.map(pending), 1):
+            if isinstance(made, WorkerDiedError):
+                made = DepthResult(record.source, problem=f"{record.source}: {made}"), None
+            results[record.source], line = made
+            if export and line:
+                export.directory.done(record.source, line)
+            on_progress("depth", done, len(pending))
+    return [results[record.source] for record in records]
 
 
-def _finish(provider: DepthProvider, export: Export | None, record: ImageRecord) -> DepthResult:
+def _finish(
+    provider: DepthProvider, export: DepthExport | None, record: ImageRecord
+) -> tuple[DepthResult, bytes | None]:
+    """The image's result, and its journal line if it was exported."""
     try:
         photo = read_photo(record)
         depth, camera = provider.get(record, photo)
     except InputError as error:
-        return DepthResult(record.source, problem=str(error))
-    if export:
-        export.write(record, photo.pixels, depth, camera)
+        return DepthResult(record.source, problem=str(error)), None
     sample = depth.inverse[::8, ::8].astype(np.float32)
     solid = sample[sample > 0]
-    return DepthResult(record.source, depth.scale_source, 1 / float(np.median(solid)) if solid.size else None)
-
-
-def _start_worker() -> None:
-    cv2.setNumThreads(1)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-
-
-def _end_with_parent() -> None:
-    """A pool's workers would otherwise wait for ever on a parent that was killed."""
-    parent = multiprocessing.parent_process()
-    if parent is not None:
-        parent.join()
-        os._exit(1)
+    result = DepthResult(record.source, depth.scale_source, 1 / float(np.median(solid)) if solid.size else None)
+    return result, export.write(record, photo, depth, camera).line(result) if export else None

@@ -2,31 +2,34 @@
 
 from collections.abc import Iterable
 from dataclasses import fields, replace
+from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from advsynth.checks import unknown
-from advsynth.datasets import Annotation, Dataset, ImageRecord, Photo
+from advsynth.datasets import Annotation, Dataset, ImageRecord, Photo, read_photo
 from advsynth.depth import maps
 from advsynth.depth.arrays import capped, capped_shape
-from advsynth.depth.cache import DepthCache, cache_folder, make_key
+from advsynth.depth.cache import DepthCache, make_key
 from advsynth.depth.inputs import DepthInputs
-from advsynth.depth.model import DEFAULT_MODEL, SHORT_NAMES, DepthModel, open_model
-from advsynth.depth.predictions import predict_missing
+from advsynth.depth.model import DEFAULT_MODEL, SHORT_NAMES, DepthModel, open_model, prediction_bytes
 from advsynth.depth.settings import DepthSettings
 from advsynth.depth.sizes import object_heights
 from advsynth.errors import InputError
+from advsynth.files import file_hash
 from advsynth.models.hub import is_hub_id
 from advsynth.progress import OnProgress, quiet
+from advsynth.runs import prefetch
 from advsynth.scene import Camera, Depth
 
 # Part of cache and resume keys. Raise it with any change to the maps that this package makes from the same input.
 DEPTH_VERSION = 1
 
 _CAMERA_FIELDS = frozenset(field.name for field in fields(Camera))
-_PREDICTION_SIDE_PX = 518
+_CHECKED_AHEAD = 64
 
 
 class DepthProvider:
@@ -34,14 +37,19 @@ class DepthProvider:
 
     Making one settles the source, so a model that cannot be had or maps of an unclear unit stop a job before it
     writes anything.
+
+    Args:
+        exporting_to: A folder that ``auto`` must not take for the dataset's own maps, since it is being written.
     """
 
-    def __init__(self, dataset: Dataset, settings: DepthSettings | None = None) -> None:
+    def __init__(
+        self, dataset: Dataset, settings: DepthSettings | None = None, *, exporting_to: Path | None = None
+    ) -> None:
         self.settings = settings = settings or DepthSettings()
-        self.cache = DepthCache(cache_folder(settings.cache_dir))
+        self.cache = DepthCache(settings.cache_dir, settings.cache_gb)
         self._class_names = dataset.class_names
         _check_sized_classes(settings, list(self._class_names.values()))
-        self._folders, self._model = _open_source(dataset, settings, self.cache)
+        self._folders, self._model = _open_source(dataset, settings, self.cache, exporting_to)
         self._key = make_key(
             DEPTH_VERSION,
             self._model and (self._model.name, self._model.revision),
@@ -54,6 +62,11 @@ class DepthProvider:
     def needs_inference(self) -> bool:
         """Whether `prepare` has to be called before `get`."""
         return self._model is not None
+
+    @property
+    def map_folders(self) -> list[Path]:
+        """The folders that the user's maps are read from."""
+        return [folder.names.folder for folder in self._folders.values()]
 
     def describe(self) -> dict[str, Any]:
         """The kind of source (``model``, ``files`` or ``geometry``), any model behind it and the maps' unit."""
@@ -76,16 +89,37 @@ class DepthProvider:
     def cache_bytes(self, width: int, height: int) -> int:
         """About how much disk the cache takes for one image of this size."""
         rows, columns = capped_shape(height, width)
-        predicted = _PREDICTION_SIDE_PX**2 * max(width, height) // min(width, height) if self._model else 0
-        return 2 * (rows * columns + predicted)
+        return 2 * rows * columns + (prediction_bytes(width, height) if self._model else 0)
+
+    def check_cache_size(self, records: Iterable[ImageRecord]) -> None:
+        """Raise `InputError` if the model's predictions cannot fit. For a job that calls `prepare` piece by piece."""
+        if self._model:
+            self.cache.check_fits(sum(prediction_bytes(record.width, record.height) for record in records))
 
     def prepare(self, records: Iterable[ImageRecord], on_progress: OnProgress = quiet) -> None:
         """Run the model on those images that the cache lacks. Other sources need nothing.
 
-        Images that cannot be read are passed over; whoever reads them next reports them.
+        No process evicts these predictions while this provider lives. Images that cannot be read are passed over;
+        whoever reads them next reports them.
+
+        Raises:
+            InputError: The predictions do not fit under the cache's size limit. No model has run.
         """
-        if self._model:
-            predict_missing(self._model, records, self.cache, self.settings.device, on_progress)
+        if not self._model or not (missing := self._unpredicted(self._model, list(records), on_progress)):
+            return
+        from advsynth.depth.inference import predict_all  # Only now, so that a cached run imports no torch.
+
+        on_progress("depth model", 0, len(missing))
+        for done, (key, prediction) in enumerate(predict_all(self._model, missing, self.settings.device), 1):
+            self.cache.write(key, prediction, {})
+            on_progress("depth model", done, len(missing))
+        on_progress("depth model", len(missing), len(missing))
+
+    def record_key(self, record: ImageRecord) -> str:
+        """A hash of everything besides the image's file that its depth depends on. No file is read."""
+        path = self.map_file(record)
+        fingerprint = path and maps.locate(self._folders, record)[0].fingerprint(path)
+        return make_key(self._key, record.orientation, self._stated_camera(record), self._labels(record), fingerprint)
 
     def get(self, record: ImageRecord, photo: Photo) -> tuple[Depth, Camera]:
         """The image's depth, as float16, and its camera. Safe in any worker: it never runs a model.
@@ -93,8 +127,8 @@ class DepthProvider:
         Raises:
             InputError: This image's map is missing or unusable.
         """
-        known = self._known_camera(record, photo)
-        labels = [(self._class_name(label), list(map(float, label.bbox))) for label in record.annotations]
+        known = {**photo.camera, **self._stated_camera(record)}
+        labels = self._labels(record)
         located = maps.locate(self._folders, record) if self._folders else None
         fingerprint = located and located[0].fingerprint(located[1])
         key = make_key(self._key, photo.sha256, photo.orientation, photo.pixels.shape, known, labels, fingerprint)
@@ -112,11 +146,26 @@ class DepthProvider:
         notes = entry.notes
         return Depth(entry.values, notes["source"], notes["scale_source"]), Camera(**notes["camera"])
 
-    def _known_camera(self, record: ImageRecord, photo: Photo) -> dict[str, float]:
-        """Options first, then a ``camera`` object on the image's record, then EXIF and XMP."""
+    def _unpredicted(self, model: DepthModel, records: list[ImageRecord], on_progress: OnProgress) -> list[ImageRecord]:
+        """Reserve the images' predictions, and only then look which are missing, so that none goes in between."""
+        by_key: dict[str, ImageRecord] = {}
+        keys = prefetch(partial(_prediction_key, model), records, _CHECKED_AHEAD)
+        for done, (key, record) in enumerate(zip(keys, records, strict=True), 1):
+            if key is not None:
+                by_key.setdefault(key, record)
+            on_progress("checking the depth cache", done, len(records))
+        self.cache.reserve({key: prediction_bytes(record.width, record.height) for key, record in by_key.items()})
+        absent = prefetch(lambda key: self.cache.read(key) is None, by_key, _CHECKED_AHEAD)
+        return list(compress(by_key.values(), absent))
+
+    def _labels(self, record: ImageRecord) -> list[tuple[str, list[float]]]:
+        return [(self._class_name(label), list(map(float, label.bbox))) for label in record.annotations]
+
+    def _stated_camera(self, record: ImageRecord) -> dict[str, float]:
+        """Options first, then a ``camera`` object on the image's record. Both override EXIF and XMP."""
         stated = record.extra.get("camera")
         labelled = {k: v for k, v in stated.items() if k in _CAMERA_FIELDS} if isinstance(stated, dict) else {}
-        return {**photo.camera, **labelled, **self.settings.camera}
+        return {**labelled, **self.settings.camera}
 
     def _class_name(self, label: Annotation) -> str:
         # A crowd's box is not the size of one of its members.
@@ -143,8 +192,18 @@ class DepthProvider:
         return model.depth(prediction.values, inputs)
 
 
+def _prediction_key(model: DepthModel, record: ImageRecord) -> str | None:
+    """None if the image cannot be read."""
+    try:
+        orientation = record.orientation or read_photo(record).orientation
+    except InputError:
+        return None
+    sha256 = file_hash(record.path)
+    return model.prediction_key(sha256, orientation) if sha256 else None
+
+
 def _check_sized_classes(settings: DepthSettings, class_names: list[str]) -> None:
-    """A size for a class that the dataset lacks is a slip, and would leave the metres assumed without a word."""
+    """A size for a class that the dataset lacks is a mistake, which would silently leave the scale assumed."""
     for name in settings.object_sizes:
         if not class_names:
             raise InputError(f"--object-size gives a size for {name!r}, but these images have no labels")
@@ -155,14 +214,14 @@ def _check_sized_classes(settings: DepthSettings, class_names: list[str]) -> Non
 
 
 def _open_source(
-    dataset: Dataset, settings: DepthSettings, cache: DepthCache
+    dataset: Dataset, settings: DepthSettings, cache: DepthCache, exporting_to: Path | None
 ) -> tuple[dict[str, maps.MapFolder], DepthModel | None]:
     """The folders of maps or the model that the settings mean; neither, for geometry."""
     source = str(settings.source)
     path = Path(source).expanduser()
     word = source.lower() if isinstance(settings.source, str) else None
     if word == "auto":
-        if folders := maps.open_folders(dataset, None, settings.unit):
+        if folders := maps.open_folders(dataset, None, settings.unit, exporting_to):
             return folders, None
         source = word = DEFAULT_MODEL
     if word != "geometry" and word not in SHORT_NAMES:

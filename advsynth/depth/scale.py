@@ -17,6 +17,8 @@ from advsynth.scene import Camera, Depth, ScaleSource
 AERIAL_RANGE_M = (8.0, 40.0)
 STREET_RANGE_M = (4.0, 60.0)
 FARTHEST_M = 5000.0
+# A map of unknown offset may give the sky up to this fraction of its nearest value.
+MAX_SKY_LEVEL = 0.15
 
 # Models are trained to give sky 0; this fraction of the nearest value allows for their noise.
 _SKY_LEVEL = 0.004
@@ -62,6 +64,7 @@ def to_metres(
     near_m: float | None = None,
     far_m: float | None = None,
     source: str,
+    max_sky_level: float = MAX_SKY_LEVEL,
 ) -> tuple[Depth, Camera]:
     """Turn relative inverse depth (larger is nearer, sky is 0) into inverse metres, at the same size.
 
@@ -74,6 +77,7 @@ def to_metres(
         measured: A map of any size in metres, with 0 or NaN where there is no reading.
         near_m, far_m: The range to assume, used only when nothing else gives the scale.
         source: The name to record.
+        max_sky_level: What looks like sky is taken for it only below this fraction of the nearest value.
 
     Returns:
         The depth, and the camera with its height and pitch filled in.
@@ -84,7 +88,7 @@ def to_metres(
         raise InputError(f"a depth map must be H x W, not of shape {relative.shape}")
     view = find_viewpoint(WorkingImage.of(as_pixels(image), camera, boxes, heights_m), camera)
     frame = view.frame
-    relative, scene = _normalise(relative, frame, view)
+    relative, scene = _normalise(relative, frame, view, max_sky_level)
 
     assumed = _assumed(scene, near_m, far_m)
     scale_source: ScaleSource
@@ -106,12 +110,12 @@ def to_metres(
     return Depth(inverse, source, scale_source), settle_camera(frame, camera, view.camera, resize(inverse, frame.size))
 
 
-def _normalise(relative: Map, frame: WorkingImage, view: Viewpoint) -> tuple[Map, _RelativeMap]:
+def _normalise(relative: Map, frame: WorkingImage, view: Viewpoint, max_sky_level: float) -> tuple[Map, _RelativeMap]:
     """Put the sky at 0 and the nearest things at 1. A model's 0 is sky only where a sky can be."""
     small = resize(relative, frame.size)
     nearest = float(np.percentile(small, 99))
     zero = min(0.0, float(small.min()))
-    if view.sky is not None and (level := float(np.percentile(small[view.sky.open], 60))) < 0.15 * nearest:
+    if view.sky is not None and (level := float(np.percentile(small[view.sky.open], 60))) < max_sky_level * nearest:
         zero = level
     span = nearest - zero if nearest > zero else max(float(small.max()) - zero, 1.0)
     small = (small - zero) / span

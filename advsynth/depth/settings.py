@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from advsynth.checks import number
+from advsynth.depth.cache import MAX_LIMIT_GB
 from advsynth.depth.sizes import checked_range, checked_sizes
 from advsynth.errors import InputError
 from advsynth.models.devices import check_device_name
@@ -49,6 +50,7 @@ class DepthSettings:
         object_sizes: Height in metres by class name, over the built-in ones.
         near_m, far_m: The range to assume.
         cache_dir: In place of ``$ADVSYNTH_CACHE`` or the user's cache folder.
+        cache_gb: The cache's size limit, in place of ``$ADVSYNTH_CACHE_GB`` or 100.
     """
 
     source: str | Path = "auto"
@@ -59,6 +61,7 @@ class DepthSettings:
     near_m: float | None = None
     far_m: float | None = None
     cache_dir: Path | None = None
+    cache_gb: float | None = None
 
     def __post_init__(self) -> None:
         camera = Camera.from_record(self.camera)
@@ -70,6 +73,7 @@ class DepthSettings:
             "object_sizes": dict(sorted(checked_sizes(self.object_sizes).items())),
             "near_m": near_m,
             "far_m": far_m,
+            "cache_gb": None if self.cache_gb is None else number("cache_gb", self.cache_gb, 0, MAX_LIMIT_GB),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)

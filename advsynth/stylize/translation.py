@@ -71,7 +71,7 @@ def generator_file(generator: str | os.PathLike[str]) -> Path:
 
 
 def translate(generator: Generator, image: Pixels, at_once_px: int | None = None) -> Pixels:
-    """The generator's image of `image`, with about `at_once_px` pixels in the network at a time."""
+    """The generator's output for `image`, with about `at_once_px` pixels in the network at a time."""
     device, whole = generator.head.weight.device, padded(image, 2 * STRIDE, STRIDE)
     bands = math.ceil(whole.shape[0] * whole.shape[1] / (at_once_px or _room_px(device)))
     with torch.inference_mode(), on_device(device):

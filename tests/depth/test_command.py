@@ -1,3 +1,7 @@
+import os
+import shutil
+
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -18,7 +22,7 @@ def test_exported_maps_read_back_exactly_and_stay_honest_about_their_metres(fiel
     root = write({"a/1.jpg": image, "b/1.jpg": image[:, ::-1], "b/1.png": image[8:]})
     result = run(root, "--depth", "geometry", "--out", root / "maps", "--previews")
     assert result.exit_code == 0
-    assert "metres assumed: 3 images" in result.stdout
+    assert "Depth scale: assumed for 3 images" in result.stdout
     assert read_photo(root / "maps/previews/a/1.jpg").pixels.shape == (96, 256, 3)
 
     dataset = read_dataset(root)
@@ -52,14 +56,76 @@ def test_an_export_never_overwrites_or_mixes(field, write, tmp_path):
         run(root, "--depth", "geometry", "--out", root / "depth")
     for _ in range(2):
         assert run(root, "--depth", "geometry", "--out", tmp_path / "out").exit_code == 0
-    with pytest.raises(OutputError, match="other settings"):
+    with pytest.raises(OutputError, match=r"another run.*height_m"):
         run(root, "--depth", "geometry", "--out", tmp_path / "out", "--camera-height", 9)
+
+
+def test_an_export_resumes_keeps_edits_and_follows_its_images(field, write, monkeypatch):
+    root = write({f"{name}.png": field[0] + n for n, name in enumerate("abcd")})
+    arguments = root, "--depth", "geometry", "--out", root / "maps"
+    run(*arguments, "--limit", 3)
+    original, old = ((root / f"maps/{name}.npy").read_bytes() for name in "ab")
+    write({"maps/a.npy": field[1], "b.png": field[0][:, ::-1]})
+    asked, get = [], DepthProvider.get
+    monkeypatch.setattr(DepthProvider, "get", lambda *given: asked.append(given[1].source) or get(*given))
+    result = run(*arguments)
+    assert asked == ["b.png", "d.png"]
+    assert "assumed for 4 images" in result.stdout and "a.npy" in result.stderr
+    assert np.array_equal(np.load(root / "maps/a.npy"), field[1])
+    assert (root / "maps/b.npy").read_bytes() != old
+
+    run(*arguments, "--previews")
+    run(*arguments, "--limit", 1)
+    assert len(list(root.glob("maps/previews/*"))) == 4
+    assert np.array_equal(np.load(root / "maps/a.npy"), field[1])
+    run(*arguments, "--overwrite")
+    assert (root / "maps/a.npy").read_bytes() == original
+
+
+def test_overwrite_replaces_another_export_but_not_the_users_files_or_its_input(field, write):
+    root = write({"a.png": field[0]})
+    run(root, "--depth", "geometry", "--out", root / "maps", "--previews")
+    write({"maps/notes.txt": "mine"})
+    run(root, "--depth", "geometry", "--out", root / "maps", "--camera-height", 9, "--overwrite")
+    assert '"camera", "camera"' in (root / "maps/a.origin").read_text()
+    assert (root / "maps/notes.txt").exists() and not (root / "maps/previews").exists()
+    with pytest.raises(OutputError, match="its own input"):
+        run(root, "--depth", root / "maps", "--out", root / "maps", "--overwrite")
+
+
+def test_an_export_with_no_records_as_0_2_0_wrote_it_is_continued(field, write):
+    root = write({"a.png": field[0], "b.png": field[0] + 1})
+    run(root, "--depth", "geometry", "--out", root / "maps", "--limit", 1)
+    shutil.rmtree(root / "maps/.advsynth")
+    with pytest.raises(OutputError, match="another run"):
+        run(root, "--depth", "geometry", "--out", root / "maps", "--near", 3)
+    assert run(root, "--depth", "geometry", "--out", root / "maps").exit_code == 0
+    assert sorted(path.name for path in root.glob("maps/[ab]*")) == ["a.npy", "a.origin", "b.npy", "b.origin"]
+
+
+def test_auto_does_not_take_an_unfinished_export_for_the_datasets_own_maps(field, write):
+    root = write({"sub/a.png": field[0], "sub/b.png": field[0], "depth/a.npy": field[1], "depth/b.npy": field[1]})
+    run(root, "--out", root / "sub/depth", "--limit", 1)
+    assert run(root, "--out", root / "sub/depth").exit_code == 0
+    assert (root / "sub/depth/sub/b.npy").exists()
+
+
+def test_an_image_that_kills_its_worker_is_named_and_the_rest_are_done(field, write):
+    class Fatal(DepthProvider):
+        def get(self, record, photo):
+            return os._exit(1) if record.source == "b.png" else DepthProvider.get(self, record, photo)
+
+    dataset = read_dataset(write({"a.png": field[0], "b.png": field[0], "depth/a.npy": field[1]}))
+    good, bad = dataset.images
+    results = fill_cache(Fatal(dataset), [bad] + [good] * 31, workers=2)
+    assert "b.png: its worker died" in results[0].problem
+    assert [result.scale_source for result in results[1:]] == ["measured"] * 31
 
 
 def test_a_missing_map_is_named_and_the_rest_are_done(field, write):
     result = run(write({"a.jpg": field[0], "b.jpg": field[0], "depth/b.npy": field[1]}))
     assert result.exit_code == 1
-    assert "metres measured: 1 image" in result.stdout
+    assert "Depth scale: measured for 1 image" in result.stdout
     assert "no depth map for a.jpg" in result.stderr
 
 

@@ -16,8 +16,8 @@ from scipy.stats import spearmanr
 
 from advsynth.datasets import read_dataset, read_photo
 from advsynth.depth import DepthProvider, DepthSettings, inference, model
+from advsynth.depth.inference import _batches
 from advsynth.depth.inputs import DepthInputs
-from advsynth.depth.predictions import _batches
 from advsynth.errors import InputError, ModelUnavailableError
 from advsynth.models.hub import fetch_model
 from advsynth.scene import Camera
@@ -274,6 +274,27 @@ def test_a_metric_checkpoints_sky_and_cap_are_not_believed(field):
     assert np.isinf(depth.metres[:36, :70]).all()
     assert depth.metres[43, 20] > 25
     assert depth.metres[80, 20] == pytest.approx(metres[80, 20], rel=0.1)
+
+
+@pytest.mark.parametrize("camera", [Camera(), Camera(height_m=1.6, pitch_deg=-4.5)])
+@pytest.mark.parametrize(("cap_m", "wall_m"), [(20, 3), (20, 6), (80, 3), (80, 12), (None, 3), (None, 25)])
+def test_a_white_wall_that_a_model_puts_near_is_not_sky(cap_m, wall_m, camera, field):
+    image, metres = field
+    image[:42] = 240
+    inputs = DepthInputs(image, camera, np.empty((0, 4)), np.empty(0))
+    assert np.isinf(inputs.from_geometry()[0].metres[:30, :70]).all()
+    said = np.minimum(np.where(np.isinf(metres), wall_m, metres / 2), wall_m)
+    depth, _ = model.DepthModel("", "", "", None, cap_m).depth((1 / said).astype(np.float16), inputs)
+    assert depth.metres.max() < 100
+    if cap_m and camera.height_m is None:
+        assert depth.metres[:30, :70] == pytest.approx(wall_m, rel=0.01)
+
+
+def test_a_relative_models_sky_may_be_a_little_above_zero(field):
+    image, metres = field
+    inputs = DepthInputs(image, Camera(), np.empty((0, 4)), np.empty(0))
+    depth, _ = model.DepthModel("", "", "", None, None).depth((1 / metres + 0.008).astype(np.float16), inputs)
+    assert np.isinf(depth.metres[:36, :70]).all()
 
 
 @pytest.mark.parametrize(

@@ -160,6 +160,7 @@ def test_a_reader_never_misses_while_another_process_rewrites_the_entry(tmp_path
         ({"camera": {"pitch_deg": 120}}, "between -90 and 90"),
         ({"object_sizes": {"car": -1}}, "'car'"),
         ({"source": "geometry", "object_sizes": {"carr": 1.5}}, "did you mean 'car'"),
+        ({"cache_gb": -1}, "cache_gb must be"),
         ({"near_m": 50, "far_m": 5}, "must be less"),
     ],
 )

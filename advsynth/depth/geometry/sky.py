@@ -30,7 +30,7 @@ class Sky:
     reach: Map
 
     def cover(self, image: Pixels, objects: Map) -> Map:
-        """How much of each pixel of `image`, the same image at any size, is not sky. `objects` never are."""
+        """How much of each pixel of `image`, which may be of any size, is not sky. `objects` never are."""
         size = image.shape[1], image.shape[0]
         unlike = largest_channel(cv2.absdiff(image, resize(self.colour, size)))
         sky = cv2.LUT(unlike, ramp(np.arange(256), 60, 16))
