@@ -1,6 +1,6 @@
 """Weather on a batch of tensors, on whatever device they are."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -8,7 +8,6 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.utils._pytree import MappingKey, tree_flatten_with_path, tree_unflatten
 from torchvision import tv_tensors
 from torchvision.ops import box_convert
 from torchvision.transforms.v2.functional import convert_bounding_box_format
@@ -17,9 +16,8 @@ from advsynth.augment.workers import rank, worker_info
 from advsynth.checks import number, unknown
 from advsynth.depth.geometry import geometry_depth
 from advsynth.errors import InputError
-from advsynth.pipeline.warp import PADDING_INVERSE
+from advsynth.pipeline import Pipeline
 from advsynth.recipes import Draw, RecipeLike, draw, load_recipe, refuse_stylizers, sample_seed
-from advsynth.rendering.batch import render_batch
 from advsynth.rendering.tensors import as_floats
 from advsynth.scene import Camera
 
@@ -57,7 +55,8 @@ class BatchWeather(nn.Module):
     ) -> None:
         super().__init__()
         self.recipe = refuse_stylizers(load_recipe(preset))
-        if any(any(self.recipe.steps(name)) for name in self.recipe.conditions):
+        self._pipeline = Pipeline(self.recipe)
+        if self._pipeline.before or self._pipeline.after:
             raise InputError("this recipe has steps that run on single images; use WeatherDataset for it")
         if channels not in ("rgb", "bgr"):
             raise unknown("channel order", channels, ("rgb", "bgr"))
@@ -97,11 +96,10 @@ class BatchWeather(nn.Module):
         if len(inputs) == 2 and _is_depth(inputs[1]):
             depth, inputs = inputs[-1], inputs[:1]
         depth = None if depth is None else torch.as_tensor(depth)
-        # torch does not look into a subclass of dict, such as a WeatherDataset's target.
-        inputs = tuple(dict(each) if isinstance(each, dict) else each for each in inputs)
-        paths, structure = tree_flatten_with_path(inputs[0] if len(inputs) == 1 else inputs)
-        leaves = [leaf for _, leaf in paths]
-        named = [k for k, (path, _) in enumerate(paths) if path and path[-1] == MappingKey("depth")]
+        sample = inputs[0] if len(inputs) == 1 else inputs
+        keyed = list(_leaves(sample))
+        leaves = [leaf for _, leaf in keyed]
+        named = [k for k, (key, _) in enumerate(keyed) if key == "depth"]
         depth = leaves[named[0]] if depth is None and named else depth
         found = [k for k, leaf in enumerate(leaves) if isinstance(leaf, tv_tensors.Image)]
         found += [k for k, leaf in enumerate(leaves) if type(leaf) in (Tensor, nn.Parameter) and leaf.ndim >= 3]
@@ -118,7 +116,7 @@ class BatchWeather(nn.Module):
                 boxes = [convert_bounding_box_format(labelled[0], new_format=tv_tensors.BoundingBoxFormat.XYWH)]
         out = self._render(images, depth, cameras, boxes, seeds, beta).reshape(given.shape)
         leaves[found[0]] = tv_tensors.wrap(out, like=given) if isinstance(given, tv_tensors.Image) else out
-        return tree_unflatten(leaves, structure)
+        return _rebuilt(sample, iter(leaves))
 
     def get_extra_state(self) -> Tensor:
         """The place in the series of draws."""
@@ -148,18 +146,9 @@ class BatchWeather(nn.Module):
             boxes = [box.detach().float().cpu().numpy() if isinstance(box, Tensor) else box for box in boxes]
         if depth is None:
             depth, cameras = _quick_depth(images, cameras, boxes)
-        out = render_batch(
-            images,
-            [drawn.effects if drawn else () for drawn in self.draws],
-            depth.as_subclass(Tensor),
-            seeds=seeds,
-            cameras=cameras,
-            boxes=boxes,
-            blend=self.recipe.blend,
-            beta=beta,
-            padding_inverse=PADDING_INVERSE,
-            compile=self.fused,
-        )
+        draws = [drawn or Draw("", (), seed) for drawn, seed in zip(self.draws, seeds, strict=True)]
+        options = {"cameras": cameras, "boxes": boxes, "beta": beta, "compile": self.fused}
+        out = self._pipeline.render_batch(images, draws, depth.as_subclass(Tensor), **options)
         return out.flip(1) if self.channels == "bgr" else out
 
     def _next_seeds(self, count: int) -> list[int]:
@@ -170,6 +159,24 @@ class BatchWeather(nn.Module):
             return [sample_seed(drawn, stream, "", 0) for drawn in torch.randint(1 << 62, (count,)).tolist()]
         self._batches += 1
         return [sample_seed(self.seed, stream, "", k, self._batches) for k in range(count)]
+
+
+def _leaves(value: Any, key: object = None) -> Iterator[tuple[object, Any]]:
+    """Everything in nested dicts, lists and tuples, each with its key in a dict."""
+    if isinstance(value, dict | list | tuple):
+        for inner_key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(inner, inner_key)
+    else:
+        yield key, value
+
+
+def _rebuilt(value: Any, leaves: Iterator[Any]) -> Any:
+    """The same nesting around other `_leaves`."""
+    if isinstance(value, dict):
+        return {key: _rebuilt(inner, leaves) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return getattr(value, "_make", type(value))([_rebuilt(inner, leaves) for inner in value])
+    return next(leaves)
 
 
 def _coin(seed: int) -> float:

@@ -1,10 +1,8 @@
 """Weather as a torch Dataset."""
 
 import os
-import random
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,29 +10,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advsynth.augment.epochs import Epochs
 from advsynth.augment.targets import Target, Transform, collate, image_tensor, instance_arrays, transformed
-from advsynth.augment.workers import limit_threads_in_worker, worker_info
+from advsynth.augment.workers import limit_threads_in_worker, rank, worker_info
 from advsynth.checks import number
-from advsynth.datasets import Dataset, ImageRecord, problem_report, read_dataset
-from advsynth.datasets.yolo import class_index
+from advsynth.datasets import Dataset, ImageRecord, class_index, problem_report, read_dataset
+from advsynth.datasets.selection import training_split
 from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.errors import InputError
-from advsynth.pipeline.loading import Photos, select_split
-from advsynth.pipeline.sample import MAX_SIDE_PX, Sample, Weathered, weather_sample
-from advsynth.pipeline.stages import Stages
-from advsynth.recipes import Draw, RecipeLike, draw, load_recipe, refuse_stylizers, sample_seed
+from advsynth.pipeline import ImageSet, Pipeline, Sample, WeatheredSample
+from advsynth.pipeline.sample import MAX_SIDE_PX
+from advsynth.recipes import RecipeLike, load_recipe, refuse_stylizers
 from advsynth.recipes.schema import CLEAR
-from advsynth.recipes.values import weighted_index
 from advsynth.rendering import warm_up
+
+_WORKER_COUNTS = 17
+_EPOCHS_A_RANK = 2**16
 
 
 class WeatherDataset(torch.utils.data.Dataset[tuple[Tensor, Target]]):
     """Any dataset that advsynth reads, with weather drawn afresh for each image and epoch.
 
     An item is an RGB image of 3 x H x W and a target as torchvision's detectors take it. It depends on the seed, the
-    photograph and the epoch, and never on the workers, the rank or the order. Until `set_epoch` is called, each
-    pass of a DataLoader is the next epoch, and each rank has epochs of its own.
+    image and the epoch, and never on the workers, the rank or the order. Until `set_epoch` is called, each read of
+    an item is its next epoch, and each rank has epochs of its own.
 
     Args:
         src: A dataset's folder or annotation file, a folder of images, or a dataset already read.
@@ -92,32 +90,34 @@ class WeatherDataset(torch.utils.data.Dataset[tuple[Tensor, Target]]):
         self._crowds, self._masks, self._clear, self._layers = crowds, masks, clear, layers
 
         whole = src if isinstance(src, Dataset) else _read(src)
-        dataset = select_split(whole, split)
+        dataset = training_split(whole, split).to_dataset()
         self.labels = {category: index + first_label for category, index in class_index(whole).items()}
         self.class_names = {label: whole.class_names[category] for category, label in self.labels.items()}
         self.conditions = list(dict.fromkeys([*self.recipe.output_conditions, CLEAR]))
         self._keypoints = _keypoint_count(whole) if keypoints else 0
-        self._stages = Stages(
-            self.recipe, whole.categories, augment if isinstance(augment, list | tuple) else [augment]
-        )
-        self._check_stages()
+        first = augment if isinstance(augment, list | tuple) else [augment]
+        self._pipeline = pipeline = Pipeline(self.recipe, whole.categories, seed=seed, first=first)
+        if pipeline.after and not render:
+            raise InputError("render=False cannot run the steps that this recipe has after its weather")
+        if (clear or layers) and pipeline.moves_after_weather:
+            raise InputError("clear and layers would not fit the image: a step after the weather moves pixels")
 
-        needs_depth = layers or not render or any(each.effects for each in self.recipe.conditions.values())
-        self._photos = Photos(dataset.images, _prepared(dataset, depth) if needs_depth else None)
-        self._epochs = Epochs(len(self))
+        needs_depth = layers or not render or pipeline.needs_depth
+        self._images = ImageSet(dataset.images, _prepared(dataset, depth) if needs_depth else None)
+        self._epochs = _EpochCounter(len(self))
         warm_up()
 
     def __len__(self) -> int:
-        return len(self._photos)
+        return len(self._images)
 
     def __getitem__(self, index: int) -> tuple[Tensor, Target]:
-        done, drawn = self.sample(index, self._epochs.take(index))
-        sample = done.sample
+        done = self.sample(index, self._epochs.take(index))
+        sample, drawn = done.sample, done.draw
         kept = [k for k, each in enumerate(sample.annotations) if self._crowds or not each.extra.get("iscrowd")]
         arrays = instance_arrays(sample, kept, self.labels, masks=self._masks, keypoints=self._keypoints)
         arrays |= {"image_id": np.array(index % len(self)), "seed": np.array(drawn.seed)}
         if self._render:
-            arrays["condition"] = np.array(self.conditions.index(drawn.condition))
+            arrays["condition"] = np.array(self.conditions.index(drawn.condition or CLEAR))
             arrays["visible"] = np.array([done.states[k].visible for k in kept], bool)
             arrays["contrast"] = np.array([done.states[k].contrast for k in kept], np.float32)
         if self._layers:
@@ -138,43 +138,46 @@ class WeatherDataset(torch.utils.data.Dataset[tuple[Tensor, Target]]):
         self._epochs.fix(int(number("epoch", epoch, 0)))
 
     def record(self, index: int) -> ImageRecord:
-        """The photograph and labels that an item is made from."""
-        return self._photos.record(index)
+        """The image and labels that an item is made from."""
+        return self._images.record(index)
 
-    def sample(
-        self, index: int, epoch: int, condition: str | None = None, *, fit: Callable[[Sample], Sample] | None = None
-    ) -> tuple[Weathered, Draw]:
-        """An item as arrays and annotations, and its draw, in any epoch.
-
-        `condition` overrides the choice by share. `fit` runs just before the weather, in place of the resizing.
-        """
+    def sample(self, index: int, epoch: int, condition: str | None = None) -> WeatheredSample:
+        """An item as arrays and annotations, in any epoch. `condition` takes the place of a drawn one."""
         limit_threads_in_worker()
-        index = range(len(self))[index]
-        sample, partners = self._photos.load(index), partial(self._photos.partner, index)
-        # Epoch 0 has the seeds that `advsynth generate` uses.
-        seed_of = partial(sample_seed, self.seed, sample.source, variant=0, epoch=epoch)
-        uniform = random.Random(seed_of("loader")).random
-        shares = [1.0, *(copy.share for copy in self.recipe.augment.copies.values())]
-        if copy := ["", *self._stages.copies][weighted_index(shares, uniform())]:
-            seed_of = partial(sample_seed, self.seed, f"{sample.source}\0{copy}", variant=0, epoch=epoch)
-            sample = self._stages.copies[copy](sample, seed_of(""), partners)
-        if condition is None and uniform() < self.p:
-            shares = [each.share for each in self.recipe.conditions.values()]
-            condition = list(self.recipe.conditions)[weighted_index(shares, uniform())]
-        drawn = draw(self.recipe, seed_of(condition), condition) if condition else Draw(CLEAR, (), seed_of(CLEAR))
-        before, after = self._stages.before[condition], self._stages.after[condition]
-        wanted = drawn if self._render else replace(drawn, effects=())
-        done = weather_sample(
-            sample, wanted, before=before, after=after, blend=self.recipe.blend, partners=partners, fit=fit or self._fit
-        )
-        return done, drawn
+        return self._pipeline.item(self._images, index, epoch, condition, p=self.p, fit=self._fit, weather=self._render)
 
-    def _check_stages(self) -> None:
-        after = list(filter(None, self._stages.after.values()))
-        if after and not self._render:
-            raise InputError("render=False cannot run the steps that this recipe has after its weather")
-        if (self._clear or self._layers) and any(each.moves_pixels for each in after):
-            raise InputError("clear and layers would not fit the image: a step after the weather moves pixels")
+
+class _EpochCounter:
+    """The epoch that was fixed or else, for each item, how often it has been read.
+
+    Both lie in shared memory, so that running workers see a change and new workers go on where the last ones stopped.
+    """
+
+    def __init__(self, items: int) -> None:
+        self._rank = rank()  # A spawned worker has no process group to ask.
+        self._fixed = torch.tensor(-1).share_memory_()
+        self._passes = torch.zeros(_WORKER_COUNTS, items, dtype=torch.int16).share_memory_()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._fixed.share_memory_()
+        self._passes.share_memory_()
+
+    def fix(self, epoch: int) -> None:
+        """Give every item this epoch from now on."""
+        self._fixed.fill_(epoch)
+
+    def take(self, index: int) -> int:
+        """The epoch of an item that is being read."""
+        if self._fixed >= 0:
+            return int(self._fixed)
+        # Loaders with different numbers of workers count apart, so that each gives the same series.
+        worker = worker_info()
+        passes = self._passes.numpy()[min(worker.num_workers, _WORKER_COUNTS - 1) if worker else 0].view(np.uint16)
+        epoch = int(passes[index])
+        passes[index] = (epoch + 1) % _EPOCHS_A_RANK
+        # A rank counts only the passes in which an image fell to it, so two would otherwise draw the same weather.
+        return (rank() or self._rank) * _EPOCHS_A_RANK + epoch
 
 
 def _read(src: str | os.PathLike[str]) -> Dataset:
@@ -213,11 +216,11 @@ def _fitter(max_side: int | None, size: int | tuple[int, int] | None) -> Callabl
         if len(sides) != 2:
             raise InputError(f"size must be one number, or a height and a width, not {size!r}")
         height, width = (int(number("size", side, 1, MAX_SIDE_PX)) for side in sides)
-        return partial(_padded_to, (width, height))
+        return partial(_letterboxed, (width, height))
     return None if max_side is None else partial(_shrunk_to, number("max_side", max_side, 1))
 
 
-def _padded_to(canvas: tuple[int, int], sample: Sample) -> Sample:
+def _letterboxed(canvas: tuple[int, int], sample: Sample) -> Sample:
     return sample.resized(_scaled(sample, min(canvas[0] / sample.size[0], canvas[1] / sample.size[1])), canvas)
 
 

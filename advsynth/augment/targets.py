@@ -30,7 +30,8 @@ class Target(dict[str, Any]):
         return _rebuilt, ({key: small.get(key, value) for key, value in self.items()}, list(small))
 
 
-# Images differ in their number of objects, so a DataLoader with no collate_fn must not try to stack targets.
+# Images differ in their number of objects, so a DataLoader with no collate_fn must not try to stack targets. This map
+# is the extension point that the documentation of `default_collate` names.
 default_collate_fn_map[Target] = lambda targets, *, collate_fn_map: list(targets)
 
 

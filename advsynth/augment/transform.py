@@ -4,24 +4,29 @@ import os
 import random
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from advsynth.augment.given_depth import DEPTH_KEYS, given_depth
 from advsynth.augment.workers import limit_threads_in_worker, rank, worker_info
 from advsynth.checks import number, unknown
+from advsynth.datasets import Annotation
 from advsynth.depth.geometry import geometry_depth
 from advsynth.depth.sizes import object_heights
 from advsynth.errors import InputError
-from advsynth.pipeline.sample import Sample, with_padding
-from advsynth.pipeline.stages import Stages
+from advsynth.pipeline import Pipeline, Sample
 from advsynth.pipeline.steps import A
+from advsynth.pipeline.warp import PADDING_INVERSE
 from advsynth.recipes import RecipeLike, draw, load_recipe, preset_names, recipe_to_yaml, refuse_stylizers
-from advsynth.rendering import render
-from advsynth.scene import Camera
+from advsynth.scene import Camera, Depth
+
+_DEPTH_KEYS = ("depth", "depth_m")
+
+_PROBED_ROWS = 16
+_SPARSE_FROM = 0.1
 
 
 class WeatherTransform(A.ImageOnlyTransform):
@@ -61,21 +66,21 @@ class WeatherTransform(A.ImageOnlyTransform):
         self.preset = preset if isinstance(preset, str) and preset in preset_names() else self.recipe.to_record()
         self.channels, self._own_seed = channels, seed
         self.camera = camera if isinstance(camera, Camera) else Camera.from_record(camera or {})
-        self._stages = Stages(self.recipe)
-        if self._stages.copies or any(each.moves_pixels or each.needs_partners for each in self._stages.pipelines):
+        self._pipeline = pipeline = Pipeline(self.recipe)
+        if pipeline.copies or any(each.moves_pixels or each.needs_partners for each in pipeline.augmentations):
             raise InputError(
-                f"the recipe {self.recipe.name!r} has steps that move labels or use other photographs: use "
+                f"the recipe {self.recipe.name!r} has steps that move labels or use other images: use "
                 "WeatherDataset for it, or put those steps in your own Compose"
             )
         # Compose gives all its members one seed. With this, two weathers in it still toss their own coins.
         self._salt = zlib.crc32(f"{recipe_to_yaml(self.recipe)}{number('p', p, 0, 1)}".encode())
         self._registered: dict[str, str] | None = None
         super().__init__(p=p)
-        self._available_keys.add("bboxes")
+        self.available_keys.add("bboxes")
 
     def __call__(self, *args: Any, force_apply: bool = False, **data: Any) -> Any:
         limit_threads_in_worker()
-        for key in DEPTH_KEYS:
+        for key in _DEPTH_KEYS:
             if self._registered is not None and data.get(key) is not None and self._registered.get(key) != "mask":
                 raise InputError(
                     f'pass additional_targets={{"{key}": "mask"}} to Compose: otherwise {key} is not warped with the '
@@ -119,7 +124,7 @@ class WeatherTransform(A.ImageOnlyTransform):
         }
 
     def get_params(self) -> dict[str, Any]:
-        """One seed says everything; the condition and the effects are there to be read."""
+        """Draw a seed. The condition and the effects follow from it, and are given for the record."""
         drawn = draw(self.recipe, self.py_random.getrandbits(53))
         return {"seed": drawn.seed, "condition": drawn.condition, "effects": [e.to_record() for e in drawn.effects]}
 
@@ -132,18 +137,14 @@ class WeatherTransform(A.ImageOnlyTransform):
         if img.ndim != 3 or img.shape[2] != 3:
             raise InputError(f"weather needs a colour image of H x W x 3, not one of shape {img.shape}")
         drawn, image, boxes = draw(self.recipe, seed), self._swapped(img), self._boxes(img, data)
-        (depth, padded), camera = given_depth(data, image), self.camera
+        (depth, padded), camera = _given_depth(data, image), self.camera
         if depth is None:
             depth, camera = geometry_depth(image, camera, boxes, self._heights_m(data), quick=True)
-        before, after = self._stages.before[drawn.condition], self._stages.after[drawn.condition]
-        if (before or after) and image.dtype != np.uint8:
+        if image.dtype != np.uint8 and drawn.condition in self._pipeline.before | self._pipeline.after:
             raise InputError(f"a recipe's Albumentations steps need a uint8 image, not {image.dtype}")
-        clear = before(Sample(image, depth, camera), seed).pixels if before else image
-        image = render(
-            clear, drawn.effects, depth, camera=camera, seed=seed, boxes=boxes, blend=self.recipe.blend
-        ).image
-        image = with_padding(image, clear, depth) if padded else image
-        return self._swapped(after(Sample(image, depth, camera), seed + 1).pixels if after else image)
+        labels = [] if boxes is None else [Annotation(0, 0, tuple(box)) for box in boxes.tolist()]
+        sample = Sample(image, depth, camera, labels, padded=padded)
+        return self._swapped(self._pipeline.apply(sample, drawn).sample.pixels)
 
     def _branch(self) -> None:
         """Every worker starts from the same copy, every epoch. The loader's seed for each is what differs."""
@@ -157,7 +158,7 @@ class WeatherTransform(A.ImageOnlyTransform):
         return cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if image.dtype == np.uint8 else image[..., ::-1]
 
     def _boxes(self, image: NDArray, data: Mapping[str, Any]) -> NDArray | None:
-        """Inside a Compose with `bbox_params`, boxes are corners as shares of the image."""
+        """Inside a Compose with `bbox_params`, boxes are corners in normalised coordinates."""
         if self.get_processor("bboxes") is None or not len(data.get("bboxes", ())):
             return None
         corners = np.asarray(data["bboxes"])[:, :4].astype(np.float64) * np.tile(image.shape[1::-1], 2)
@@ -175,3 +176,51 @@ class WeatherTransform(A.ImageOnlyTransform):
                 if not np.isnan(heights_m).all():
                     return heights_m
         return None
+
+
+def _given_depth(data: Mapping[str, Any], image: NDArray) -> tuple[Depth | None, bool]:
+    """The depth among a transform's inputs, if any, and whether the image has padding.
+
+    A warp fills in 0, which is far. Where it also filled the image with black, that is padding and not sky.
+    """
+    keys = [key for key in _DEPTH_KEYS if data.get(key) is not None]
+    if not keys:
+        return None, False
+    if len(keys) > 1:
+        raise InputError("give depth (inverse metres) or depth_m (metres), not both")
+    key, values = keys[0], data[keys[0]]
+    if key == "depth" and isinstance(values, Depth):
+        return values, False
+    if not isinstance(values, np.ndarray):
+        raise InputError(
+            f"{key} must be a numpy array, not {type(values).__name__}. No model runs in a loader worker: use cached "
+            "depth (`advsynth depth`, or WeatherDataset), or batch rendering on the GPU (BatchWeather)"
+        )
+    values = values[..., 0] if values.shape[2:] == (1,) else values
+    if values.shape != image.shape[:2]:
+        raise InputError(f"{key} is {values.shape} and the image {image.shape[:2]}: it was not warped with the image")
+    if values.dtype.kind != "f":
+        raise InputError(f"{key} is {values.dtype}, whose unit is unclear: give float metres as depth_m")
+
+    probed = np.s_[:: max(len(values) // _PROBED_ROWS, 1)]
+    lit = image[probed].max(axis=2) > 0
+    _check_unit(key, values[probed], lit)
+    if key == "depth_m":
+        values = np.divide(1, values, out=np.zeros(values.shape, np.float32), where=values > 0)
+    depth = Depth.from_inverse(values)
+    if not ((depth.inverse[probed] == 0) & ~lit).any():
+        return depth, False
+    padding = (depth.inverse == 0) & (image[..., 0] == 0) & (image[..., 1] == 0) & (image[..., 2] == 0)
+    return replace(depth, inverse=np.where(padding, np.float32(PADDING_INVERSE), depth.inverse)), True
+
+
+def _check_unit(key: str, rows: NDArray, lit: NDArray[np.bool_]) -> None:
+    """No outdoor scene is mostly within a metre of the lens, so one that seems to be is in the other unit."""
+    known = rows > 0
+    if np.count_nonzero(known[:, 1:] != known[:, :-1]) > _SPARSE_FROM * known.size or np.isnan(rows).any():
+        raise InputError(f"{key} has holes, which would be drawn as sky: fill them with advsynth.depth.fill_holes")
+    solid = rows[known & lit & np.isfinite(rows)]
+    if key == "depth" and solid.size and np.median(solid) > 1:
+        raise InputError("depth is in inverse metres, but this map looks like metres: pass it as depth_m")
+    if key == "depth_m" and solid.size and solid.max() <= 1:
+        raise InputError("depth_m is in metres, but this map stays under 1: if it is inverse metres, pass it as depth")

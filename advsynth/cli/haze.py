@@ -11,12 +11,16 @@ _VISIBILITY_M = 150.0
 
 @writes_dataset
 def command(
-    beta: Annotated[float | None, option("--beta", "PER_METRE", "Extinction; 0.045 is 67 m.")] = None,
+    beta: Annotated[
+        float | None, option("--beta", "PER_METRE", "Extinction coefficient; 0.045 gives a visibility of 67 m.")
+    ] = None,
     visibility: Annotated[
         float | None, option("--visibility", "METRES", "Where 5% of the contrast is left. Default: 150.")
     ] = None,
     airlight: AirlightOption = None,
-    patchiness: Annotated[float | None, option("--patchiness", "SHARE", "How uneven the density is, in 0..1.")] = None,
+    patchiness: Annotated[
+        float | None, option("--patchiness", "FRACTION", "How uneven the density is, in 0..1.")
+    ] = None,
     plain: PlainOption = False,
 ) -> Any:
     """Write a labelled dataset in haze or fog."""

@@ -16,9 +16,13 @@ def command(
     src: options.SourceArgument = Path(),
     preset: options.PresetOption = "robustness",
     condition: options.ConditionOption = None,
-    images: Annotated[int, options.reading("--images", "N", "How many photographs to show.", "--limit", min=1)] = 2,
+    images: Annotated[int, options.reading("--images", "N", "How many images to show.", "--limit", min=1)] = 2,
     orientation: options.OrientationOption = "auto",
-    out: Annotated[Path, options.out_option("A .jpg or .png file, or a folder.", "PATH")] = Path("advsynth-preview"),
+    out: Annotated[
+        Path | None,
+        options.out_option("A .jpg or .png file, or a folder. Default: advsynth-preview, numbered.", "PATH"),
+    ] = None,
+    overwrite: options.OverwriteOption = False,
     plain: PlainOption = False,
     seed: options.SeedOption = 0,
     styles: stylizer_options.StylesOption = None,
@@ -28,7 +32,7 @@ def command(
     *,
     settings: "DepthSettings",
 ) -> None:
-    """Draw a contact sheet: a few photographs with their boxes, their depth, and several strengths of weather."""
+    """Draw a contact sheet: a few images with their boxes, their depth, and several strengths of weather."""
     from advsynth.datasets import read_dataset
     from advsynth.recipes import load_recipe
     from advsynth.synthesis.preview import write_preview
@@ -40,7 +44,16 @@ def command(
     console.print_problems(dataset.problems)
     with console.progress() as on_progress:
         preview = write_preview(
-            dataset, out, recipe, settings, images=images, seed=seed, plain=plain, on_progress=on_progress
+            dataset,
+            out,
+            recipe,
+            settings,
+            images=images,
+            seed=seed,
+            plain=plain,
+            overwrite=overwrite,
+            on_progress=on_progress,
         )
+    console.print_notes(preview.notes)
     console.warn_of_skipped(preview.skipped)
     console.out.print(f"Wrote {preview.path}, from {', '.join(preview.shown)}")

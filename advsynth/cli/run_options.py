@@ -30,10 +30,10 @@ def _run(
     orientation: options.OrientationOption = "auto",
     out: Annotated[
         Path | None,
-        options.out_option("A stopped run there is resumed. Default: advsynth-PRESET, numbered if that is taken."),
+        options.out_option("Output folder; a stopped run there is resumed. Default: advsynth-PRESET, numbered."),
     ] = None,
     overwrite: options.OverwriteOption = False,
-    variants: Annotated[int | None, writing("--variants", "N", "How many draws of each image.")] = None,
+    variants: Annotated[int | None, writing("--variants", "N", "Random variants of each image.")] = None,
     splits: Annotated[
         str | None, writing("--splits", "8:1:1", "Weights of train, val and test, for a source with no splits.")
     ] = None,
@@ -49,7 +49,7 @@ def _run(
         str, writing("--invisible", "POLICY", "keep, ignore or drop the labels of objects that the weather erased.")
     ] = "keep",
     seed: options.SeedOption = 0,
-    dry_run: Annotated[bool, running("--dry-run", None, "Forecast images, time and disk. Write nothing.")] = False,
+    dry_run: Annotated[bool, running("--dry-run", None, "Estimate images, time and disk. Write nothing.")] = False,
     workers: options.WorkersOption = None,
     cluster: Annotated[str | None, running("--cluster", "ADDRESS", "Run on this Dask scheduler's workers.")] = None,
     backend: Annotated[str, running("--backend", "NAME", "numba, or torch to render on --device.")] = "numba",

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from advsynth.cli.console import out, print_problems, warn, warn_of_skipped
-from advsynth.reports.words import counted
+from advsynth.cli.console import out, print_notes, print_problems, warn, warn_of_skipped
+from advsynth.reports.formatting import counted
 
 if TYPE_CHECKING:
     from advsynth.synthesis import Forecast, Result
@@ -25,19 +25,19 @@ def print_result(result: "Result", invisible: str) -> None:
     earlier = f"; {kept:,} from an earlier run" if kept else ""
     out.print(f"{counted(result.images, 'image')} in {result.out} ({_listed(result.splits)}){earlier}")
     if result.objects:
-        share = f"{result.invisible:,} invisible ({result.invisible / result.objects:.1%}), {_POLICIES[invisible]}"
-        out.print(f"{counted(result.objects, 'object')}: {share if result.invisible else 'all still visible'}")
+        erased = f"{result.invisible:,} invisible ({result.invisible / result.objects:.1%}), {_POLICIES[invisible]}"
+        out.print(f"{counted(result.objects, 'object')}: {erased if result.invisible else 'all still visible'}")
     if result.stylized:
         rate = f"{result.not_intact:,} of {counted(result.stylized, 'stylised object')}"
         out.print(f"{rate} failed the structure check ({result.not_intact / result.stylized:.1%})")
-    hint = "; --camera-height or --object-size would set them" if "assumed" in result.scale_sources else ""
-    out.print(f"Images by the source of their metres: {_listed(result.scale_sources)}{hint}")
+    scales = ", ".join(f"{name} for {counted(count, 'image')}" for name, count in result.scale_sources.items())
+    hint = "; --camera-height or --object-size would set it" if "assumed" in result.scale_sources else ""
+    out.print(f"Depth scale: {scales}{hint}")
     print_problems(problem for problem in result.problems if not problem.whole_image)
-    for note in result.notes:
-        warn(note)
+    print_notes(result.notes)
     if result.duplicates:
         example = " = ".join(result.duplicates[0][:2])
-        warn(f"{counted(len(result.duplicates), 'photograph')} in more than one split, such as {example}")
+        warn(f"{counted(len(result.duplicates), 'source image')} in more than one split, such as {example}")
     warn_of_skipped([f"{source}: {why}" for source, why in result.skipped.items()], "run.json")
 
 
@@ -50,7 +50,7 @@ def print_forecast(expected: "Forecast", destination: Path) -> None:
         conditions[condition] += count
     destination = destination.absolute()
     free = shutil.disk_usage(next(path for path in (destination, *destination.parents) if path.exists())).free
-    out.print(f"{counted(splits.total(), 'image')} from {counted(expected.photographs, 'photograph')}")
+    out.print(f"{counted(splits.total(), 'image')} from {counted(expected.source_images, 'source image')}")
     out.print(f"Splits: {_listed(splits)}")
     out.print(f"Conditions: {_listed(conditions)}")
     out.print(

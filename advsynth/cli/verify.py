@@ -7,7 +7,7 @@ import typer
 
 from advsynth.cli import console, options, stylizer_options
 from advsynth.errors import InputError
-from advsynth.reports.words import counted
+from advsynth.reports.formatting import counted
 
 _MOST_SHOWN = 50
 
@@ -53,7 +53,7 @@ def command(
         console.out.print(f"Rendered again: {len(faults) - len(differing):,} of {len(faults):,} match their records.")
         _print(differing)
     if verdict.faults:
-        console.out.print("The command that made the dataset writes its missing and damaged files again.")
+        console.out.print("The command that made it writes missing files again, and changed ones too with --overwrite.")
     if verdict.faults or differing:
         raise typer.Exit(console.FAULTS_STATUS)
     console.out.print("No faults.")

@@ -12,31 +12,23 @@ if TYPE_CHECKING:
 option = panel("Weather")
 
 AirlightOption = Annotated[
-    str | None, option("--airlight", "COLOUR", "The veil's sRGB colour: a grey in 0..1, R,G,B, estimate or sample.")
+    str | None, option("--airlight", "COLOUR", "Atmospheric light in sRGB: a grey in 0..1, R,G,B, estimate or sample.")
 ]
 PlainOption = Annotated[
-    bool,
-    option(
-        "--plain",
-        None,
-        "The bare law: uniform density, and no grey light, ground or lens.",
-    ),
+    bool, option("--plain", None, "Only the weather itself: no patchiness, overcast light, ground or lens drops.")
 ]
 WindOption = Annotated[float | None, option("--wind", "M/S", "Crosswind, positive to the right.")]
 ExposureOption = Annotated[str | None, option("--exposure", "SECONDS", "Shutter time, such as 0.01 or 1/60.")]
-GainOption = Annotated[float | None, option("--gain", "FACTOR", "Multiplies the opacity; 1 is the physics.")]
+GainOption = Annotated[float | None, option("--gain", "FACTOR", "Multiplies the particles' opacity; 1 is physical.")]
 
 _SAMPLED_AIRLIGHT = {"normal": [0.8, 0.05], "min": 0.6, "max": 0.95}
 
 
 def weather_recipe(preset: str, plain: bool, airlight: str | None, **values: Any) -> "Recipe":
     """The preset named after an effect, with those of the user's values that were given in place of its own."""
-    from advsynth.recipes import pin
+    from advsynth import recipes
 
-    given = {key: value for key, value in (values | {"airlight": _airlight(airlight)}).items() if value is not None}
-    recipe = pin(preset, preset.capitalize(), given, plain=plain)
-    # The preset's description tells of its own ranges.
-    return recipe.model_copy(update={"description": ""})
+    return recipes.weather_recipe(preset, plain=plain, **values, airlight=_airlight(airlight))
 
 
 def falling_recipe(

@@ -37,7 +37,7 @@ class _Run:
 
     def partner(self) -> Sample:
         if self.partners is None:
-            raise InputError("this step needs other photographs of the dataset, and there are none here")
+            raise InputError("this step needs other images of the dataset, and there are none here")
         return self.partners(self.rng)
 
 
@@ -51,7 +51,7 @@ class Augmentation:
     Attributes:
         names: Every transform that may run.
         moves_pixels: Whether one of them is geometric.
-        needs_partners: Whether one of them uses other photographs.
+        needs_partners: Whether one of them uses other images.
 
     Raises:
         InputError: A name or an argument is unknown, or a flip would leave keypoints on the wrong sides.

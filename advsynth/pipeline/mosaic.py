@@ -1,4 +1,4 @@
-"""Four photographs in one, with their labels and depth. Albumentations' own mosaic loses both masks and depth."""
+"""Four images in one, with their labels and depth. Albumentations' own mosaic loses both masks and depth."""
 
 import math
 from collections.abc import Sequence
@@ -19,11 +19,11 @@ from advsynth.scene import Depth, ScaleSource
 
 @dataclass(frozen=True)
 class Mosaic:
-    """Cut the picture in four at a random point, and fill each part with a photograph, scaled to cover it.
+    """Cut the picture in four at a random point, and fill each part with an image, scaled to cover it.
 
     Attributes:
         center_range: Where the cuts fall, as shares of the width and the height.
-        target_size: Height and width of the result; None is the first photograph's.
+        target_size: Height and width of the result; None is the first image's.
     """
 
     center_range: Sequence[float] = (0.35, 0.65)
@@ -58,7 +58,7 @@ class Mosaic:
             matrix[:2, 2] = left - skip_x, top - skip_y
             warps.append(Warp(sample.size, (width, height), matrix, window=cells[cell]))
             for moved in move_annotations(sample.annotations, warps[-1], FlipMaps(())):
-                # An id means something only within its own photograph.
+                # An id means something only within its own image.
                 origin = {"advsynth": moved.extra.get("advsynth", {}) | {"source": sample.source}}
                 annotations.append(moved if sample is first else replace(moved, extra=moved.extra | origin))
 

@@ -1,4 +1,4 @@
-"""A photograph with all that must move with it, and its way through augmentation and weather."""
+"""An image with all that must move with it, and its way through augmentation and weather."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -33,8 +33,8 @@ class Sample:
 
     Attributes:
         source, sha256: The source image's identity, as `ImageRecord.source`, and the hash of its file.
-        applied: The transforms that made it from the photograph, in order.
-        partners: The other photographs that went into it.
+        applied: The transforms that made it from the image, in order.
+        partners: The other images that went into it.
         padded: Whether it has borders that a transform filled in.
     """
 
@@ -88,7 +88,7 @@ class Sample:
         return self.moved(pixels, warp, FlipMaps(()))
 
 
-# Loads a random photograph of the same split, for a mosaic or a reference image.
+# Loads a random image of the same split, for a mosaic or a reference image.
 Partners = Callable[[np.random.Generator], Sample]
 
 

@@ -80,7 +80,8 @@ def map_on_devices(
     """Do the chunks on one worker for each device, so that a GPU holds one model. Yields each when it is done.
 
     Args:
-        device_of: Called on every worker. Those that give the same value share a device.
+        device_of: Called on every worker. Those that give the same value share a device; None is no device.
+            Once no worker has one, the chunks that are left are not done.
     """
     waiting, failed_rounds = deque(chunks), 0
     chosen: dict[Hashable, str] = {}
@@ -94,7 +95,10 @@ def map_on_devices(
         devices = client.run(in_thread, device_of, None, on_error="return")
         chosen = {device: worker for device, worker in chosen.items() if worker in devices}
         for worker, device in devices.items():
-            chosen.setdefault(None if isinstance(device, Exception) else device, worker)
+            if device is not None and not isinstance(device, Exception):
+                chosen.setdefault(device, worker)
+        if not chosen:
+            return
         given = {worker: waiting.popleft() for worker in chosen.values() if waiting}
         outcomes = client.run(in_thread, work, given, workers=list(given), on_error="return")
         errors = {worker: outcome for worker, outcome in outcomes.items() if isinstance(outcome, Exception)}

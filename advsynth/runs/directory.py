@@ -118,6 +118,10 @@ class OutputDirectory:
         """The hash of what this process last wrote as `name`, even if the user's edit was kept in its place."""
         return self._written[name]
 
+    def edited(self, name: str) -> bool:
+        """Whether `intact` or `write` found the file changed, and left it so."""
+        return self._noted.get(name) == "edited"
+
     def remove(self, name: str) -> None:
         """Delete a file if advsynth wrote it. One that was changed since is renamed; a foreign one is left."""
         self._written.pop(name, None)
@@ -160,6 +164,15 @@ class OutputDirectory:
             self._written |= files
         return current
 
+    def remove_stale(self, prefixes: tuple[str, ...]) -> set[str]:
+        """Remove earlier files that start so, and were neither journalled nor written again. Returns the journalled."""
+        self._forget_records()
+        journalled = {name for entry in self.journal.entries() for name in entry.files}
+        for name in self._known.keys() - journalled - self._written.keys():
+            if name.startswith(prefixes):
+                self.remove(name)
+        return journalled
+
     def finish(self, made_from: object = None, *, keep_earlier: bool = False) -> None:
         """End the run, once its workers have. Earlier files that it neither journalled nor wrote again are removed.
 
@@ -170,17 +183,11 @@ class OutputDirectory:
         if not self.unfinished and self._written and self._written == _read(self._manifest).get("files"):
             return
         self._delete_previous()
-        self._forget_records()
-        journalled = {name for entry in self.journal.entries() for name in entry.files}
+        journalled = self.remove_stale(() if keep_earlier else ("",))
         for name in self._known.keys() - journalled - self._written.keys():
-            if not keep_earlier:
-                self.remove(name)
-            elif found := self._hash(name):
+            if found := self._hash(name):
                 self._written[name] = found if self._is_ours(name, found) else self._known[name][-1]
-        for folder, _, names in os.walk(self.path):
-            for name in filter(SCRATCH_NAME.fullmatch, names):
-                Path(folder, name).unlink()
-                self._prune(Path(folder))
+        self._remove_scratch()
         self.journal.compact()
         files = {name: self._written[name] for name in sorted(self._written.keys() - journalled)}
         write_whole(self._manifest, json.dumps({"made_from": self._key(made_from), "files": files}, indent=1))
@@ -202,6 +209,14 @@ class OutputDirectory:
         self._forget_records()
         self.journal.scan()
         write_whole(self.state / "identity.json", json.dumps(identity, indent=1))
+
+    def abandon(self) -> None:
+        """Remove a run that has no result, with its records."""
+        self._forget_records()
+        for name in self._known:
+            self.remove(name)
+        self._remove_scratch()
+        shutil.rmtree(self.state, ignore_errors=True)
 
     def settle(self) -> None:
         """Put a replaced run back if the new one has no result. A kill at any point is made good by the next call."""
@@ -264,6 +279,12 @@ class OutputDirectory:
         _move(path, self.path / (kept := f"{name}.kept-{sha256[:8]}"))
         self._noted.pop(name, None)
         self._log(kept, "renamed")
+
+    def _remove_scratch(self) -> None:
+        for folder, _, names in os.walk(self.path):
+            for name in filter(SCRATCH_NAME.fullmatch, names):
+                Path(folder, name).unlink()
+                self._prune(Path(folder))
 
     def _prune(self, folder: Path) -> None:
         with suppress(OSError):

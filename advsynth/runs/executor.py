@@ -134,9 +134,9 @@ class ProcessExecutor(Executor):
         return self._pool.submit(_run_task, task)
 
 
-def local_executor(start: Start, workers: int) -> Executor:
-    """An executor on this machine. One worker is this process itself."""
-    return Executor(start) if workers <= 1 else ProcessExecutor(start, workers)
+def local_executor(start: Start, workers: int, tasks: float = math.inf) -> Executor:
+    """An executor on this machine, with no more processes than `tasks`. One worker is this process itself."""
+    return Executor(start) if workers <= 1 else ProcessExecutor(start, int(min(workers, tasks)))
 
 
 def _begin_worker(parent: int, pickled_start: bytes) -> None:

@@ -162,6 +162,7 @@ def _take(
 @contextmanager
 def _locked(directory: OutputDirectory, wanted: Mapping[str, Any] | None = None) -> Iterator[None]:
     """The operating system holds the lock, so it ends with this process."""
+    had_records, existed = directory.state.exists(), directory.path.exists()
     directory.state.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(directory.state / "lock").acquire(blocking=False)
@@ -175,6 +176,10 @@ def _locked(directory: OutputDirectory, wanted: Mapping[str, Any] | None = None)
             yield
         finally:
             directory.settle()
+            if not (had_records or directory.has_results):
+                directory.abandon()
+                if not (existed or any(directory.path.iterdir())):
+                    directory.path.rmdir()
 
 
 @contextmanager

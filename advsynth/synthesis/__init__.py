@@ -1,8 +1,8 @@
-"""Dataset runs: plan, run, resume and verify, on this machine or on a cluster."""
+"""Dataset runs: plan, generate, resume and verify, on this machine or on a cluster."""
 
 from advsynth.synthesis.estimate import Forecast, forecast
 from advsynth.synthesis.generation import Result, generate
-from advsynth.synthesis.options import Options
+from advsynth.synthesis.job import Options
 from advsynth.synthesis.replay import Replay, rerender
 from advsynth.synthesis.verification import Verdict, verify
 

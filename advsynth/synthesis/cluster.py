@@ -1,87 +1,86 @@
-"""Running tasks on a Dask cluster whose workers share the source, the output and the cache with this machine."""
+"""A dataset run on a Dask cluster: depth on one worker for each GPU, then rendering on all of them."""
 
-import math
+import copy
+import os
+import socket
 import threading
-import uuid
-from collections.abc import Callable
-from concurrent.futures import Future
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from advsynth.errors import AdvsynthError, InputError, MissingExtraError
-from advsynth.synthesis.pool import Start, WorkerDiedError
+from advsynth.datasets import ImageRecord
+from advsynth.errors import InputError, OutputError
+from advsynth.progress import OnProgress
+from advsynth.runs import OutputDirectory, batched
+from advsynth.runs.cluster import DaskExecutor, map_on_devices
+from advsynth.synthesis.job import Job
+from advsynth.synthesis.plan import Task, records_read
+from advsynth.synthesis.worker import Worker
 
-_CONNECT_S = 15
-# Enough for the scheduler to keep every thread fed, and few enough that a stopped run leaves little in flight.
-_TASKS_A_THREAD = 3
+_IMAGES_A_CHUNK = 256
 
-_own = threading.local()
-
-
-def connect(address: str) -> Any:
-    """A client of the scheduler at `address`, to be used in a `with` block."""
-    try:
-        from distributed import Client
-        from distributed.comm import get_address_host_port
-    except ImportError:
-        raise MissingExtraError("cluster", "--cluster") from None
-    try:
-        # Given a malformed address, a client fails halfway and then hangs the interpreter's exit.
-        get_address_host_port(address)
-    except (ValueError, NotImplementedError):
-        raise InputError(f"--cluster takes a scheduler's address, as in tcp://HOST:8786, not {address!r}") from None
-    try:
-        return Client(address, timeout=_CONNECT_S, set_as_default=False)
-    except (OSError, ValueError, RuntimeError) as error:
-        raise InputError(f"cannot reach a Dask scheduler at {address}: {' '.join(str(error).split())}") from None
+_inference = threading.Lock()
 
 
-class ClusterPool:
-    """Tasks on a cluster's workers, which may join and leave while it runs."""
-
-    # Each Dask worker has a memory limit of its own, and is restarted past it.
-    memory_bytes = math.inf
-
-    def __init__(self, client: Any, start: Start) -> None:
-        self.slots = _TASKS_A_THREAD
-        self._client, self._start = client, start
-        self._run = uuid.uuid4().hex
-        self._submitted = 0
-        # Dask drops a task when nothing refers to its future.
-        self._held: set[Any] = set()
-
-    def submit(self, task: Any) -> Future[Any]:
-        from distributed import KilledWorker
-
-        if self._submitted % self.slots == 0:
-            self.slots = _TASKS_A_THREAD * max(1, sum(self._client.nthreads().values()))
-        self._submitted += 1
-        local: Future[Any] = Future()
-
-        def settle(remote: Any) -> None:
-            try:
-                local.set_result(remote.result())
-            except KilledWorker:
-                local.set_exception(WorkerDiedError("Dask gave up on it"))
-            except AdvsynthError as error:
-                local.set_exception(error)
-            except BaseException as error:
-                local.set_exception(AdvsynthError(f"the cluster failed ({error!r}); the same command resumes"))
-            finally:
-                self._held.discard(remote)
-
-        # A closure, so that Dask does not search the task's labels for futures and keys.
-        run, start = self._run, self._start
-        remote = self._client.submit(lambda: _work(run, start)(task), key=f"advsynth-{run}-{self._submitted}")
-        self._held.add(remote)
-        remote.add_done_callback(settle)
-        return local
-
-    def close(self) -> None:
-        """The tasks in flight are dropped when the client closes."""
+def cluster_executor(
+    client: Any, job: Job, out: OutputDirectory, tasks: list[Task], on_progress: OnProgress
+) -> DaskExecutor:
+    """Fill the depth cache on the cluster's GPUs, if a model is used and there are any, and start its workers."""
+    versions = job.versions()
+    if job.provider.needs_inference and job.provider.settings.device != "cpu":
+        records, done = records_read(tasks), 0
+        for chunk in map_on_devices(client, partial(_predict, job, versions), batched(records, _IMAGES_A_CHUNK), _gpu):
+            on_progress("depth model", done := done + len(chunk), len(records))
+    return DaskExecutor(partial(ClusterWorker, job, out, versions), client)
 
 
-def _work(run: str, start: Start) -> Callable[[Any], Any]:
-    """The run's function for this thread of a worker. Augmentation pipelines hold state, so threads share none."""
-    if getattr(_own, "run", None) != run:
-        _own.work, _own.run = start(), run
-    return _own.work
+class ClusterWorker(Worker):
+    """A worker on another machine, which first makes sure that it would write what this one would."""
+
+    def __init__(self, job: Job, out: OutputDirectory, versions: dict[str, str]) -> None:
+        _check_machine(job, versions)
+        # Whatever depth the cache still lacks is inferred on the CPU, so that a GPU never holds a second model.
+        provider = copy.copy(job.provider)
+        provider.settings = replace(provider.settings, device="cpu")
+        # Threads of one process each get a directory, and so a log, of their own.
+        super().__init__(replace(job, provider=provider), copy.copy(out))
+        self._identity = job.identity()
+
+    def __call__(self, task: Task) -> bytes | str:
+        # Asked each time, since a worker outlives its client and the folder may have gone to another run.
+        if not self._identity.items() <= self._out.identity().items():
+            raise OutputError(
+                f"a worker cannot see this run in {self._out.path}; the cluster needs a shared file system"
+            )
+        _infer(self._job, records_read([task]))
+        return super().__call__(task)
+
+
+def _predict(job: Job, versions: dict[str, str], records: list[ImageRecord]) -> None:
+    _check_machine(job, versions)
+    _infer(job, records)
+
+
+def _infer(job: Job, records: list[ImageRecord]) -> None:
+    with _inference:
+        try:
+            job.provider.prepare(records)
+        except InputError as error:
+            raise OutputError(f"a worker cannot run the depth model: {error}") from error
+
+
+def _check_machine(job: Job, versions: dict[str, str]) -> None:
+    if differing := [
+        f"{name} {own}, not {versions.get(name)}" for name, own in job.versions().items() - versions.items()
+    ]:
+        raise OutputError(f"a worker has {' and '.join(sorted(differing))}; install the same versions everywhere")
+    if not job.root.is_dir():
+        raise OutputError(f"a worker cannot see {job.root}; the cluster needs a shared file system")
+
+
+def _gpu() -> tuple[str, str] | None:
+    """Which GPU this worker would use, if any. Counting devices takes no memory on them."""
+    import torch
+
+    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    return (socket.gethostname(), first) if torch.cuda.device_count() else None

@@ -1,4 +1,4 @@
-"""What a run would make and cost, from a trial of a few photographs in memory."""
+"""What a run would make and cost, from a trial of a few images in memory."""
 
 import os
 import tempfile
@@ -14,13 +14,11 @@ from advsynth.errors import InputError
 from advsynth.progress import OnProgress, quiet
 from advsynth.recipes import RecipeLike, load_recipe
 from advsynth.rendering import warm_up
-from advsynth.synthesis.generation import as_settings, checked_workers, local_workers
-from advsynth.synthesis.job import Job, plan_run
-from advsynth.synthesis.journal import Head, journal_line
-from advsynth.synthesis.options import Options
-from advsynth.synthesis.plan import Task
-from advsynth.synthesis.pool import usable_cores, usable_memory_bytes
-from advsynth.synthesis.worker import Inputs, Maker, needs_bytes
+from advsynth.runs import JournalEntry, usable_cores, usable_memory_bytes
+from advsynth.synthesis.generation import checked_workers, local_workers
+from advsynth.synthesis.job import Job, Options
+from advsynth.synthesis.plan import Task, plan_run, records_read
+from advsynth.synthesis.worker import InputLog, TaskRenderer, needs_bytes
 
 _TRIALS = 6
 _TRIAL_BUDGET_S = 20.0
@@ -39,7 +37,7 @@ class Forecast:
         disk_bytes, cache_bytes: For the output, and for the depth cache.
     """
 
-    photographs: int
+    source_images: int
     images: dict[tuple[str, str], int]
     workers: int
     seconds: float
@@ -70,13 +68,13 @@ def forecast(
 ) -> Forecast:
     """Forecast what `generate` would do with these arguments. Neither an output nor the depth cache is written."""
     with tempfile.TemporaryDirectory(prefix="advsynth-") as scratch:
-        settings = replace(as_settings(depth), cache_dir=Path(scratch))
-        planned = plan_run(src, load_recipe(recipe), Options(**options), settings, limit)
-        job, tasks = planned.job, planned.tasks
+        settings = replace(depth if isinstance(depth, DepthSettings) else DepthSettings(depth), cache_dir=Path(scratch))
+        plan = plan_run(src, load_recipe(recipe), Options(**options), settings, limit)
+        job, tasks = plan.job, plan.tasks
         workers = local_workers(job, checked_workers(workers))
         trials = _trials(job, tasks, on_progress)
     tried = [trial.task for trial in trials]
-    by_photograph = sum(map(_pixels, tasks)) / sum(map(_pixels, tried))
+    by_source_image = sum(map(_pixels, tasks)) / sum(map(_pixels, tried))
     by_image = sum(_pixels(task) * len(task.outputs) for task in tasks) / sum(
         _pixels(t) * len(t.outputs) for t in tried
     )
@@ -87,14 +85,14 @@ def forecast(
     untimed = sum(map(_pixels, tried)) / sum(_pixels(trial.task) for trial in timed)
     depth_s = sum(trial.model_s + max(trial.first_s - trial.cached_s, 0) / workers for trial in timed)
     return Forecast(
-        photographs=len(tasks),
+        source_images=len(tasks),
         images=dict(Counter((task.split, output.condition) for task in tasks for output in task.outputs)),
         workers=workers,
         seconds=sum(trial.cached_s for trial in trials) * by_image / workers,
-        depth_seconds=depth_s * untimed * by_photograph,
+        depth_seconds=depth_s * untimed * by_source_image,
         disk_bytes=round(sum(trial.disk_bytes for trial in trials) * by_image),
         cache_bytes=sum(job.provider.cache_bytes(task.record.width, task.record.height) for task in tasks),
-        problems=planned.dataset.problems,
+        problems=plan.dataset.problems,
     )
 
 
@@ -104,12 +102,12 @@ def _pixels(task: Task) -> int:
 
 def _trials(job: Job, tasks: list[Task], on_progress: OnProgress) -> list[_Trial]:
     warm_up()
-    maker, started = Maker(job), time.perf_counter()
+    renderer, started = TaskRenderer(job), time.perf_counter()
     chosen = tasks[:: max(1, len(tasks) // _TRIALS)][:_TRIALS]
     trials, failure = [], None
     for done, task in enumerate(chosen, 1):
         try:
-            trials.append(_trial(job, maker, task))
+            trials.append(_trial(job, renderer, task))
         except InputError as error:
             failure = error
         on_progress("trying a few images", done, len(chosen))
@@ -120,15 +118,15 @@ def _trials(job: Job, tasks: list[Task], on_progress: OnProgress) -> list[_Trial
     return trials
 
 
-def _trial(job: Job, maker: Maker, task: Task) -> _Trial:
+def _trial(job: Job, renderer: TaskRenderer, task: Task) -> _Trial:
     """The task twice: what the first time takes more is the depth."""
     times = [time.perf_counter()]
-    job.provider.prepare([task.record, *task.partners])
+    job.provider.prepare(records_read([task]))
     times.append(time.perf_counter())
     for _ in range(2):
         disk_bytes = 0.0
-        for made in maker.make(task, Inputs()):
-            record = journal_line(Head("", "", {}, made.hashes), [made.row])
+        for made in renderer.encoded(task, InputLog()):
+            record = JournalEntry("", "", {}, made.hashes).line([made.records])
             disk_bytes += sum(map(len, made.files.values())) + _COPIES_OF_A_RECORD * len(record)
         times.append(time.perf_counter())
     return _Trial(task, times[1] - times[0], times[2] - times[1], times[3] - times[2], disk_bytes)

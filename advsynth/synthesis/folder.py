@@ -2,7 +2,7 @@
 
 Its hidden ``.advsynth`` folder holds the lock, ``identity.json`` (what the run is), the journal, and, only while the
 run is unfinished, ``working`` (the files that workers may have written). A run that is being replaced waits there too,
-until the new one has its first photograph.
+until the new one has its first image.
 """
 
 import json
@@ -152,7 +152,7 @@ class OutputFolder:
         write_whole(self.state / "identity.json", json.dumps({"format_version": FORMAT_VERSION, **identity}, indent=1))
 
     def settle(self) -> None:
-        """Delete a run that was set aside if the new one has finished a photograph, and otherwise put it back."""
+        """Delete a run that was set aside if the new one has finished an image, and otherwise put it back."""
         if self._replaced.exists():
             journal = Journal(self.journal.path)
             journal.scan()
@@ -184,7 +184,7 @@ class OutputFolder:
             file.writelines(f"\n{name}" for name in names)
 
     def tidy(self) -> None:
-        """Remove what stopped runs and dead workers left: half-written files, and those of no finished photograph."""
+        """Remove what stopped runs and dead workers left: half-written files, and those of no finished image."""
         strays = set(self._working.read_text(encoding="utf-8", errors="replace").split("\n"))
         for head in self.journal.heads():
             strays.difference_update(head.files)

@@ -1,35 +1,36 @@
-"""A whole run: plan it, take a folder, do what is left, and finish."""
+"""`generate`: plan a run, claim its directory, make the images that are missing, and write the rest."""
 
-import functools
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from advsynth.checks import whole_number
 from advsynth.datasets import Problem
-from advsynth.datasets.splits import named_split
-from advsynth.datasets.yolo import validation_split
 from advsynth.depth import DepthSettings
 from advsynth.errors import InputError
-from advsynth.files import write_whole
 from advsynth.progress import OnProgress, quiet
-from advsynth.recipes import RecipeLike, load_recipe, recipe_to_yaml
+from advsynth.recipes import RecipeLike, load_recipe
 from advsynth.rendering import warm_up
-from advsynth.synthesis.cluster import ClusterPool, connect
-from advsynth.synthesis.dispatch import dispatch
-from advsynth.synthesis.finishing import finish
-from advsynth.synthesis.folder import OutputFolder, default_folders
-from advsynth.synthesis.job import Job, Planned, plan_run
-from advsynth.synthesis.options import Options
-from advsynth.synthesis.plan import Task
-from advsynth.synthesis.pool import InlinePool, Pool, ProcessPool, WorkerDiedError, default_workers, usable_memory_bytes
-from advsynth.synthesis.resuming import claim
-from advsynth.synthesis.stamps import Stamps
-from advsynth.synthesis.worker import needs_bytes, output_files
-from advsynth.synthesis.writing import ClusterWriter, Writer, Written, cannot_write
+from advsynth.runs import (
+    Executor,
+    OtherRunError,
+    OutputDirectory,
+    check_output,
+    claim,
+    default_workers,
+    local_executor,
+    usable_memory_bytes,
+)
+from advsynth.runs.cluster import connect
+from advsynth.synthesis.cluster import cluster_executor
+from advsynth.synthesis.job import Job, Options
+from advsynth.synthesis.output import finish_dataset
+from advsynth.synthesis.plan import DatasetPlan, Task, plan_run, records_read
+from advsynth.synthesis.worker import Worker, input_files, needs_bytes
 
 MAX_WORKERS = 1024
 # Each worker that renders on a GPU holds a context of its own there.
@@ -50,9 +51,9 @@ class Result:
         objects, invisible: Labels over all images, and those whose object the weather erased, dropped ones included.
         stylized, not_intact: Labels in stylised images, and those that failed the structure check.
         scale_sources: Images by where their metres came from.
-        skipped: Why each photograph that could not be used was left out.
+        skipped: Why each image that could not be used was left out.
         problems: What reading the source repaired or left out.
-        duplicates: Each set of identical photographs that lies in more than one split.
+        duplicates: Each set of copies of one image that lies in more than one split.
         notes: Whatever else went otherwise than the user may expect.
     """
 
@@ -95,43 +96,55 @@ def generate(
         recipe: A preset's name, a YAML file, a mapping or a `Recipe`.
         out: By default ``advsynth-<recipe>`` in the current folder, numbered if that holds another run.
         depth: The depth settings, or just their source.
-        limit: Use only this many photographs.
+        limit: Use only this many images.
         workers: How many processes; by default one a core. With 1, the work is done in this process.
         cluster: The address of a Dask scheduler, whose workers then do the work.
-        overwrite: Replace another run of advsynth in `out`, once a first photograph has worked. The same run is
-            still resumed.
+        overwrite: Replace another run in `out`, once a first image has worked. The same run is still resumed.
         **options: Those of `Options`: seed, image_format, format, layers, invisible, backend, orientation.
 
     Raises:
-        InputError: The source, the recipe or an option cannot be used, or no photograph can.
+        InputError: The source, the recipe or an option cannot be used, or no image can.
         OutputError: `out` is foreign, in use or full, or holds another run.
     """
     recipe, chosen = load_recipe(recipe), Options(**options)
     if workers is not None and cluster is not None:
         raise InputError("give --workers or --cluster, not both: a cluster has its own workers")
     workers = checked_workers(workers)
+    check_output(out, "generate")
     with ExitStack() as stack:
         client = None if cluster is None else stack.enter_context(connect(cluster))
-        planned = plan_run(src, recipe, chosen, as_settings(depth), limit, on_cluster=client is not None)
-        job = planned.job
-        candidates = default_folders(recipe.name, overwrite) if out is None else [Path(out)]
-        folder, stamps = stack.enter_context(claim(candidates, planned, overwrite, on_progress))
-        stack.enter_context(_disk_faults(folder.path))
-        pending = [task for task in planned.tasks if task.record.source not in folder.journal]
+        plan = plan_run(src, recipe, chosen, depth, limit, on_cluster=client is not None)
+        job = plan.job
+        directory = stack.enter_context(
+            claim(
+                out,
+                "generate",
+                job.identity(),
+                default=f"advsynth-{recipe.name.replace('/', '-')}",
+                overwrite=overwrite,
+                inputs=[plan.src, job.root, Path(job.provider.settings.source).expanduser(), *job.stylizers.paths],
+                resume=partial(_keep_finished, plan, on_progress),
+            )
+        )
+        pending = [task for task in plan.tasks if task.record.source not in directory.journal]
         failed: dict[str, str] = {}
         if pending:
-            if not (folder.path / "recipe.yaml").exists() or not len(folder.journal):
-                write_whole(folder.path / "recipe.yaml", recipe_to_yaml(job.recipe))
-            folder.announce(name for task in pending for name in output_files(job, task))
-            with closing(_open_pool(job, folder.path.resolve(), pending, workers, client, on_progress)) as pool:
-                failed = _work(pool, job, pending, folder, stamps, on_progress)
-        if not len(folder.journal):
+            if client is None:
+                job.provider.prepare(records_read(pending), on_progress)
+                warm_up()
+                count = local_workers(job, workers)
+                executor = local_executor(partial(Worker, job, directory), count, len(pending))
+            else:
+                executor = cluster_executor(client, job, directory, pending, on_progress)
+            with executor:
+                failed = _run_tasks(executor, job, pending, directory, on_progress)
+        if not len(directory.journal):
             source, why = min(failed.items())
             raise InputError(f"none of the {len(failed):,} images could be used; {source}: {why}")
-        record, edited_card = finish(folder, planned, failed, stamps, on_progress)
+        record = finish_dataset(directory, plan, failed, on_progress)
     counts = record["counts"]
     return Result(
-        out=folder.path,
+        out=directory.path,
         splits=dict(counts["images"]),
         rendered=sum(len(task.outputs) for task in pending if task.record.source not in failed),
         objects=counts["objects"],
@@ -140,15 +153,10 @@ def generate(
         not_intact=sum(counts["not_intact"].values()),
         scale_sources=dict(counts["scale_sources"]),
         skipped={each["source"]: each["reason"] for each in record["skipped"]},
-        problems=planned.dataset.problems,
+        problems=plan.dataset.problems,
         duplicates=record["duplicates"],
-        notes=list(_notes(planned, edited_card)),
+        notes=[*_notes(plan), *directory.notes],
     )
-
-
-def as_settings(depth: DepthSettings | str | Path) -> DepthSettings:
-    """Depth settings, from settings or from just a source."""
-    return depth if isinstance(depth, DepthSettings) else DepthSettings(depth)
 
 
 def checked_workers(asked: int | None) -> int | None:
@@ -165,57 +173,49 @@ def local_workers(job: Job, asked: int | None) -> int:
     return asked or min(default_workers(), most)
 
 
-def _notes(planned: Planned, edited_card: Path | None) -> Iterator[str]:
-    recipe, splits = planned.job.recipe, {task.split for task in planned.tasks}
-    if recipe.splits and any(record.split for record in planned.dataset.images):
-        yield "the source has splits of its own, which were kept in place of those asked for"
-    elif recipe.group_by and not recipe.splits and not planned.job.yolo:
-        yield "--group-by keeps groups together only in new splits, and no --splits were asked for"
-    if planned.job.yolo and named_split(stand_in := validation_split(splits)) != "val":
-        yield f"there is no val split, so data.yaml validates on {stand_in}"
-    yield from planned.job.stylizers.notes()
-    if edited_card:
-        yield f"the card was written again, and your edited one is now {edited_card}"
+def _keep_finished(plan: DatasetPlan, on_progress: OnProgress, out: OutputDirectory) -> None:
+    """Earlier output stays only if this run would make the same. Otherwise it is another run's."""
+    tasks, total = {task.record.source: task for task in plan.tasks}, len(out.journal)
+    if not total and not out.unfinished:
+        raise OtherRunError("its journal is lost")
+    for done, entry in enumerate(out.journal.entries(), 1):
+        task = tasks.get(entry.source)
+        if task is None:
+            raise OtherRunError(f"it has {entry.source}, which this run does not")
+        if task.key() != entry.key:
+            raise OtherRunError(f"the labels, the split or the conditions of {entry.source} have changed")
+        for record in (each for each in (task.record, *task.partners) if each.source in entry.inputs):
+            hashes = entry.inputs[record.source]
+            if [out.hashes.hash_of(path, *hashes) for path in input_files(plan.job, record)] != hashes:
+                raise OtherRunError(f"{record.source} or its depth map has changed")
+        if not out.intact(entry.files):
+            out.journal.discard(entry.source)
+        on_progress("checking earlier work", done, total)
 
 
-@contextmanager
-def _disk_faults(out: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise cannot_write(out, error) from error
-
-
-def _open_pool(
-    job: Job, out: Path, pending: list[Task], workers: int | None, client: Any, on_progress: OnProgress
-) -> Pool:
-    if client is not None:
-        return ClusterPool(client, functools.partial(ClusterWriter, job, out, job.versions()))
-    records = {record.source: record for task in pending for record in (task.record, *task.partners)}
-    job.provider.prepare(records.values(), on_progress)
-    warm_up()
-    start = functools.partial(Writer, job, out)
-    return InlinePool(start) if workers == 1 else ProcessPool(start, min(local_workers(job, workers), len(pending)))
-
-
-def _work(
-    pool: Pool, job: Job, pending: list[Task], folder: OutputFolder, stamps: Stamps, on_progress: OnProgress
+def _run_tasks(
+    executor: Executor, job: Job, pending: list[Task], out: OutputDirectory, on_progress: OnProgress
 ) -> dict[str, str]:
-    """Do the tasks and journal each. Returns why each photograph that failed did so."""
+    """Do the tasks and journal each. Returns why each source image that failed did so."""
     failed = {}
     done, total = 0, sum(len(task.outputs) for task in pending)
-    stage = f"writing {folder.path.resolve().name}"
+    stage = f"writing {out.path.resolve().name}"
     on_progress(stage, done, total)
-    for task, outcome in dispatch(pool, pending, functools.partial(needs_bytes, job)):
-        if isinstance(outcome, Written):
-            folder.journal.append(task.record.source, outcome.line)
-            stamps.add(outcome.stamps)
-            if len(folder.journal) == 1:
-                folder.settle()
-        elif isinstance(outcome, WorkerDiedError):
-            failed[task.record.source] = f"its worker died each time ({outcome})"
+    for task, outcome in executor.map(pending, partial(needs_bytes, job)):
+        if isinstance(outcome, bytes):
+            out.done(task.record.source, outcome)
         else:
-            failed[task.record.source] = outcome
+            failed[task.record.source] = str(outcome)
         done += len(task.outputs)
         on_progress(stage, done, total)
     return failed
+
+
+def _notes(plan: DatasetPlan) -> Iterator[str]:
+    recipe, layout = plan.job.recipe, plan.job.layout
+    if recipe.splits and any(record.split for record in plan.dataset.images):
+        yield "the source has splits of its own, which were kept in place of those asked for"
+    elif recipe.group_by and not recipe.splits and not layout:
+        yield "--group-by keeps groups together only in new splits, and no --splits were asked for"
+    # TMP yield from layout.notes({task.split for task in plan.tasks}) if layout else ()
+    yield from plan.job.stylizers.notes()

@@ -1,7 +1,7 @@
-"""The record of finished photographs, from which a run resumes and its label files are written.
+"""The record of finished images, from which a run resumes and its label files are written.
 
-One line a photograph: a checksum, a small head and the COCO records, with tabs between them. A line is added only
-after the photograph's files are in place, and a line that is cut or damaged is as good as absent.
+One line an image: a checksum, a small head and the COCO records, with tabs between them. A line is added only
+after the image's files are in place, and a line that is cut or damaged is as good as absent.
 """
 
 import json
@@ -20,11 +20,11 @@ _first_value = json.JSONDecoder().raw_decode
 
 
 class Head(NamedTuple):
-    """What a photograph's output was made from, and what it is.
+    """What an image's output was made from, and what it is.
 
     Attributes:
         key: Digest of its labels and of its part of the plan.
-        inputs: For the photograph and any mosaic partners, the hash of the file and then that of its depth map.
+        inputs: For the image and any mosaic partners, the hash of the file and then that of its depth map.
         files: Hash by path in the output folder.
     """
 
@@ -35,7 +35,7 @@ class Head(NamedTuple):
 
 
 def journal_line(head: Head, rows: list[Row]) -> bytes:
-    """The line for one photograph."""
+    """The line for one image."""
     text = "\t".join(map(_to_json, (head, rows))).encode()
     return b"%08x\t%b\n" % (zlib.crc32(text), text)
 
@@ -51,7 +51,7 @@ class Journal:
         return source in self._offsets
 
     def scan(self) -> None:
-        """Find the last whole line of each photograph in the file."""
+        """Find the last whole line of each image in the file."""
         if not self.path.exists():
             return
         with self.path.open("rb") as file:
@@ -69,7 +69,7 @@ class Journal:
         return len(self._offsets)
 
     def discard(self, source: str) -> None:
-        """Treat a photograph as not done."""
+        """Treat an image as not done."""
         del self._offsets[source]
 
     def append(self, source: str, line: bytes) -> None:
@@ -80,7 +80,7 @@ class Journal:
         self._offsets[source] = offset
 
     def read(self, sources: Iterable[str]) -> Iterator[tuple[Head, list[Row]]]:
-        """The entries of these photographs, in their order."""
+        """The entries of these images, in their order."""
         for line in self._lines(sources):
             yield _head(line), json.loads(line.split(b"\t")[2])
 

@@ -20,10 +20,12 @@ _LAYERS = {
     "airlight_map": ("png", "8-bit sRGB: the colour of the veil"),
     "depth": ("npy", "float16 metres along the optical axis, inf for sky"),
 }
+# With the file that describes them.
+FILES_AN_IMAGE = len(_LAYERS) + 1
 _FORMULA = "(relit * transmission + airlight_map * (1 - transmission)) * (1 - particles) + particle_colour * particles"
 
 
-def layer_paths(stem: str) -> dict[str, str]:
+def _paths(stem: str) -> dict[str, str]:
     """Where each layer of an image goes in the output folder, and the file that describes them."""
     paths = {name: f"layers/{stem}.{name}.{suffix}" for name, (suffix, _) in _LAYERS.items()}
     return paths | {"description": f"layers/{stem}.json"}
@@ -31,12 +33,12 @@ def layer_paths(stem: str) -> dict[str, str]:
 
 def layer_record(stem: str, rendered: Rendered, blend: str) -> dict[str, Any]:
     """What the image's COCO record says about its layers."""
-    return layer_paths(stem) | _colours(rendered) | {"blend": blend}
+    return _paths(stem) | _colours(rendered) | {"blend": blend}
 
 
 def layer_files(stem: str, rendered: Rendered, depth: Depth, blend: str) -> Iterator[tuple[str, bytes]]:
     """Each layer's path and bytes."""
-    paths = layer_paths(stem)
+    paths = _paths(stem)
     # The largest first, before `rendered` holds on to the others.
     yield paths["airlight_map"], encode_image(np.asarray(cv2.convertScaleAbs(rendered.airlight_map, alpha=255)), "png")
     yield paths["depth"], _metres(depth, *rendered.image.shape[:2])
@@ -58,8 +60,8 @@ def _colours(rendered: Rendered) -> dict[str, Any]:
     return {"airlight": rendered.airlight, "particle_colour": rendered.particle_colour}
 
 
-def _png16(shares: NDArray[np.float32]) -> bytes:
-    return encode_image(np.asarray(cv2.addWeighted(shares, 65535, shares, 0, 0, dtype=cv2.CV_16U)), "png")
+def _png16(fractions: NDArray[np.float32]) -> bytes:
+    return encode_image(np.asarray(cv2.addWeighted(fractions, 65535, fractions, 0, 0, dtype=cv2.CV_16U)), "png")
 
 
 def _metres(depth: Depth, height: int, width: int) -> bytes:

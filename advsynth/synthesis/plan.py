@@ -1,32 +1,37 @@
-"""The plan of a run: for each photograph, its split and the images to make of it. Opens no pixels."""
+"""The plan of a run: for each source image, its split and the images to make of it. Opens no pixels."""
 
-import hashlib
-import json
-import random
+import os
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
-from advsynth.datasets import Dataset, ImageRecord
+from advsynth.checks import whole_number
+from advsynth.datasets import Dataset, ImageRecord, Problem, read_dataset
 from advsynth.datasets.names import output_names
+from advsynth.datasets.privacy import strip_private
+from advsynth.datasets.provenance import additions
 from advsynth.datasets.splits import assign_splits, hold_out
+from advsynth.datasets.writer import label_layout
+from advsynth.depth import DepthProvider, DepthSettings
+from advsynth.depth.maps import open_folders
+from advsynth.errors import InputError
+from advsynth.files import digest
+from advsynth.models.devices import resolve_device
+from advsynth.pipeline.loading import partner_candidates
 from advsynth.recipes import Recipe, sample_seed
 from advsynth.recipes.values import weighted_index
-from advsynth.synthesis.options import Options
-
-# How many other photographs of its split a task carries for mosaics to draw on.
-_PARTNERS = 16
-
-_to_json = json.JSONEncoder(check_circular=False).encode
+from advsynth.stylize.step import prepare_stylizers, wanted_stylizers
+from advsynth.synthesis.job import Job, Options
 
 
 class Output(NamedTuple):
-    """One image to make of a photograph.
+    """One image to make of an image.
 
     Attributes:
-        copy: The augmented copy that it starts from; empty for the photograph itself.
-        suffix: What sets its file name apart from the photograph's others in the same condition.
+        copy: The augmented copy that it starts from; empty for the image itself.
+        suffix: What sets its file name apart from the image's others in the same condition.
     """
 
     copy: str
@@ -37,7 +42,7 @@ class Output(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """Everything to make of one photograph, so that it is decoded and given its depth once."""
+    """Everything to make of one image, so that it is decoded and given its depth once."""
 
     record: ImageRecord
     split: str
@@ -59,34 +64,104 @@ class Task:
         return digest([self.split, self.name, self.outputs, labelled])
 
 
-def digest(values: object) -> str:
-    """A short hash of plain values."""
-    return hashlib.sha256(_to_json(values).encode()).hexdigest()[:24]
+@dataclass(frozen=True, slots=True)
+class DatasetPlan:
+    """A run that is ready to start.
+
+    Attributes:
+        src: The source as the user named it, made absolute.
+        splits: The split of every source image, also of those past the limit.
+        tasks: Split by split, in the source's order.
+    """
+
+    src: Path
+    dataset: Dataset
+    splits: dict[str, str]
+    limit: int | None
+    job: Job
+    tasks: list[Task]
 
 
-def choose_splits(dataset: Dataset, recipe: Recipe, options: Options) -> dict[str, str]:
-    """The split of each photograph, settled before any variant of it exists."""
+def plan_run(
+    src: str | os.PathLike[str] | Dataset,
+    recipe: Recipe,
+    options: Options,
+    depth: DepthSettings | str | Path,
+    limit: int | None = None,
+    *,
+    known_splits: Mapping[str, str] | None = None,
+    on_cluster: bool = False,
+) -> DatasetPlan:
+    """Read the source and settle everything that could stop the run before its first image. Writes nothing.
+
+    Args:
+        limit: Keeps the first images of each split, in proportion. They get what they get in the whole plan, so a
+            trial run is a part of the full one.
+        known_splits: Those of a dataset that is already written, which hold over new ones.
+    """
+    if limit is not None:
+        limit = whole_number("the limit", limit, 1, 10**9)
+    depth = depth if isinstance(depth, DepthSettings) else DepthSettings(depth)
+    on_torch = options.backend == "torch"
+    device = _torch_device(depth.device, on_cluster) if wanted_stylizers(recipe) or on_torch else "cpu"
+    dataset = src if isinstance(src, Dataset) else read_dataset(Path(src), orientation=options.orientation)
+    splits = _choose_splits(dataset, recipe, options) | dict(known_splits or {})
+    stylizers = prepare_stylizers(recipe, {record.path: splits[record.source] for record in dataset.images}, device)
+    recipe = stylizers.without_paths(recipe)
+    provider = DepthProvider(dataset, _needed_depth(depth, dataset, recipe, options))
+    strip_private(dataset)
+    dataset.problems += [
+        Problem("label that an earlier run dropped as invisible", record.source, lost=True)
+        for record in dataset.images
+        for _ in additions(record).get("dropped", ())
+    ]
+    layout = label_layout(dataset, options.format)
+    job = Job(
+        dataset.root, recipe, options, provider, dataset.categories, layout, device if on_torch else None, stylizers
+    )
+    pipeline = job.pipeline()
+    if job.layers and pipeline.moves_after_weather:
+        raise InputError("the layers would not fit an image that is moved after the weather; move it in `before`")
+    tasks = _tasks(dataset, splits, job, limit, any(steps.needs_partners for steps in pipeline.augmentations))
+    return DatasetPlan(
+        (src.root if isinstance(src, Dataset) else Path(src)).resolve(), dataset, splits, limit, job, tasks
+    )
+
+
+def records_read(tasks: list[Task]) -> list[ImageRecord]:
+    """Every source image that these tasks may read, once."""
+    return list({record.source: record for task in tasks for record in (task.record, *task.partners)}.values())
+
+
+def _needed_depth(depth: DepthSettings, dataset: Dataset, recipe: Recipe, options: Options) -> DepthSettings:
+    """Where no pixel depends on depth, ``auto`` fetches no model: it would only give the labels their distances."""
+    renders = options.layers or recipe.layers or any(each.effects for each in recipe.conditions.values())
+    if renders or depth.source != "auto" or open_folders(dataset, None, depth.unit):
+        return depth
+    return replace(depth, source="geometry")
+
+
+def _torch_device(name: str, on_cluster: bool) -> str:
+    if not on_cluster:
+        return str(resolve_device(name))
+    if name == "auto":
+        raise InputError("on a cluster, --backend torch and stylisers need --device cuda or cpu, so that workers agree")
+    return name
+
+
+def _choose_splits(dataset: Dataset, recipe: Recipe, options: Options) -> dict[str, str]:
+    """The split of each image, settled before any variant of it exists."""
     splits = assign_splits(dataset, recipe.splits, seed=options.seed, group_by=recipe.group_by)
     if options.format == "yolo" and set(splits.values()) == {"train"}:
         return hold_out(dataset, splits, seed=options.seed, group_by=recipe.group_by)
     return splits
 
 
-def make_plan(
-    dataset: Dataset,
-    splits: Mapping[str, str],
-    recipe: Recipe,
-    seed: int,
-    limit: int | None = None,
-    *,
-    mosaics: bool = False,
-) -> list[Task]:
-    """The tasks, split by split in the source's order.
-
-    `limit` keeps the first photographs of each split, in proportion. They get what they get in the whole plan, so a
-    trial run is a part of the full one.
-    """
-    names = output_names(dataset)
+def _tasks(dataset: Dataset, splits: Mapping[str, str], job: Job, limit: int | None, mosaics: bool) -> list[Task]:
+    recipe, seed = job.recipe, job.options.seed
+    names = output_names(
+        dataset
+    )  # recipe.variants * (1 + len(recipe.augment.copies)) * (FILES_AN_IMAGE if job.layers else 1)
     by_split: dict[str, list[ImageRecord]] = defaultdict(list)
     for record in dataset.images:
         by_split[splits[record.source]].append(record)
@@ -95,21 +170,15 @@ def make_plan(
         records = by_split[split]
         outputs = _outputs([record.source for record in records], recipe, seed)
         for index, record in enumerate(records):
-            partners = _partners(records, index, seed) if mosaics else ()
-            task = Task(record, split, names[record.source], outputs[record.source], partners)
+            others = partner_candidates(len(records), index, record.source, seed) if mosaics else ()
+            task = Task(record, split, names[record.source], outputs[record.source], tuple(records[n] for n in others))
             placed.append((index / len(records), task))
     kept = sorted(range(len(placed)), key=lambda at: placed[at][0])[:limit]
     return [placed[at][1] for at in sorted(kept)]
 
 
-def _partners(records: list[ImageRecord], own: int, seed: int) -> tuple[ImageRecord, ...]:
-    picker = random.Random(sample_seed(seed, records[own].source, "partners", 0))
-    others = picker.sample(range(len(records) - 1), min(_PARTNERS, len(records) - 1))
-    return tuple(records[other + (other >= own)] for other in others)
-
-
 def _outputs(sources: list[str], recipe: Recipe, seed: int) -> dict[str, tuple[Output, ...]]:
-    """The outputs of one split's photographs. Shares are met exactly, by ranking hashes, and not left to chance."""
+    """The outputs of one split's images. Fractions are met exactly, by ranking hashes, and not left to chance."""
     copies = {source: [""] for source in sources}
     for name, copy in recipe.augment.copies.items():
         ranked = sorted(sources, key=lambda source: sample_seed(seed, source, f"copy {name}", 0))
@@ -122,13 +191,13 @@ def _outputs(sources: list[str], recipe: Recipe, seed: int) -> dict[str, tuple[O
         for name, condition in recipe.output_conditions.items()
         if not (recipe.mix and name in recipe.conditions)
     }
-    # Few photographs differ in their outputs, so they share the tuples.
+    # Few images differ in their outputs, so they share the tuples.
     shared: dict[tuple[Output, ...], tuple[Output, ...]] = {}
     outputs = {}
     for source, names in copies.items():
         made = []
         for copy_name in names:
-            # Copy names hold no hyphen and every file gets a suffix, so two photographs' files never collide.
+            # Copy names hold no hyphen and every file gets a suffix, so two images' files never collide.
             part = f"-{copy_name or 'original'}" if recipe.augment.copies else ""
             wanted = [(name, variant, count) for name, count in counts.items() for variant in range(count)]
             if recipe.mix:
@@ -142,5 +211,5 @@ def _outputs(sources: list[str], recipe: Recipe, seed: int) -> dict[str, tuple[O
 def _mix(copies: Mapping[str, list[str]], recipe: Recipe, seed: int) -> dict[tuple[str, str, int], str]:
     samples = [(source, copy, each) for source in copies for copy in copies[source] for each in range(recipe.variants)]
     samples.sort(key=lambda sample: sample_seed(seed, sample[0], f"mix {sample[1]}", sample[2]))
-    names, shares = list(recipe.conditions), [condition.share for condition in recipe.conditions.values()]
-    return {sample: names[weighted_index(shares, (rank + 0.5) / len(samples))] for rank, sample in enumerate(samples)}
+    names, weights = list(recipe.conditions), [condition.share for condition in recipe.conditions.values()]
+    return {sample: names[weighted_index(weights, (rank + 0.5) / len(samples))] for rank, sample in enumerate(samples)}

@@ -1,42 +1,38 @@
-"""A contact sheet of a few photographs in a recipe's weather, to look at before a run."""
+"""A contact sheet of a few source images in a recipe's weather, to look at before a run."""
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from advsynth.datasets import Dataset, ImageRecord
-from advsynth.depth import DepthProvider, DepthSettings
+from advsynth.datasets import Dataset
+from advsynth.depth import DepthSettings
 from advsynth.depth.arrays import resize
 from advsynth.errors import InputError, OutputError
-from advsynth.files import LITTER, write_whole
-from advsynth.models.devices import resolve_device
-from advsynth.pipeline.loading import Photos
-from advsynth.pipeline.sample import Partners, Sample, weather_sample
-from advsynth.pipeline.stages import Stages
+from advsynth.files import digest
+from advsynth.pipeline import Pipeline, Sample
 from advsynth.progress import OnProgress, quiet
-from advsynth.recipes import Draw, Recipe, bare_laws, draw, sample_seed
-from advsynth.reports.captions import weather_caption
-from advsynth.reports.depth_picture import depth_picture
+from advsynth.recipes import Draw, Recipe, bare_laws
 from advsynth.reports.drawing import encoded, legible
-from advsynth.reports.sheet import Tile, contact_sheet, tile_boxes
-from advsynth.stylize.step import Painter, prepare_stylizers, wanted_stylizers
+from advsynth.reports.formatting import weather_caption
+from advsynth.reports.sheet import Tile, contact_sheet, depth_picture, tile_boxes
+from advsynth.runs import claim, write_single_file
+from advsynth.synthesis.job import Options
+from advsynth.synthesis.plan import Output, Task, plan_run, records_read
+from advsynth.synthesis.worker import InputLog, TaskRenderer
 
 _TILE_WIDTH = 420
 _WEATHER_COLUMNS = 3
 _MOST_TILES = 600
-_DRAWS_TO_RANK = 40
-_SPARE_PHOTOGRAPHS = 3
-# Whose styles a preview draws from.
-_SPLIT = "train"
+_VARIANTS_TO_RANK = 40
+_SPARE_IMAGES = 3
 _SUFFIXES = {".jpg": ".jpg", ".jpeg": ".jpg", ".png": ".png"}
-# Readers pass over a folder that holds this, so a preview inside a source is never taken for a photograph.
-_MARK = ".advsynth-report"
+_SHEET = "preview.jpg"
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,122 +40,122 @@ class Preview:
     """A written contact sheet.
 
     Attributes:
-        shown: The photographs on it.
+        shown: The source images on it.
         skipped: Why each that was tried could not be used.
+        notes: Those of the output directory.
     """
 
     path: Path
     shown: list[str]
     skipped: list[str]
+    notes: list[str]
 
 
 def write_preview(
     dataset: Dataset,
-    out: Path,
+    out: Path | None,
     recipe: Recipe,
     settings: DepthSettings | None = None,
     *,
     images: int = 2,
     seed: int = 0,
     plain: bool = False,
+    overwrite: bool = False,
     on_progress: OnProgress = quiet,
 ) -> Preview:
-    """Show `images` photographs, chosen by `seed`, with their depth and in each condition at several strengths.
+    """Show `images` source images, chosen by `seed`, with their depth and as `generate` makes them with that seed.
 
     Args:
-        out: A ``.jpg`` or ``.png`` file, or a folder to put ``preview.jpg`` in.
+        out: A ``.jpg`` or ``.png`` file, or a folder to put ``preview.jpg`` in; by default ``advsynth-preview``.
         plain: Render the bare laws, without light, ground or patches.
     """
-    path = _destination(out, dataset)
-    recipe = bare_laws(recipe) if plain else recipe
-    device = str(resolve_device(settings.device if settings else "auto")) if wanted_stylizers(recipe) else "cpu"
-    stylizers = prepare_stylizers(recipe, {dataset.images[0].path: _SPLIT}, device)
-    painter = _Painter(recipe, Stages(recipe, dataset.categories), Painter(stylizers), dataset.class_names, seed)
+    file = _single_file(out, dataset)
     if min(images, len(dataset.images)) * (_WEATHER_COLUMNS * len(recipe.conditions) + 2) > _MOST_TILES:
         raise InputError(f"a sheet holds at most {_MOST_TILES} pictures; ask for fewer --images")
-    records = _candidates(dataset.images, seed, images + _SPARE_PHOTOGRAPHS)
-    provider = DepthProvider(dataset, settings)
-    provider.prepare(records, on_progress)
-    photos = Photos(records, provider)
-    rows: list[list[Tile | None]] = []
-    shown, skipped = [], []
-    for index, record in enumerate(records):
-        try:
-            sample = photos.load(index)
-        except InputError as error:
-            skipped.append(str(error))
-            continue
-        rows += painter.rows(sample, partial(photos.partner, index))
-        shown.append(record.source)
-        on_progress("preview", len(shown), min(images, len(records)))
-        if len(shown) == images:
-            break
-    if not shown:
-        raise InputError(f"no photograph could be previewed: {skipped[0] if skipped else 'there are none'}")
-    if path != out:
-        write_whole(out / _MARK, b"")
-    write_whole(path, encoded(contact_sheet(rows, _TILE_WIDTH), _SUFFIXES[path.suffix.lower()]))
-    return Preview(path, shown, skipped)
-
-
-@dataclass(frozen=True, slots=True)
-class _Painter:
-    recipe: Recipe
-    stages: Stages
-    stylizers: Painter
-    class_names: Mapping[int, str]
-    seed: int
-
-    def rows(self, sample: Sample, partners: Partners) -> list[list[Tile | None]]:
-        """The photograph and its depth down the left, and its weathers beside them."""
-        depth = sample.depth
-        left: list[Tile | None] = [
-            self._tile(sample, "clear", sample.source, named=True),
-            Tile(depth_picture(_small(sample.inverse_depth)), "depth", f"{depth.source}, scale: {depth.scale_source}"),
-        ]
-        tiles, veil = [], None
-        for drawn in self._draws(sample.source):
-            before, after = self.stages.before[drawn.condition], self.stages.after[drawn.condition]
-            stylize, stylizer = self.stylizers.for_sample(drawn.condition, _SPLIT, drawn.seed)
-            done = weather_sample(
-                sample, drawn, before=before, after=after, blend=self.recipe.blend, partners=partners, stylize=stylize
+    plan = plan_run(dataset, bare_laws(recipe) if plain else recipe, Options(seed), settings or DepthSettings())
+    # In an order that the seed fixes, those with objects first.
+    shuffled = random.Random(seed).sample(plan.tasks, len(plan.tasks))
+    tasks = sorted(shuffled, key=lambda task: not task.record.annotations)[: images + _SPARE_IMAGES]
+    with ExitStack() as stack:
+        if not file:
+            identity = plan.job.identity() | {"images": digest([images, *(task.key() for task in tasks)])}
+            claiming = claim(
+                out, "preview", identity, default="advsynth-preview", overwrite=overwrite, inputs=[plan.src]
             )
-            visible = [state.visible for state in done.states]
-            steps = [*([stylizer["method"]] if stylizer else []), *done.sample.applied]
-            note = weather_caption([effect.to_record() for effect in drawn.effects], steps)
-            counted = f"{note}; {sum(visible)} of {len(visible)} objects visible" if visible else note
-            tiles.append(self._tile(done.sample, drawn.condition, counted, visible))
-            if len(tiles) == 2 and done.rendered.airlight:
-                grey = Image.fromarray((_small(done.rendered.transmission) * 255).round().astype(np.uint8))
-                veil = Tile(grey.convert("RGB"), "transmission", f"of {note}: white is clear, black is all veil")
-        for name, pipeline in self.stages.copies.items():
-            copy = pipeline(sample, sample_seed(self.seed, sample.source, name, 0), partners)
-            tiles.append(self._tile(copy, f"copy: {name}", " + ".join(copy.applied)))
-        if len(tiles) <= _WEATHER_COLUMNS:
-            return [[*left, *tiles]] if len(tiles) < _WEATHER_COLUMNS else [left, list(tiles)]
-        left += [veil] + [None] * len(tiles)
-        starts = range(0, len(tiles), _WEATHER_COLUMNS)
-        return [[left[row], *tiles[start : start + _WEATHER_COLUMNS]] for row, start in enumerate(starts)]
+            directory = stack.enter_context(claiming)
+        plan.job.provider.prepare(records_read(tasks), on_progress)
+        renderer = TaskRenderer(plan.job)
+        rows, shown, skipped = [], [], []
+        for task in tasks:
+            try:
+                rows += _rows(task, renderer, dataset.class_names)
+            except InputError as error:
+                skipped.append(str(error))
+                continue
+            shown.append(task.record.source)
+            on_progress("preview", len(shown), min(images, len(tasks)))
+            if len(shown) == images:
+                break
+        if not shown:
+            raise InputError(f"no image could be previewed: {skipped[0]}")
+        sheet = contact_sheet(rows, _TILE_WIDTH)
+        if file:
+            write_single_file(file, encoded(sheet, _SUFFIXES[file.suffix.lower()]))
+            return Preview(file, shown, skipped, [])
+        directory.write(_SHEET, encoded(sheet, ".jpg"))
+        directory.finish()
+    return Preview(directory.path / _SHEET, shown, skipped, directory.notes)
 
-    def _draws(self, source: str) -> Iterator[Draw]:
-        """Of a condition whose strength varies, a light, a middling and a heavy draw; of any other, one."""
-        for name, condition in self.recipe.conditions.items():
-            if condition.effects or condition.stylize or any(self.recipe.steps(name)):
-                seeds = (sample_seed(self.seed, source, name, variant) for variant in range(_DRAWS_TO_RANK))
-                ranked = sorted((draw(self.recipe, seed, name) for seed in seeds), key=_extinction)
-                varies = _extinction(ranked[0]) < _extinction(ranked[-1])
-                yield from (ranked[0], ranked[len(ranked) // 2], ranked[-1]) if varies else ranked[:1]
 
-    def _tile(
-        self, sample: Sample, title: str, note: str, visible: Sequence[bool] | None = None, *, named: bool = False
-    ) -> Tile:
-        labels = [self._label(annotation.category_id) for annotation in sample.annotations] if named else []
-        boxes = tile_boxes(sample.boxes.tolist(), sample.size, visible or [True] * len(sample.annotations), labels)
-        return Tile(Image.fromarray(_small(sample.pixels)), title, note, boxes)
+def _rows(task: Task, renderer: TaskRenderer, class_names: Mapping[int, str]) -> list[list[Tile | None]]:
+    """The source image and its depth down the left, and its weathers beside them."""
+    source = renderer.load(task.record, InputLog())
+    depth, labels = source.depth, [_label(each.category_id, class_names) for each in source.annotations]
+    left: list[Tile | None] = [
+        _tile(source, "clear", source.source, labels=labels),
+        Tile(depth_picture(_small(source.inverse_depth)), "depth", f"{depth.source}, scale: {depth.scale_source}"),
+    ]
+    tiles, veil = [], None
+    outputs = tuple(_outputs(renderer.pipeline, source.source))
+    for output, done in zip(outputs, renderer.samples(replace(task, outputs=outputs), InputLog()), strict=True):
+        visible = [state.visible for state in done.states]
+        steps = [*([done.stylizer["method"]] if done.stylizer else []), *done.sample.applied]
+        note = weather_caption([effect.to_record() for effect in done.draw.effects], steps)
+        counted = f"{note}; {sum(visible)} of {len(visible)} objects visible" if visible else note
+        tiles.append(_tile(done.sample, f"copy: {output.copy}" if output.copy else output.condition, counted, visible))
+        if len(tiles) == 2 and done.rendered.airlight:
+            grey = Image.fromarray((_small(done.rendered.transmission) * 255).round().astype(np.uint8))
+            veil = Tile(grey.convert("RGB"), "transmission", f"of {note}: white is clear, black is all veil")
+    if len(tiles) <= _WEATHER_COLUMNS:
+        return [[*left, *tiles]] if len(tiles) < _WEATHER_COLUMNS else [left, list(tiles)]
+    left += [veil] + [None] * len(tiles)
+    starts = range(0, len(tiles), _WEATHER_COLUMNS)
+    return [[left[row], *tiles[start : start + _WEATHER_COLUMNS]] for row, start in enumerate(starts)]
 
-    def _label(self, category_id: int) -> str:
-        name = legible(self.class_names[category_id])
-        return f"class {category_id}" if "?" in name else name
+
+def _outputs(pipeline: Pipeline, source: str) -> Iterator[Output]:
+    """Each condition's first variant, between its lightest and its heaviest if they differ; then each copy."""
+    recipe = pipeline.recipe
+    for name, condition in recipe.conditions.items():
+        if condition.effects or condition.stylize or any(recipe.steps(name)):
+            strengths = [_extinction(pipeline.draw(source, name, variant=n)) for n in range(_VARIANTS_TO_RANK)]
+            ranked = sorted(range(_VARIANTS_TO_RANK), key=strengths.__getitem__)
+            ends = [ranked[0], ranked[-1]]
+            variants = {*ends, ranked[len(ranked) // 2] if 0 in ends else 0} if len(set(strengths)) > 1 else {0}
+            yield from (Output("", name, variant, "") for variant in sorted(variants, key=strengths.__getitem__))
+    yield from (Output(copy, next(iter(recipe.output_conditions)), 0, "") for copy in pipeline.copies)
+
+
+def _tile(
+    sample: Sample, title: str, note: str, visible: Sequence[bool] | None = None, labels: Sequence[str] = ()
+) -> Tile:
+    boxes = tile_boxes(sample.boxes.tolist(), sample.size, visible or [True] * len(sample.annotations), labels)
+    return Tile(Image.fromarray(_small(sample.pixels)), title, note, boxes)
+
+
+def _label(category_id: int, class_names: Mapping[int, str]) -> str:
+    name = legible(class_names[category_id])
+    return f"class {category_id}" if "?" in name else name
 
 
 def _extinction(drawn: Draw) -> float:
@@ -172,24 +168,16 @@ def _small(array: NDArray) -> NDArray:
     return resize(array, (max(round(width * scale), 1), max(round(height * scale), 1)))
 
 
-def _candidates(records: Sequence[ImageRecord], seed: int, count: int) -> list[ImageRecord]:
-    """Photographs in an order that the seed fixes, those with objects first."""
-    shuffled = random.Random(seed).sample(records, len(records))
-    return sorted(shuffled, key=lambda record: not record.annotations)[:count]
-
-
-def _destination(out: Path, dataset: Dataset) -> Path:
-    if out.suffix.lower() not in _SUFFIXES:
-        if out.suffix and not out.is_dir():
+def _single_file(out: Path | None, dataset: Dataset) -> Path | None:
+    """`out` if it names a picture that may be written, and None if it is a folder."""
+    if out is None or out.suffix.lower() not in _SUFFIXES:
+        if out and out.suffix and not out.is_dir():
             raise InputError(f"--out takes a .jpg or .png file, or a folder, not {out}")
-        if out.is_file():
-            raise OutputError(f"{out} is a file; --out takes a .jpg or .png file, or a folder")
-        if out.is_dir() and not (out / _MARK).is_file() and {path.name for path in out.iterdir()} - LITTER:
-            raise OutputError(f"{out} holds files that `advsynth preview` did not write; choose another --out")
-        return out / "preview.jpg"
-    place = out.resolve()
-    # Beside a single photograph is fine. Among a folder's photographs, the next run would read it as one of them.
+        return None
+    # Beside a single image is fine. Among a folder's images, the next run would read it as one of them.
     folders = {record.path.parent for record in dataset.images} if len(dataset.images) > 1 else set()
+    place = out.resolve()
     if place.parent in {folder.resolve() for folder in folders} or place == dataset.images[0].path.resolve():
-        raise OutputError(f"{out} would lie among the source's photographs; put it somewhere else")
+        raise OutputError(f"{out} would lie among the source's images; put it somewhere else")
+    write_single_file(out, None)
     return out

@@ -11,11 +11,10 @@ from advsynth.errors import InputError
 from advsynth.files import file_hash
 from advsynth.progress import OnProgress, quiet
 from advsynth.recipes import Draw, RecipeLike, load_recipe
-from advsynth.synthesis.job import Job, plan_run
-from advsynth.synthesis.options import Options
-from advsynth.synthesis.plan import Output, Task
-from advsynth.synthesis.verification import condition_files, read_rows, read_run
-from advsynth.synthesis.worker import Inputs, Maker
+from advsynth.synthesis.job import Job, Options
+from advsynth.synthesis.plan import Output, Task, plan_run, records_read
+from advsynth.synthesis.verification import condition_files, read_records, read_run
+from advsynth.synthesis.worker import InputLog, TaskRenderer
 from advsynth.weather import effect_from_record
 
 
@@ -47,23 +46,28 @@ def rerender(
     """
     out = Path(out)
     run = read_run(out)
-    images = _chosen(out, run, file_names, limit)
-    planned = plan_run(src, load_recipe(recipe or out / "recipe.yaml"), _options(run), _depth(run, Path(src), depth))
-    job, maker = planned.job, Maker(planned.job)
-    tasks = {task.record.source: task for task in planned.tasks}
-    used = (tasks[source] for source in {image["advsynth"]["source"] for image in images} & tasks.keys())
-    records = {record.source: record for task in used for record in (task.record, *task.partners)}
-    job.provider.prepare(records.values(), on_progress)
+    written = _images(out, run)
+    images = _chosen(out, written, file_names, limit)
+    splits = {image["advsynth"]["source"]: name.partition("/")[0] for name, image in written.items()}
+    settings = _depth(run, Path(src), depth)
+    plan = plan_run(src, load_recipe(recipe or out / "recipe.yaml"), _options(run), settings, known_splits=splits)
+    job, renderer = plan.job, TaskRenderer(plan.job)
+    tasks = {task.record.source: task for task in plan.tasks}
+    used = [tasks[source] for source in {image["advsynth"]["source"] for image in images} & tasks.keys()]
+    job.provider.prepare(records_read(used), on_progress)
     for done, image in enumerate(images, 1):
-        yield _replay(image, tasks.get(image["advsynth"]["source"]), maker, job, run)
+        yield _replay(image, tasks.get(image["advsynth"]["source"]), renderer, job, run)
         on_progress("rendering again", done, len(images))
 
 
-def _chosen(out: Path, run: dict[str, Any], file_names: Sequence[str], limit: int | None) -> list[dict[str, Any]]:
+def _images(out: Path, run: dict[str, Any]) -> dict[str, dict[str, Any]]:
     for name in ("recipe.yaml", *condition_files(run)):
         if file_hash(out / name) != run["files"][name]:
             raise InputError(f"{out / name} is missing or changed, so the records cannot be trusted")
-    images = {image["file_name"]: image for image, _ in read_rows(out, condition_files(run))}
+    return {image["file_name"]: image for image, _ in read_records(out, condition_files(run))}
+
+
+def _chosen(out: Path, images: dict[str, Any], file_names: Sequence[str], limit: int | None) -> list[dict[str, Any]]:
     wanted = []
     for name in file_names:
         # A path that the shell completed will do as well.
@@ -91,23 +95,23 @@ def _depth(run: dict[str, Any], src: Path, given: str | Path | None) -> DepthSet
     return DepthSettings(**settings, device=run["backend"].partition("-")[2] or stylized_on)
 
 
-def _replay(image: dict[str, Any], task: Task | None, maker: Maker, job: Job, run: dict[str, Any]) -> Replay:
+def _replay(image: dict[str, Any], task: Task | None, renderer: TaskRenderer, job: Job, run: dict[str, Any]) -> Replay:
     name, added = image["file_name"], image["advsynth"]
     if task is None:
         return Replay(name, None, f"the source has no {added['source']}")
     if file_hash(task.record.path) != added["source_sha256"]:
-        return Replay(name, None, f"{added['source']} is not the photograph that it was made from")
+        return Replay(name, None, f"{added['source']} is not the image that it was made from")
     recorded = Draw(added["condition"], tuple(map(effect_from_record, added["effects"])), added["seed"])
     output = Output(added.get("copy", ""), added["condition"], added["variant"], "")
     try:
-        (made,) = maker.make(replace(task, outputs=(output,)), Inputs(), recorded)
+        (made,) = renderer.encoded(replace(task, outputs=(output,)), InputLog(), recorded)
     except InputError as error:
         return Replay(name, None, str(error))
     data = next(iter(made.files.values()))
-    if made.row[0]["advsynth"]["sha256"] == added["sha256"]:
+    if made.records[0]["advsynth"]["sha256"] == added["sha256"]:
         return Replay(name, data, None)
-    if made.row[0]["advsynth"].get("stylizer") != added.get("stylizer"):
+    if made.records[0]["advsynth"].get("stylizer") != added.get("stylizer"):
         return Replay(name, data, "its style or its styliser's weights are not those that it was made with")
-    changed = sorted(each for each, _ in job.versions().items() - run["versions"].items())
+    changed = sorted(name for name, now in job.versions().items() if run["versions"].get(name, now) != now)
     cause = f"not the same version of {', '.join(changed)}" if changed else "its depth or its labels may have changed"
     return Replay(name, data, f"renders differently now ({cause})")

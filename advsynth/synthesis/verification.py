@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from advsynth.errors import InputError
-from advsynth.files import file_hash
+from advsynth.files import file_hash, is_inside
 from advsynth.progress import OnProgress, quiet
 from advsynth.reports.card import FORMAT_VERSION
-from advsynth.synthesis.folder import OutputFolder, is_inside
-from advsynth.synthesis.journal import Row
-from advsynth.synthesis.stamps import Stamps
+from advsynth.runs import OutputDirectory
+from advsynth.synthesis.worker import CocoRecords
 
 _CARD = ("README.md", "croissant.json")
 _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
@@ -37,7 +36,7 @@ def verify(out: str | os.PathLike[str], on_progress: OnProgress = quiet) -> Verd
     """
     out = Path(out)
     run, verdict = read_run(out), Verdict()
-    if OutputFolder(out).unfinished:
+    if OutputDirectory(out).unfinished:
         verdict.faults.append("a run was stopped here, or is still at work")
     verdict.faults += [f"{name}: missing" for name in _CARD if not (out / name).is_file()]
     intact = {name for name, sha256 in run["files"].items() if _check_file(out, name, sha256, verdict)}
@@ -45,7 +44,7 @@ def verify(out: str | os.PathLike[str], on_progress: OnProgress = quiet) -> Verd
     image_ids: set[int] = set()
     annotation_ids: set[int] = set()
     listed, total = set(), sum(run["counts"]["images"].values())
-    for row in read_rows(out, [name for name in condition_files(run) if name in intact]):
+    for row in read_records(out, [name for name in condition_files(run) if name in intact]):
         image, added = row[0], row[0]["advsynth"]
         listed.add(name := f"images/{image['file_name']}")
         for path, sha256 in {name: added["sha256"], **added.get("files", {})}.items():
@@ -64,8 +63,8 @@ def verify(out: str | os.PathLike[str], on_progress: OnProgress = quiet) -> Verd
         found = (path.relative_to(out).as_posix() for path in out.glob("images/**/*") if path.suffix in _IMAGE_SUFFIXES)
         verdict.faults += [f"{name}: in no label file" for name in sorted(set(found) - listed)]
     if verdict.faults:
-        # Damage that left a file's size and times alone is then found, and repaired, by the next run too.
-        Stamps(out).forget()
+        # Damage that left a file's size and times alone is then found by the next run too.
+        OutputDirectory(out).hashes.forget()
     return verdict
 
 
@@ -73,9 +72,10 @@ def read_run(out: Path) -> dict[str, Any]:
     """The folder's `run.json`."""
     path = out / "run.json"
     if not path.is_file():
-        if OutputFolder(out).identity().get("command") == "enhance":
-            raise InputError(f"{out} was written by `advsynth enhance`, which checks it when it is run again")
-        stopped = OutputFolder(out).state.is_dir()
+        command = OutputDirectory(out).identity().get("command", "generate")
+        if command != "generate":
+            raise InputError(f"{out} was written by `advsynth {command}`, which checks it when it is run again")
+        stopped = OutputDirectory(out).state.is_dir()
         raise InputError(
             f"{out} holds an unfinished run; the command that began it will finish it"
             if stopped
@@ -88,7 +88,7 @@ def read_run(out: Path) -> dict[str, Any]:
     except (ValueError, LookupError, TypeError, AttributeError):
         whole = False
     if not whole:
-        raise InputError(f"{path} is damaged; the command that made the dataset will write it again")
+        raise InputError(f"{path} is damaged; delete it, and the command that made the dataset will write it again")
     if version != FORMAT_VERSION:
         raise InputError(f"{path} has format_version {version!r}, and this advsynth reads {FORMAT_VERSION}; upgrade it")
     return run
@@ -100,7 +100,7 @@ def condition_files(run: dict[str, Any]) -> list[str]:
     return [name for name in run["files"] if name.startswith("annotations/") and name not in whole]
 
 
-def read_rows(out: Path, names: list[str]) -> Iterator[Row]:
+def read_records(out: Path, names: list[str]) -> Iterator[CocoRecords]:
     """Each image of these COCO files with its annotations, one file in memory at a time."""
     for name in names:
         coco = json.loads((out / name).read_bytes())
@@ -118,7 +118,9 @@ def _check_file(out: Path, name: str, sha256: str, verdict: Verdict) -> bool:
     return found == sha256
 
 
-def _label_faults(row: Row, category_ids: set[int], image_ids: set[int], annotation_ids: set[int]) -> Iterator[str]:
+def _label_faults(
+    row: CocoRecords, category_ids: set[int], image_ids: set[int], annotation_ids: set[int]
+) -> Iterator[str]:
     image, annotations = row
     if image["id"] in image_ids:
         yield f"image id {image['id']} is used twice"

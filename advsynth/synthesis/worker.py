@@ -1,7 +1,10 @@
-"""One photograph's images, labels and records, in memory. Runs, forecasts and checks all go through here."""
+"""One source image's outputs: their files and COCO records in memory, and a worker that writes them."""
 
+import errno
 import hashlib
 import itertools
+import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,63 +12,53 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from advsynth.datasets import ImageRecord, encode_image, read_photo
-from advsynth.datasets.coco import annotation_to_coco, image_to_coco
-from advsynth.datasets.splits import origin_of
-from advsynth.datasets.yolo import label_text
-from advsynth.errors import InputError
+from advsynth.datasets import ImageRecord, encode_image
+from advsynth.datasets.provenance import additions, lineage
+from advsynth.datasets.writer import annotation_to_coco, image_to_coco
+from advsynth.errors import AdvsynthError, InputError
 from advsynth.files import file_hash
-from advsynth.pipeline.sample import Partners, Sample, Weathered, weather_sample
-from advsynth.pipeline.stages import Stages
-from advsynth.recipes import Draw, draw, sample_seed
+from advsynth.pipeline import Sample, WeatheredSample, load_sample
+from advsynth.pipeline.loading import partner_loader
+from advsynth.recipes import Draw
 from advsynth.rendering import VISIBLE_CONTRAST
-from advsynth.stylize.step import Painter
+from advsynth.runs import JournalEntry, OutputDirectory
 from advsynth.synthesis.job import Job
-from advsynth.synthesis.journal import Row
-from advsynth.synthesis.layers import layer_files, layer_paths, layer_record
+from advsynth.synthesis.layers import layer_files, layer_record
 from advsynth.synthesis.plan import Output, Task
-from advsynth.synthesis.stamps import stamp
 
-# Peak memory for each pixel of a photograph, with room to spare.
+# A COCO image and its annotations.
+CocoRecords = tuple[dict[str, Any], list[dict[str, Any]]]
+
+# Peak memory for each pixel of a source image, with room to spare.
 _RENDERING_BYTES = 30
 _LAYERS_BYTES = 40
 _STEPS_BYTES = 60
+_LARGEST_KEPT_BYTES = 32_000_000
+
+_FOLDERS_OF_A_PATH = re.compile(r"(?<![\w.])(?:[A-Za-z]:)?[\\/](?:[^\s\\/'\"]+[\\/])+")
+# Faults of one file's name. Any other fault in writing would meet every image.
+_BAD_NAME = (errno.ENAMETOOLONG, errno.EILSEQ, errno.EISDIR)
 
 
-class Made(NamedTuple):
-    """One image of the output: its COCO records, and its files and their hashes by path in the output folder."""
+class EncodedImage(NamedTuple):
+    """One image of the output: its COCO records, and its files and their hashes by name in the output directory."""
 
-    row: Row
+    records: CocoRecords
     files: dict[str, bytes]
     hashes: dict[str, str]
 
 
 @dataclass(slots=True)
-class Inputs:
-    """The files that a task read: by photograph, the hashes of its `input_files`; and their stamps."""
+class InputLog:
+    """The files that a task read: by source image, the hashes of its `input_files`; and each file's status."""
 
     hashes: dict[str, list[str]] = field(default_factory=dict)
-    stamps: list[str] = field(default_factory=list)
+    stamps: list[tuple[os.stat_result, str]] = field(default_factory=list)
 
 
 def input_files(job: Job, record: ImageRecord) -> list[Path]:
-    """The photograph and, if the user gave one, its depth map."""
+    """The image and, if the user gave one, its depth map."""
     return [record.path, *filter(None, [job.provider.map_file(record)])]
-
-
-def image_name(job: Job, task: Task, output: Output) -> str:
-    """The output's `file_name`, which is relative to ``images``."""
-    return f"{task.stem(output)}.{job.options.image_format}"
-
-
-def output_files(job: Job, task: Task) -> Iterator[str]:
-    """Every file that the task writes."""
-    for output in task.outputs:
-        yield f"images/{image_name(job, task, output)}"
-        if job.yolo:
-            yield _label_file(task.stem(output))
-        if job.layers:
-            yield from layer_paths(task.stem(output)).values()
 
 
 def needs_bytes(job: Job, task: Task) -> int:
@@ -75,104 +68,108 @@ def needs_bytes(job: Job, task: Task) -> int:
     return each * largest + job.stylizers.needs_bytes(task.record.width, task.record.height)
 
 
-class Maker:
-    """Makes what a task asks for."""
+class TaskRenderer:
+    """Makes what a task asks for, in memory. Runs, previews, forecasts and replays all go through here."""
 
     def __init__(self, job: Job) -> None:
-        self._job = job
-        self._stages = Stages(job.recipe, job.categories)
-        self._painter = Painter(job.stylizers)
+        self._job, self.pipeline = job, job.pipeline()
 
-    def make(self, task: Task, inputs: Inputs, recorded: Draw | None = None) -> Iterator[Made]:
-        """Yield each of the task's images, and note in `inputs` what was read. `recorded` replaces the draws."""
-        job, source = self._job, task.record.source
-        photograph = self._load(task.record, inputs)
+    def samples(self, task: Task, inputs: InputLog, recorded: Draw | None = None) -> Iterator[WeatheredSample]:
+        """Yield each of the task's outputs, and note in `inputs` what was read. `recorded` replaces the draws."""
+        source = self.load(task.record, inputs)
+
+        def partners() -> Any:
+            return partner_loader(lambda: task.partners, lambda record: self.load(record, inputs), source)
+
         for copy, outputs in itertools.groupby(task.outputs, key=lambda output: output.copy):
-            start, identity = photograph, f"{source}\0{copy}" if copy else source
-            if copy:
-                seed = sample_seed(job.options.seed, identity, "", 0)
-                start = self._stages.copies[copy](photograph, seed, self._partners(task, photograph, inputs))
+            start = self.pipeline.copy(source, copy, partners())
             for output in outputs:
-                seed = sample_seed(job.options.seed, identity, output.condition, output.variant)
-                drawn = recorded or draw(job.recipe, seed, output.condition)
-                yield self._one(task, output, start, drawn, self._partners(task, photograph, inputs), inputs)
+                drawn = recorded or self.pipeline.draw(
+                    source.source, output.condition, copy=copy, variant=output.variant
+                )
+                yield self.pipeline.apply(start, drawn, partners=partners(), split=task.split)
 
-    def _load(self, record: ImageRecord, inputs: Inputs) -> Sample:
+    def encoded(self, task: Task, inputs: InputLog, recorded: Draw | None = None) -> Iterator[EncodedImage]:
+        """The `samples` as files and records."""
+        samples = self.samples(task, inputs, recorded)
+        for output in task.outputs:
+            yield self._encode(task, output, next(samples))
+
+    def load(self, record: ImageRecord, inputs: InputLog) -> Sample:
+        """A source image with its depth."""
         paths = input_files(self._job, record)
         # Taken first, so that a file which changes while it is read is not trusted later.
-        statuses = [path.stat() for path in paths]
-        photo = read_photo(record)
-        hashes = [photo.sha256, *(file_hash(path) or "" for path in paths[1:])]
-        depth, camera = self._job.provider.get(record, photo)
-        inputs.hashes[record.source] = hashes
-        inputs.stamps += map(stamp, statuses, hashes)
-        return Sample(photo.pixels, depth, camera, record.annotations, record.source)
+        statuses = [path.stat() for path in paths if path.exists()]
+        map_hashes = [file_hash(path) or "" for path in paths[1:]]
+        sample = load_sample(record, self._job.provider)
+        inputs.hashes[record.source] = [sample.sha256, *map_hashes]
+        inputs.stamps += zip(statuses, inputs.hashes[record.source], strict=True)
+        return sample
 
-    def _partners(self, task: Task, own: Sample, inputs: Inputs) -> Partners:
-        """Loads the task's partners in a random order, each once. When they run out, the photograph stands in."""
-        unused = list(task.partners)
-
-        def partner(rng: np.random.Generator) -> Sample:
-            while unused:
-                try:
-                    return self._load(unused.pop(rng.integers(len(unused))), inputs)
-                except InputError:
-                    continue  # Its own task reports it.
-            return own
-
-        return partner
-
-    def _one(self, task: Task, output: Output, start: Sample, drawn: Draw, partners: Partners, inputs: Inputs) -> Made:
-        job, stem, name = self._job, task.stem(output), image_name(self._job, task, output)
-        before, after = self._stages.before[output.condition], self._stages.after[output.condition]
-        stylize, stylizer = self._painter.for_sample(output.condition, task.split, drawn.seed)
-        done = weather_sample(
-            start,
-            drawn,
-            before=before,
-            after=after,
-            blend=job.recipe.blend,
-            partners=partners,
-            stylize=stylize,
-            device=job.device,
-        )
+    def _encode(self, task: Task, output: Output, done: WeatheredSample) -> EncodedImage:
+        job, stem = self._job, task.stem(output)
+        name = f"{stem}.{job.options.image_format}"
         annotations, dropped = _annotations(done, job.options.invisible)
-        image = _image(task.record, name, output, drawn, done.sample)
+        image = _image(task, name, output, done)
         files = {f"images/{name}": encode_image(done.sample.pixels, job.options.image_format)}
-        if job.yolo:
-            files[_label_file(stem)] = label_text(image, annotations, job.yolo).encode()
+        if job.layout:
+            files |= job.layout.image_files(image, annotations)
         if job.layers:
             files.update(layer_files(stem, done.rendered, done.clear.depth, job.recipe.blend))
         hashes = {path: hashlib.sha256(data).hexdigest() for path, data in files.items()}
         optional = {
-            "stylizer": stylizer,
+            "stylizer": done.stylizer,
             "layers": job.layers and layer_record(stem, done.rendered, job.recipe.blend),
             "files": dict(itertools.islice(hashes.items(), 1, None)),
             "dropped": dropped,
         }
-        image["advsynth"] |= {"source_sha256": inputs.hashes[task.record.source][0], "sha256": hashes[f"images/{name}"]}
+        image["advsynth"] |= {"source_sha256": done.sample.sha256, "sha256": hashes[f"images/{name}"]}
         image["advsynth"] |= {key: value for key, value in optional.items() if value}
-        return Made((image, annotations), files, hashes)
+        return EncodedImage((image, annotations), files, hashes)
 
 
-def _label_file(stem: str) -> str:
-    return f"labels/{stem}.txt"
+class Worker:
+    """Writes a task's files. It gives the task's journal line, or as text the reason why its image cannot be used."""
+
+    def __init__(self, job: Job, out: OutputDirectory) -> None:
+        self._job, self._out, self._renderer = job, out, TaskRenderer(job)
+        # glibc keeps twice the largest block that it has freed. Without this one, it gives each image's buffers back
+        # to the system and faults them in again for the next, which takes a fifth of the time.
+        np.empty(_LARGEST_KEPT_BYTES, np.uint8)
+
+    def __call__(self, task: Task) -> bytes | str:
+        inputs, hashes, records = InputLog(), {}, []
+        images = self._renderer.encoded(task, inputs)
+        for _ in task.outputs:
+            try:
+                image = next(images)
+            except Exception as error:
+                if isinstance(error, AdvsynthError) and not isinstance(error, InputError):
+                    raise
+                return _skip_reason(error, task, self._job.root)
+            for name, data in image.files.items():
+                try:
+                    hashes[name] = self._out.write(name, data, image.hashes[name])
+                except OSError as error:
+                    if error.errno not in _BAD_NAME:
+                        raise
+                    return f"{name} cannot be written: {error.strerror}"
+            records.append(image.records)
+        self._out.hashes.add(inputs.stamps)
+        return JournalEntry(task.record.source, task.key(), inputs.hashes, hashes).line(records)
 
 
-def _image(record: ImageRecord, name: str, output: Output, drawn: Draw, sample: Sample) -> dict[str, Any]:
-    camera = sample.camera.to_record()
-    optional = {
-        "origin": origin_of(record),
-        "copy": output.copy,
-        "transforms": sample.applied,
-        "partners": sample.partners,
-    }
-    additions = {
+def _image(task: Task, name: str, output: Output, done: WeatheredSample) -> dict[str, Any]:
+    record, sample, camera = task.record, done.sample, done.sample.camera.to_record()
+    by_source = {each.source: each for each in (record, *task.partners)}
+    optional = {"copy": output.copy, "transforms": sample.applied}
+    added = {
         "condition": output.condition,
         "variant": output.variant,
         **{key: value for key, value in optional.items() if value},
-        "effects": [effect.to_record() for effect in drawn.effects],
-        "seed": drawn.seed,
+        **lineage(record, [by_source[source] for source in sample.partners]),
+        "effects": [effect.to_record() for effect in done.draw.effects],
+        "seed": done.draw.seed,
         "camera": camera,
         "depth": sample.depth.to_record(),
     }
@@ -180,17 +177,17 @@ def _image(record: ImageRecord, name: str, output: Output, drawn: Draw, sample: 
         # A camera that the source states is read again when this output is a source, so it follows the pixels.
         stated = {"camera": camera} if isinstance(record.extra.get("camera"), dict) else {}
         record = replace(record, width=sample.size[0], height=sample.size[1], extra=record.extra | stated)
-    return image_to_coco(record, 0, name, additions)
+    return image_to_coco(record, 0, name, added)
 
 
-def _annotations(done: Weathered, policy: str) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+def _annotations(done: WeatheredSample, policy: str) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """The COCO annotations that stay, and those that are dropped as invisible."""
     kept: list[dict[str, Any]] = []
     dropped: list[dict[str, Any]] = []
     for annotation, state in zip(done.sample.annotations, done.states, strict=True):
-        # In a mosaic, a label's `source_id` means nothing without the photograph that it came from.
-        source = {"source": annotation.extra.get("advsynth", {}).get("source", done.sample.source)}
-        measures = _compounded(state.to_record(), annotation.extra.get("advsynth", {}))
+        # In a mosaic, a label's `source_id` means nothing without the image that it came from.
+        source = {"source": additions(annotation).get("source", done.sample.source)}
+        measures = _compounded(state.to_record(), additions(annotation))
         coco = annotation_to_coco(annotation, 0, 0, (source if done.sample.partners else {}) | measures)
         if not measures["visible"] and policy == "ignore":
             # pycocotools overwrites `ignore` with `iscrowd`, and other readers heed only `ignore`.
@@ -201,10 +198,17 @@ def _annotations(done: Weathered, policy: str) -> tuple[list[dict[str, Any]], li
 
 
 def _compounded(now: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
-    """Where the source is itself an output, an object keeps only a share of what the earlier weather left."""
+    """Where the source is itself an output, an object keeps only a fraction of what the earlier weather left."""
     if not earlier.keys() >= {"transmission", "contrast", "occlusion", "visible"}:
         return now
     both = now | {name: round(now[name] * earlier[name], 4) for name in ("transmission", "contrast")}
     both["occlusion"] = round(1 - (1 - now["occlusion"]) * (1 - earlier["occlusion"]), 4)
     both["visible"] = now["visible"] and earlier["visible"] and both["contrast"] >= VISIBLE_CONTRAST
     return both | ({"source_iscrowd": earlier["source_iscrowd"]} if "source_iscrowd" in earlier else {})
+
+
+def _skip_reason(error: Exception, task: Task, root: Path) -> str:
+    """Why an image failed, in one line that may be published: it names no folder of this machine."""
+    text = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+    text = " ".join(text.removeprefix(f"{task.record.source}: ").replace(str(root), root.name).split())
+    return _FOLDERS_OF_A_PATH.sub("", text)[:300]

@@ -75,8 +75,8 @@ def test_workers_and_ranks_change_no_sample(source):
     dataset = WeatherDataset(source, "mixed", augment=[A.RandomCrop(100, 100)])
     first = one_pass(loader(dataset))
     assert one_pass(loader(dataset, 1)) == first
-    assert dataset[2][0].numpy().tobytes() == first[2]
     dataset.set_epoch(0)
+    assert dataset[2][0].numpy().tobytes() == first[2]
     shards = [one_pass(loader(dataset, sampler=DistributedSampler(dataset, 2, rank))) for rank in range(2)]
     assert shards[0] | shards[1] == first
     assert one_pass(loader(WeatherDataset(source, "mixed", seed=1, augment=[A.RandomCrop(100, 100)]))) != first
@@ -102,9 +102,13 @@ def test_each_pass_is_the_next_epoch_however_the_loader_gets_its_items(source, k
     dataset = kind(source, "haze", max_side=32)
     batches = DataLoader(wrap(dataset), batch_size, num_workers=workers)
     for epoch in range(2):
-        assert dataset[0][1]["seed"] == dataset.sample(0, 0)[1].seed, "a look from outside is epoch 0, and not counted"
         seeds = [int(target["seed"]) for _, some in batches for target in (some if batch_size else [some])]
-        assert seeds == [dataset.sample(index, epoch)[1].seed for index in range(4)]
+        assert seeds == [dataset.sample(index, epoch).draw.seed for index in range(4)]
+
+
+def test_a_loop_with_no_loader_and_no_set_epoch_does_not_repeat_its_weather(source):
+    dataset = WeatherDataset(source, "haze", max_side=32)
+    assert len({int(target["seed"]) for _ in range(3) for _, target in dataset}) == 12
 
 
 def test_set_epoch_reaches_a_spawned_persistent_worker(source):
@@ -146,26 +150,26 @@ def test_size_pads_and_max_side_only_shrinks(source):
 def test_p_is_the_chance_of_weather(source):
     dataset = WeatherDataset(source, FOG, p=0.25)
     draws = [dataset.sample(0, epoch) for epoch in range(80)]
-    clear = [done for done, drawn in draws if drawn.condition == "clear"]
+    clear = [done for done in draws if not done.draw.effects]
     assert 50 < len(clear) < 70
     assert np.array_equal(clear[0].sample.pixels, clear[0].clear.pixels)
 
 
 def test_a_named_condition_overrides_the_choice(source):
-    assert isinstance(WeatherDataset(source, "mixed").sample(0, 0, "snow")[1].effects[-1], Snow)
+    assert isinstance(WeatherDataset(source, "mixed").sample(0, 0, "snow").draw.effects[-1], Snow)
 
 
 def test_mosaic_partners_stay_inside_the_split(source):
     dataset = WeatherDataset(source, MOSAICS, split="all")
     for index in range(6):
-        sample = dataset.sample(index, 0)[0].sample
+        sample = dataset.sample(index, 0).sample
         assert len(sample.partners) == 3 and sample.source not in sample.partners
         assert {partner.split("/")[0] for partner in sample.partners} == {sample.source.split("/")[0]}
 
 
 def test_the_papers_pipeline_runs_in_the_loader(source):
     dataset = WeatherDataset(source, select_conditions("paper-rtdetr-rain", ["none", "analytical"]))
-    applied = [dataset.sample(0, epoch)[0].sample.applied for epoch in range(30)]
+    applied = [dataset.sample(0, epoch).sample.applied for epoch in range(30)]
     assert {(), ("RandomRain",)} < set(applied)
     assert len({steps[0] for steps in applied if len(steps) == 2}) >= 5
 
@@ -219,7 +223,7 @@ def test_each_part_imports_only_what_it_needs(source):
     script = """
 import json, sys, cv2
 threads = cv2.getNumThreads()
-import advsynth.pipeline.stages
+import advsynth.pipeline
 assert not {"torch", "albumentations"} & set(sys.modules)
 from advsynth.augment import WeatherDataset
 WeatherDataset(sys.argv[1], json.loads(sys.argv[2]))[0]

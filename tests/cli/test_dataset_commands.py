@@ -127,7 +127,7 @@ def test_ctrl_c_says_whether_the_command_resumes(advsynth, line, last, monkeypat
 
 def test_a_dry_run_forecasts_and_writes_nothing(advsynth):
     status, printed, _ = advsynth("generate samples --preset robustness --limit 2 --dry-run")
-    assert status == 0 and "20 images from 2 photographs" in printed and "Time:" in printed and "Disk:" in printed
+    assert status == 0 and "20 images from 2 images" in printed and "Time:" in printed and "Disk:" in printed
     assert [path.name for path in Path().iterdir()] == ["samples"]
 
 

@@ -14,7 +14,7 @@ from advsynth.cli.app import app
 from advsynth.depth.mapfiles import read_description
 from advsynth.errors import ModelUnavailableError
 from advsynth.models.factory import build_model
-from advsynth.pipeline.stages import Stages
+from advsynth.pipeline import Pipeline
 from advsynth.recipes import load_recipe
 from advsynth.training import load_config
 from advsynth.training.config import DEFAULT_EPOCHS
@@ -73,6 +73,9 @@ def run(words, output, capsys):
             words[words.index("--cluster") + 1] = stack.enter_context(cluster).scheduler_address
         if any(word.endswith(".pt") for word in words):
             write_yolo_files(word.rpartition("=")[2] for word in words if word.endswith(".pt"))
+        for flag in {each for each in added.split() if each.startswith("--")} - {"--set"}:
+            if flag in words:
+                del words[(at := words.index(flag)) : at + 2]
         capsys.readouterr()
         status = app([*words, *added.split()], standalone_mode=False)
     # The stand-in detector is untrained, so it meets no threshold.
@@ -114,11 +117,11 @@ def test_yaml_is_read_by_its_reader(page, text, tmp_path):
     if page == "depth.md":
         assert read_description(tmp_path).unit
     elif "conditions" in yaml.safe_load(text):
-        Stages(load_recipe(file))
+        Pipeline(load_recipe(file))
     else:
         for config in arms_of(load_config(file)).values():
             for recipe in filter(None, (config.weather.recipe, config.weather.val_recipe)):
-                Stages(load_recipe(recipe))
+                Pipeline(load_recipe(recipe))
         if config.model.name == "idp":
             build_model(config.model.spec | {"class_names": ["a"]})
 

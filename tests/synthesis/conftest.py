@@ -11,7 +11,7 @@ WIDTH, HEIGHT = 96, 64
 
 @pytest.fixture(scope="session")
 def make_source():
-    """A COCO dataset with depth maps. Each photograph has a car at 5 m and, as a polygon, a kite at 150 m."""
+    """A COCO dataset with depth maps. Each image has a car at 5 m and, as a polygon, a kite at 150 m."""
 
     def make_source(root, count=4, splits=(None,), seed=0):
         rng = np.random.default_rng(seed)

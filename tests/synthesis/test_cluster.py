@@ -8,9 +8,10 @@ import pytest
 from advsynth.depth import DepthSettings
 from advsynth.errors import InputError, MissingExtraError, OutputError
 from advsynth.recipes import load_recipe
+from advsynth.runs import OutputDirectory
 from advsynth.synthesis import Options, generate
-from advsynth.synthesis.job import plan_run
-from advsynth.synthesis.writing import ClusterWriter
+from advsynth.synthesis.cluster import ClusterWorker
+from advsynth.synthesis.plan import plan_run
 
 
 def test_a_cluster_that_loses_a_worker_writes_the_bytes_of_a_local_run(long_run, tmp_path, tree):
@@ -37,9 +38,9 @@ def test_a_worker_refuses_to_write_what_the_client_would_not(source, tmp_path):
     planned = plan_run(source, load_recipe("haze"), Options(), DepthSettings())
     job, out = planned.job, tmp_path / "unshared"
     with pytest.raises(OutputError, match=r"a worker has numpy .*, not 1\.0"):
-        ClusterWriter(job, out, job.versions() | {"numpy": "1.0"})
+        ClusterWorker(job, OutputDirectory(out), job.versions() | {"numpy": "1.0"})
     with pytest.raises(OutputError, match="shared file system"):
-        ClusterWriter(job, out, job.versions())(planned.tasks[0])
+        ClusterWorker(job, OutputDirectory(out), job.versions())(planned.tasks[0])
     assert not out.exists()
 
 
@@ -66,7 +67,24 @@ def test_a_worker_runs_the_depth_model_itself_and_agrees_with_a_local_run(run, s
     assert not any(str(tmp_path).encode() in data for data in filter(None, whole.values()))
     (out / "images/train/haze/photo-0.jpg").unlink()
     planned = plan_run(source, load_recipe("haze"), Options(), cold)
-    ClusterWriter(planned.job, out, planned.job.versions())(planned.tasks[0])
+    ClusterWorker(planned.job, OutputDirectory(out), planned.job.versions())(planned.tasks[0])
+    assert tree(out).items() >= whole.items()
+
+
+def test_workers_that_share_a_gpu_load_one_depth_model_between_them(run, source, tmp_path, tree, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    model = tiny_model(tmp_path / "tiny")
+    whole = tree(run(out="local", depth=DepthSettings(model, cache_dir=tmp_path / "local-cache")).out)
+    monkeypatch.setattr("advsynth.synthesis.cluster._gpu", lambda: "the only one")
+    monkeypatch.setattr("advsynth.synthesis.cluster._IMAGES_A_CHUNK", 1)
+    loopback = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path / "dask"}
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=0, **loopback) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        depth = DepthSettings(model, cache_dir=tmp_path / "shared-cache")
+        out = generate(source, "haze", tmp_path / "out", depth=depth, cluster=cluster.scheduler_address).out
+        assert sorted(client.run(lambda: "transformers" in sys.modules).values()) == [False, True]
     assert tree(out) == whole
 
 

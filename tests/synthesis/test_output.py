@@ -14,9 +14,10 @@ import advsynth
 from advsynth import InputError
 from advsynth.datasets import count_problems, encode_image, read_photo
 from advsynth.depth import DepthProvider
+from advsynth.pipeline import loading
 from advsynth.recipes import load_recipe, pin
 from advsynth.scene import linear_to_srgb, srgb_to_linear
-from advsynth.synthesis import forecast, rerender, worker
+from advsynth.synthesis import forecast, rerender
 
 # Leaves the car at 5 m and erases the kite at 150 m.
 DENSE = pin("haze", "Haze", {"visibility_m": 60, "airlight": 0.8}, plain=True)
@@ -71,9 +72,9 @@ def test_clear_copies_go_through_the_same_encoder_once(run, source):
     }
 
 
-def test_each_photograph_is_decoded_and_given_depth_once(run, monkeypatch):
+def test_each_image_is_decoded_and_given_depth_once(run, monkeypatch):
     calls = []
-    for owner, name in ((worker, "read_photo"), (DepthProvider, "get")):
+    for owner, name in ((loading, "read_photo"), (DepthProvider, "get")):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *args, real=real, name=name: calls.append(name) or real(*args))
     assert run("robustness").images == 40
@@ -180,7 +181,7 @@ def test_an_unforeseen_error_costs_one_image_and_names_no_folder(run, monkeypatc
             raise ValueError("cannot open /home/ann/lib/codec.so")
         return read_photo(record)
 
-    monkeypatch.setattr(worker, "read_photo", fussy)
+    monkeypatch.setattr(loading, "read_photo", fussy)
     assert run().skipped == {"images/photo-1.jpg": "ValueError: cannot open codec.so"}
 
 
@@ -231,7 +232,7 @@ def test_a_forecast_writes_nothing_and_comes_close(run, make_source, tmp_path, t
 
 
 @pytest.mark.parametrize("policy", ["keep", "ignore"])
-def test_an_output_given_as_a_source_remembers_its_weather_and_its_photographs(run, coco, policy):
+def test_an_output_given_as_a_source_remembers_its_weather_and_its_images(run, coco, policy):
     first = run(DENSE, "first", invisible=policy)
     second = run(pin("rain", "Rain", {"rate_mm_h": 1}), "second", src=first.out, depth="geometry", invisible=policy)
     third = run({"conditions": {"clear": {}}}, "third", src=second.out, depth="geometry")

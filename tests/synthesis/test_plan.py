@@ -7,15 +7,20 @@ from hypothesis import strategies as st
 from advsynth.datasets import Dataset, ImageRecord
 from advsynth.recipes import load_recipe
 from advsynth.synthesis import Options
-from advsynth.synthesis.plan import choose_splits, make_plan
+from advsynth.synthesis.plan import plan_run
 
 FLIP = {"steps": [{"transform": "HorizontalFlip"}]}
 
 
-def plan(names, recipe, limit=None, mosaics=False):
+def plan(names, recipe, limit=None):
     records = [ImageRecord(n, Path("absent", name), name, width=8, height=8) for n, name in enumerate(names)]
     dataset, recipe = Dataset(Path("absent"), "folder", records), load_recipe(recipe)
-    return make_plan(dataset, choose_splits(dataset, recipe, Options()), recipe, 0, limit, mosaics=mosaics)
+    return plan_run(dataset, recipe, Options(), "geometry", limit).tasks
+
+
+def unstylized(preset):
+    record = load_recipe(preset).to_record()
+    return record | {"conditions": {name: each | {"stylize": None} for name, each in record["conditions"].items()}}
 
 
 def photos(count):
@@ -51,13 +56,13 @@ def test_a_mix_meets_its_shares_exactly_in_each_split_whatever_the_order():
 
 
 def test_the_rain_paper_gets_its_proportions_and_rain_on_every_image():
-    tasks = plan(photos(5322), load_recipe("paper-rtdetr-rain").to_record() | {"splits": {}})
+    tasks = plan(photos(5322), unstylized("paper-rtdetr-rain") | {"splits": {}})
     counts = Counter(output.condition for task in tasks for output in task.outputs)
     assert counts == dict.fromkeys(("none", "analytical", "cyclegan", "style-transfer"), 21_325)
 
 
 def test_groups_and_mosaic_partners_stay_inside_a_split():
-    tasks = plan(photos(100), load_recipe("paper-rtdetr-rain").to_record() | {"group_by": "folder"}, mosaics=True)
+    tasks = plan(photos(100), unstylized("paper-rtdetr-rain") | {"group_by": "folder"})
     split_of = {task.record.source: task.split for task in tasks}
     assert len({(task.name.partition("/")[0], task.split) for task in tasks}) == 10
     assert set(split_of.values()) == {"train", "val"}

@@ -8,13 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import advsynth
-from advsynth.datasets import encode_image, read_photo
+from advsynth.datasets import encode_image, read_dataset, read_photo
 from advsynth.depth import DepthSettings
 from advsynth.errors import InputError, OutputError
 from advsynth.recipes import pin
-from advsynth.synthesis import job, stamps, verify
-from advsynth.synthesis.folder import OutputFolder
+from advsynth.runs import hashes
+from advsynth.synthesis import job, verify
 
 
 @pytest.mark.parametrize("fault", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()], ids=repr)
@@ -27,7 +26,7 @@ def test_a_run_stopped_at_any_file_resumes_to_the_same_bytes(run, tree, tmp_path
         def failing(path, target, stop=stop, calls=calls):
             if next(calls) >= stop:
                 # As after a kill, which removes no scratch file.
-                shutil.copy(path, path.with_name(".left.partial"))
+                shutil.copy(path, path.with_name(f".{0:032}.partial"))
                 raise fault
             return replace(path, target)
 
@@ -47,7 +46,7 @@ def test_a_run_stopped_at_any_file_resumes_to_the_same_bytes(run, tree, tmp_path
 def test_a_finished_run_is_neither_read_nor_written_again(run, monkeypatch):
     first = run()
     times = {path: path.stat().st_mtime_ns for path in first.out.rglob("*") if path.is_file() and path.name != "lock"}
-    monkeypatch.setattr(stamps, "file_hash", lambda path: pytest.fail(f"{path} was read"))
+    monkeypatch.setattr(hashes, "file_hash", lambda path: pytest.fail(f"{path} was read"))
     again = run()
     assert (again.rendered, again.images, again.objects) == (0, 4, 8)
     assert {path: path.stat().st_mtime_ns for path in times} == times
@@ -60,8 +59,8 @@ def flip_a_byte(path):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-@pytest.mark.parametrize("harm", [Path.unlink, flip_a_byte])
-def test_any_deleted_or_damaged_file_is_found_and_repaired(run, tree, harm):
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(b"")], ids=["deleted", "emptied"])
+def test_a_lost_file_is_found_and_written_again(run, tree, harm):
     options = {"layers": True, "format": "yolo"}
     out = run(**options).out
     whole = tree(out)
@@ -85,12 +84,32 @@ def test_any_deleted_or_damaged_file_is_found_and_repaired(run, tree, harm):
         assert tree(out) == whole
 
 
-def test_damage_is_found_without_verify_and_a_torn_journal_costs_one_photograph(run, tree):
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *("labels/train/haze/*.txt", "annotations/train.json", "annotations/train.haze.json", "data.yaml"),
+        *("recipe.yaml", "run.json", "README.md", "images/train/haze/*.jpg"),
+    ],
+)
+def test_an_edit_survives_the_same_command_and_the_run_says_so(run, tree, pattern):
+    whole = tree(out := run(format="yolo").out)
+    flip_a_byte(edited := min(out.glob(pattern)))
+    mine, name = edited.read_bytes(), edited.relative_to(out).as_posix()
+    for lost in (None, edited.stem, None):
+        for path in out.glob(f"images/*/haze/{lost}.jpg") if edited.suffix == ".txt" else ():
+            path.unlink()
+        (note,) = run(format="yolo").notes
+        assert name in note and tree(out) == whole | {name: mine}
+    (note,) = run(format="yolo", overwrite=True).notes
+    (kept,) = out.glob(f"{name}.kept-*")
+    assert kept.name in note and tree(out) == whole | {kept.relative_to(out).as_posix(): mine}
+
+
+def test_a_torn_journal_costs_one_image(run, tree):
     out = run().out
     whole, journal = tree(out), out / ".advsynth" / "journal"
-    flip_a_byte(out / "images/train/haze/photo-0.jpg")
     journal.write_bytes(journal.read_bytes()[:-40])
-    assert run().rendered == 2 and tree(out) == whole
+    assert run().rendered == 1 and tree(out) == whole
 
 
 def test_a_copied_output_resumes_by_hash(run, tmp_path, source):
@@ -105,17 +124,37 @@ def test_a_trial_grows_into_the_full_run(run, tree):
     assert tree(run("mixed").out) == tree(run("mixed", "whole").out)
 
 
-def test_an_edited_card_and_the_users_files_outlive_a_repair(run):
-    out = run().out
-    (out / "README.md").write_text("My own words")
-    for name in ("notes.txt", "images/train/haze.cache"):
+def test_edits_and_the_users_files_outlive_a_larger_run(run):
+    out = run(limit=2).out
+    for name in ("README.md", "notes.txt", "images/train/haze.cache"):
         (out / name).write_text("mine")
     assert verify(out).faults == []
-    (out / "images/train/haze/photo-0.jpg").unlink()
+    (out / "annotations/train.json").write_text("mine")
     (note,) = run().notes
-    (edited,) = out.glob("README.edited-*.md")
-    assert edited.name in note and edited.read_text() == "My own words"
-    assert (out / "notes.txt").exists() and (out / "images/train/haze.cache").exists()
+    assert "README.md.kept-" in note and "1 more" in note and verify(out).faults == []
+    mine = [path.name.partition("-")[0] for path in out.rglob("*") if path.is_file() and path.read_bytes() == b"mine"]
+    assert sorted(mine) == ["README.md.kept", "haze.cache", "notes.txt", "train.json.kept"]
+    assert len(read_dataset(out).images) == 4
+
+
+def test_a_run_whose_images_were_moved_away_is_still_another_run(run, tree, tmp_path):
+    out = run().out
+    (out / "images").rename(tmp_path / "moved")
+    (out / "annotations/review.json").write_text("mine")
+    before = tree(out)
+    with pytest.raises(OutputError, match="another run"):
+        run("rain")
+    assert tree(out) == before
+    assert "review.json" in run("rain", overwrite=True).notes[0]
+    assert (out / "annotations/review.json").read_text() == "mine"
+
+
+def test_overwrite_with_no_out_replaces_no_other_strength(run, tree, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    far, near = (pin("haze", "Haze", {"visibility_m": metres}) for metres in (100, 50))
+    before = tree(first := run(far, None).out)
+    assert run(near, None).out == run(near, None, overwrite=True).out != first
+    assert tree(first) == before
 
 
 def edit_labels(source, change):
@@ -134,12 +173,12 @@ CHANGES = {
     "image format": lambda source, patch: {"image_format": "png"},
     "depth": lambda source, patch: {"depth": DepthSettings(camera={"fov_deg": 40})},
     "which this run does not": lambda source, patch: {"limit": 2},
-    "versions": lambda source, patch: patch.setattr(advsynth, "__version__", "9.9"),
+    "versions": lambda source, patch: patch.setattr(job, "RENDERER_VERSION", 99),
     "photo-1.jpg or its depth": lambda source, patch: retouch(source / "images/photo-1.jpg"),
     "photo-2.jpg or its depth": lambda source, patch: np.save(source / "depth/photo-2.npy", np.full((64, 96), 9.0)),
     "the labels": lambda source, patch: edit_labels(source, lambda coco: coco["annotations"].pop()),
     "classes": lambda source, patch: edit_labels(source, lambda coco: coco["categories"][0].update(name="van")),
-    "record is lost": lambda source, patch: (source.parent / "out/.advsynth/journal").unlink(),
+    "journal is lost": lambda source, patch: (source.parent / "out/.advsynth/journal").unlink(),
 }
 
 
@@ -164,7 +203,7 @@ def test_overwrite_keeps_the_old_run_if_every_new_image_fails(run, source, tree)
     assert tree(out) == before
 
 
-def test_the_old_run_is_deleted_as_soon_as_the_new_one_has_a_photograph(run):
+def test_the_old_run_is_deleted_as_soon_as_the_new_one_has_a_image(run):
     out, seen = run().out, []
 
     def look(stage, done, total):
@@ -175,30 +214,14 @@ def test_the_old_run_is_deleted_as_soon_as_the_new_one_has_a_photograph(run):
     assert seen == [True, False, False, False, False]
 
 
-def test_a_kill_at_any_move_of_the_old_run_loses_none_of_it(run, tree, tmp_path, monkeypatch):
-    before, rename, killed = tree(out := run().out), Path.rename, []
-
-    def copying(path, target):
-        killed.append(shutil.copytree(out, tmp_path / f"killed-{len(killed)}"))
-        return rename(path, target)
-
-    folder = OutputFolder(out)
-    with monkeypatch.context() as patch, folder.locked():
-        patch.setattr(Path, "rename", copying)
-        folder.start_afresh({})
-        (out / "images").mkdir()
-    assert len(killed) > 15
-    for copy in killed:
-        assert run(out=copy).rendered == 0 and tree(copy) == before
-
-
 def test_what_a_stopped_run_did_not_journal_does_not_reach_another(run, make_source, tmp_path, tree, monkeypatch):
     def stop(*args):
         raise KeyboardInterrupt
 
     other = make_source(tmp_path / "other", 2, ("val",))
+    (tmp_path / "out/.advsynth").mkdir(parents=True)  # As after a kill, which clears nothing up.
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("advsynth.synthesis.journal.Journal.append", stop)
+        patch.setattr("advsynth.runs.Journal.append", stop)
         run()
     assert (tmp_path / "out/images/train/haze/photo-0.jpg").exists()
     assert tree(run(src=other).out) == tree(run(out="fresh", src=other).out)
@@ -236,31 +259,18 @@ def test_a_newer_format_is_refused(run):
         run()
 
 
-def test_nothing_outside_the_folder_is_ever_removed(tmp_path):
-    (tmp_path / "out").mkdir()
-    (tmp_path / "dear").touch()
-    OutputFolder(tmp_path / "out").remove(["../dear", str(tmp_path / "dear"), ""])
-    assert (tmp_path / "dear").exists()
-
-
-def test_a_stopped_run_is_not_begun_again_elsewhere_after_an_upgrade(run, tmp_path, monkeypatch):
+def test_a_stopped_run_is_not_begun_again_elsewhere_by_another_renderer(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    out, was = run(out=None).out, advsynth.__version__
-    monkeypatch.setattr(advsynth, "__version__", "9.9")
+    out = run(out=None).out
+    monkeypatch.setattr(job, "RENDERER_VERSION", 99)
     assert not verify(out).faults
-    OutputFolder(out).announce([])
-    with pytest.raises(OutputError, match=rf"other versions \(advsynth {was}\)"):
+    (out / ".advsynth/working").mkdir()
+    with pytest.raises(OutputError, match=r"other versions.*renderer was '\d+' and is now '99'"):
         run(out=None)
-    assert run(out=None, overwrite=True).out == out
+    assert run(out=out, overwrite=True).rendered == 4
 
 
-def test_only_code_that_shapes_the_bytes_keeps_a_run_from_resuming(tmp_path, monkeypatch):
-    package = Path(advsynth.__file__).parent
-    assert all(any(package.glob(pattern)) for pattern in job._SHAPING + job._SHAPING_STYLES)
-    shutil.copytree(package, tmp_path / "copy", ignore=shutil.ignore_patterns("__pycache__"))
-    monkeypatch.setattr("advsynth.files._PACKAGE", tmp_path / "copy")
-    digests = [job.source_digest.__wrapped__(*job._SHAPING)]
-    for name in ("synthesis/pool", "datasets/readers/voc", "stylize/step", "rendering/kernels"):
-        (tmp_path / f"copy/{name}.py").write_text("fixed = True")
-        digests.append(job.source_digest.__wrapped__(*job._SHAPING))
-    assert [digest == digests[0] for digest in digests[1:]] == [True, True, True, False]
+def test_a_release_with_the_same_renderer_resumes(run, monkeypatch):
+    run(limit=2)
+    monkeypatch.setattr("advsynth.synthesis.output.__version__", "9.9")
+    assert run().rendered == 2

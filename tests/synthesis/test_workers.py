@@ -3,26 +3,23 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import Future
 
 import psutil
 import pytest
 
 from advsynth.errors import OutputError
 from advsynth.synthesis import generate, verify
-from advsynth.synthesis.dispatch import dispatch
-from advsynth.synthesis.pool import WorkerDiedError
 
 DEADLY = '''
 import os, signal
-from advsynth.synthesis.writing import Writer
+from advsynth.synthesis.worker import Worker
 
-class DeadlyWriter(Writer):
+class DeadlyWorker(Worker):
     """Dies after the files of photo-1 every time, and of photo-2 the first time."""
 
     def __call__(self, task):
         print("a library's chatter")
-        written, once = super().__call__(task), self._out.parent / "died"
+        written, once = super().__call__(task), self._out.path.parent / "died"
         if task.name == "photo-1" or (task.name == "photo-2" and not once.exists() and not once.touch()):
             os.kill(os.getpid(), signal.SIGKILL)
         return written
@@ -34,9 +31,9 @@ def test_dead_workers_are_replaced_and_an_image_that_always_kills_is_skipped(run
     (tmp_path / "deadly.py").write_text(DEADLY)
     with monkeypatch.context() as patch:
         patch.syspath_prepend(tmp_path)
-        patch.setattr("advsynth.synthesis.generation.Writer", importlib.import_module("deadly").DeadlyWriter)
+        patch.setattr("advsynth.synthesis.generation.Worker", importlib.import_module("deadly").DeadlyWorker)
         result = run(workers=2)
-    assert result.skipped == {"images/photo-1.jpg": "its worker died each time (signal 9)"}
+    assert result.skipped == {"images/photo-1.jpg": "its worker died each time (SIGKILL(-9))"}
     assert (tmp_path / "died").exists() and result.images == 3
     assert verify(result.out).faults == []
     assert run().rendered == 1 and tree(result.out) == whole
@@ -69,7 +66,7 @@ def test_a_killed_run_holds_the_folder_until_it_dies_and_then_resumes(long_run, 
             journal = out / ".advsynth" / "journal"
             wait_for(lambda: process.poll() is not None or (journal.exists() and journal.stat().st_size > 40_000))
             process.send_signal(signal.SIGSTOP)
-            workers = psutil.Process(process.pid).children()
+            workers = [each for each in psutil.Process(process.pid).children() if "popen" in " ".join(each.cmdline())]
             with pytest.raises(OutputError, match="another run is writing"):
                 generate(source, "robustness", out, workers=1, overwrite=True)
             process.send_signal(getattr(signal, name))
@@ -81,41 +78,3 @@ def test_a_killed_run_holds_the_folder_until_it_dies_and_then_resumes(long_run, 
     wait_for(lambda: all(map(is_gone, workers)))
     assert 0 < generate(source, "robustness", out, workers=1).rendered < 400
     assert tree(out) == whole
-
-
-class FakePool:
-    """Its tasks are their sizes. It notes what was in flight at each submission."""
-
-    slots, memory_bytes = 4, 10
-
-    def __init__(self, dies=lambda task, flight: False):
-        self.flight, self.seen, self.dies = [], [], dies
-
-    def submit(self, task):
-        self.flight.append(task)
-        self.seen.append(list(self.flight))
-        future, died = Future(), self.dies(task, self.flight)
-        future.set_exception(WorkerDiedError("signal 9")) if died else future.set_result(-task)
-        result = future.result
-        future.result = lambda: self.flight.remove(task) or result()
-        return future
-
-
-def test_tasks_in_flight_fit_in_memory_and_a_huge_one_runs_alone():
-    pool, tasks = FakePool(), [1, 2, 3, 50, 6, 5, 1, 1, 1, 1]
-    assert sorted(dispatch(pool, tasks, float)) == [(task, -task) for task in sorted(tasks)]
-    assert [50] in pool.seen and max(map(len, pool.seen)) == 4
-    assert all(sum(flight) <= 10 for flight in pool.seen if flight != [50])
-
-
-def test_a_task_that_died_in_company_is_tried_alone():
-    pool = FakePool(lambda task, flight: task == 3 and len(flight) > 1)
-    assert dict(dispatch(pool, [1, 2, 3, 4], float)) == {1: -1, 2: -2, 3: -3, 4: -4}
-    assert [3] in pool.seen
-
-
-def test_a_run_whose_workers_always_die_gives_up_early():
-    pool = FakePool(lambda task, flight: True)
-    with pytest.raises(WorkerDiedError, match="in a row"):
-        list(dispatch(pool, [1] * 1000, float))
-    assert len(pool.seen) < 30

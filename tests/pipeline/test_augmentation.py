@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 
 from advsynth import Haze, InputError, Rain, full_look
 from advsynth.datasets.masks import annotation_mask
+from advsynth.pipeline import Pipeline
 from advsynth.pipeline.augmentation import Augmentation
 from advsynth.pipeline.keypoints import FlipMaps
-from advsynth.pipeline.sample import weather_sample
-from advsynth.pipeline.stages import Stages
 from advsynth.recipes import Draw, load_recipe
 
 CHANNEL = {0: 0, 3: 1, 7: 2}
@@ -287,16 +286,18 @@ def test_a_crop_larger_than_its_image_is_an_input_error(scene):
 
 
 def test_padding_gets_no_weather_and_does_not_darken_the_veil(scene, categories):
-    pad = Augmentation([step("Pad", padding=40, fill=10), step("HorizontalFlip")], categories)
-    done = weather_sample(scene(), Draw("storm", full_look([Haze(beta=0.1), Rain()]), 0), before=pad)
-    plain = weather_sample(scene(), Draw("storm", full_look([Haze(beta=0.1), Rain()]), 0))
+    storm = Draw("storm", full_look([Haze(beta=0.1), Rain()]), 0)
+    done, plain = (
+        Pipeline(load_recipe({"conditions": {"storm": {"before": steps}}}), categories).apply(scene(), storm)
+        for steps in ([step("Pad", padding=40, fill=10), step("HorizontalFlip")], [])
+    )
     assert (done.sample.pixels[:40] == 10).all()
     assert done.sample.pixels[40:-40, 40:-40].mean() == pytest.approx(plain.sample.pixels.mean(), rel=0.1)
 
 
 def test_each_state_stays_with_its_instance_through_later_steps(scene, categories):
-    crop = Augmentation([step("Crop", x_min=55, y_min=0, x_max=160, y_max=120)], categories)
-    done = weather_sample(scene(), Draw("haze", (Haze(beta=0.05),), 0), after=crop)
+    recipe = load_recipe({"conditions": {"haze": {"after": [step("Crop", x_min=55, y_min=0, x_max=160, y_max=120)]}}})
+    done = Pipeline(recipe, categories).apply(scene(), Draw("haze", (Haze(beta=0.05),), 0))
     assert [each.id for each in done.sample.annotations] == [11, 12]
     assert [state.distance_m for state in done.states] == pytest.approx([20, 40], rel=0.15)
     assert (done.sample.size, done.clear.size) == ((105, 120), (160, 120))
@@ -304,4 +305,4 @@ def test_each_state_stays_with_its_instance_through_later_steps(scene, categorie
 
 def test_a_mosaic_after_the_weather_is_refused():
     with pytest.raises(InputError, match="before the weather"):
-        Stages(load_recipe({"conditions": {"clear": {"after": [step("Mosaic")]}}}))
+        Pipeline(load_recipe({"conditions": {"clear": {"after": [step("Mosaic")]}}}))

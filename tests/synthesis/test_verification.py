@@ -8,7 +8,7 @@ import pytest
 
 from advsynth import InputError
 from advsynth.datasets import read_dataset
-from advsynth.reports.card import write_card
+from advsynth.reports.card import update_card
 from advsynth.synthesis import rerender, verify
 from advsynth.weather import effect_from_record
 
@@ -55,7 +55,7 @@ def test_rendering_again_follows_the_record_and_tells_why_it_differs(run, source
     np.save(source / "depth" / "photo-1.npy", np.full((64, 96), 9.0))
     shutil.copy(source / "images" / "photo-0.jpg", source / "images" / "photo-2.jpg")
     faults = [replay.fault for replay in rerender(out, source)]
-    assert "renders differently" in faults[0] and "depth" in faults[1] and "not the photograph" in faults[2]
+    assert "renders differently" in faults[0] and "depth" in faults[1] and "not the image" in faults[2]
     assert faults[3] is None
     for name in ("train/haze/photo-3.jpg", str(out / "images/train/haze/photo-3.jpg")):
         assert [replay.file_name for replay in rerender(out, source, [name])] == ["train/haze/photo-3.jpg"]
@@ -85,5 +85,5 @@ def test_a_dataset_stored_by_the_first_release_opens_whole(run, tmp_path):
     assert [effect_from_record(each).to_record()["effect"] for each in record.extra["advsynth"]["effects"]] == [
         *("Overcast", "WetGround", "LensDrops", "SnowCover", "Haze", "Rain", "Snow")
     ]
-    write_card(stored)
+    update_card(stored)
     assert run(stored / "recipe.yaml", src=stored, depth="geometry").objects == 2

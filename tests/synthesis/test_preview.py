@@ -15,7 +15,7 @@ from advsynth.synthesis.preview import write_preview
 
 @pytest.fixture
 def source(tmp_path):
-    """Two grey photographs whose one object, with a Chinese class name, is 200 m away."""
+    """Two grey images whose one object, with a Chinese class name, is 200 m away."""
     root = tmp_path / "source"
     (root / "depth").mkdir(parents=True)
     (root / "depth/depth.yaml").write_text("unit: m")
@@ -48,12 +48,11 @@ def test_erased_objects_are_marked_at_the_strengths_that_erase_them(source, tmp_
 def test_by_default_it_writes_where_no_run_will_read_it(source, monkeypatch):
     (source / "annotations.json").unlink()
     monkeypatch.chdir(source)
-    sheets = []
     for options in ([], [], ["--plain"]):
         result = CliRunner().invoke(app, ["preview", *options])
         assert result.exit_code == 0, result.exception
-        sheets.append((source / "advsynth-preview/preview.jpg").read_bytes())
-    assert sheets[0] == sheets[1] != sheets[2]
+    sheets = {path.parent.name: path.read_bytes() for path in source.glob("*/preview.jpg")}
+    assert len(sheets) == 2 and sheets["advsynth-preview"] != sheets["advsynth-preview-2"]
     assert len(read_dataset(source).images) == 2
 
 
@@ -63,22 +62,35 @@ def test_the_source_is_never_written_over(source, out):
         write_preview(read_dataset(source), source / out, load_recipe("haze"))
 
 
+def test_an_unrelated_picture_is_refused_and_an_earlier_sheet_is_replaced(source, tmp_path):
+    Image.new("RGB", (8, 8)).save(holiday := tmp_path / "holiday.jpg")
+    before = holiday.read_bytes()
+    with pytest.raises(OutputError, match=r"holiday\.jpg exists"):
+        write_preview(read_dataset(source), holiday, load_recipe("haze"), overwrite=True)
+    assert holiday.read_bytes() == before
+    sheet = tmp_path / "sheet.jpg"
+    assert (
+        len({write_preview(read_dataset(source), sheet, load_recipe(n)).path.read_bytes() for n in ("haze", "rain")})
+        == 2
+    )
+
+
 def test_a_folder_of_litter_is_empty_and_a_reports_folder_is_not(source, tmp_path):
     (tmp_path / "shown").mkdir()
     (tmp_path / "shown/.DS_Store").touch()
     assert write_preview(read_dataset(source), tmp_path / "shown", load_recipe("haze")).path.is_file()
     (tmp_path / "scores/.advsynth-report/evaluate").mkdir(parents=True)
-    with pytest.raises(OutputError, match="did not write"):
+    with pytest.raises(OutputError, match="`advsynth evaluate`"):
         write_preview(read_dataset(source), tmp_path / "scores", load_recipe("haze"))
 
 
-def test_a_bad_photograph_is_named_and_passed_over(source, tmp_path):
+def test_a_bad_image_is_named_and_passed_over(source, tmp_path):
     dataset = read_dataset(source)
     (source / "é.png").write_bytes((source / "é.png").read_bytes()[:60])
     preview = write_preview(dataset, tmp_path / "sheet.jpg", load_recipe("haze"))
     assert preview.shown == ["图 1.png"] and "é.png" in preview.skipped[0]
     (source / "图 1.png").unlink()
-    with pytest.raises(InputError, match="no photograph could be previewed"):
+    with pytest.raises(InputError, match="no image could be previewed"):
         write_preview(dataset, tmp_path / "sheet.jpg", load_recipe("haze"))
 
 

@@ -15,7 +15,7 @@ def rendered(effect, camera, size, seeds):
 
 
 @pytest.mark.parametrize("effect", [Rain(5), Rain(75), Snow(0.5), Snow(5)])
-def test_a_crop_gets_as_many_drops_and_flakes_as_that_part_of_its_photograph(effect):
+def test_a_crop_gets_as_many_drops_and_flakes_as_that_part_of_its_image(effect):
     whole = np.mean([out.particles.mean() for out in rendered(effect, Camera(), WHOLE, 4)[1]])
     crop = np.mean([out.particles.mean() for out in rendered(effect, CROP.camera(Camera()), CROP.size, 24)[1]])
     assert crop == pytest.approx(whole, rel=0.2)
