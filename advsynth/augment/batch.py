@@ -18,7 +18,7 @@ from advsynth.depth.geometry import geometry_depth
 from advsynth.errors import InputError
 from advsynth.pipeline import Pipeline
 from advsynth.recipes import Draw, RecipeLike, draw, load_recipe, refuse_stylizers, sample_seed
-from advsynth.rendering.tensors import as_floats
+from advsynth.rendering.backends.torch_kernels import as_floats
 from advsynth.scene import Camera
 
 _GEOMETRY_SIDE_PX = 256

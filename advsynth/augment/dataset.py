@@ -19,8 +19,7 @@ from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.errors import InputError
 from advsynth.pipeline import ImageSet, Pipeline, Sample, WeatheredSample
 from advsynth.pipeline.sample import MAX_SIDE_PX
-from advsynth.recipes import RecipeLike, load_recipe, refuse_stylizers
-from advsynth.recipes.schema import CLEAR
+from advsynth.recipes import CLEAR, RecipeLike, load_recipe, refuse_stylizers
 from advsynth.rendering import warm_up
 
 _WORKER_COUNTS = 17

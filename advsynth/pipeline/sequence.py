@@ -14,9 +14,7 @@ from advsynth.errors import InputError
 from advsynth.pipeline.loading import ImageSet
 from advsynth.pipeline.sample import Partners, Sample
 from advsynth.pipeline.warp import PADDING_INVERSE
-from advsynth.recipes import Draw, Recipe, draw, sample_seed
-from advsynth.recipes.schema import CLEAR
-from advsynth.recipes.values import weighted_index
+from advsynth.recipes import CLEAR, Draw, Recipe, draw, sample_seed, weighted_index
 from advsynth.rendering import ObjectState, Rendered, render
 from advsynth.stylize.states import with_structure
 from advsynth.stylize.step import Painter, Stylizers
@@ -214,7 +212,7 @@ class Pipeline:
         self, images: "Tensor", draws: Sequence[Draw], inverse_depth: "Tensor", **options: Any
     ) -> "Tensor":
         """Render B x 3 x H x W images on their device. `options` are `cameras`, `boxes`, `beta` and `compile`."""
-        from advsynth.rendering.batch import render_batch
+        from advsynth.rendering import render_batch
 
         effects, seeds = [drawn.effects for drawn in draws], [drawn.seed for drawn in draws]
         return render_batch(

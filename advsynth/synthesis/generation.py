@@ -217,5 +217,5 @@ def _notes(plan: DatasetPlan) -> Iterator[str]:
         yield "the source has splits of its own, which were kept in place of those asked for"
     elif recipe.group_by and not recipe.splits and not layout:
         yield "--group-by keeps groups together only in new splits, and no --splits were asked for"
-    # TMP yield from layout.notes({task.split for task in plan.tasks}) if layout else ()
+    yield from layout.notes({task.split for task in plan.tasks}) if layout else ()
     yield from plan.job.stylizers.notes()

@@ -106,6 +106,7 @@ class Job:
         names += ["transformers"] if self.provider.needs_inference else []
         stated = {"renderer": RENDERER_VERSION, "depth": DEPTH_VERSION, "opencv": cv2.__version__}
         stated |= {"stylizer": STYLIZER_VERSION} if self.stylizers else {}
+        stated |= {kind.__name__: kind.VERSION for kind in self.recipe.custom_effects}
         # What follows a plus names the build, which may differ between a login node and a GPU node.
         installed = {name: metadata.version(name).partition("+")[0] for name in names}
         return {name: str(version) for name, version in stated.items()} | installed

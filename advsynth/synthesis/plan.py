@@ -20,8 +20,7 @@ from advsynth.errors import InputError
 from advsynth.files import digest
 from advsynth.models.devices import resolve_device
 from advsynth.pipeline.loading import partner_candidates
-from advsynth.recipes import Recipe, sample_seed
-from advsynth.recipes.values import weighted_index
+from advsynth.recipes import Recipe, sample_seed, weighted_index
 from advsynth.stylize.step import prepare_stylizers, wanted_stylizers
 from advsynth.synthesis.job import Job, Options
 
@@ -159,9 +158,8 @@ def _choose_splits(dataset: Dataset, recipe: Recipe, options: Options) -> dict[s
 
 def _tasks(dataset: Dataset, splits: Mapping[str, str], job: Job, limit: int | None, mosaics: bool) -> list[Task]:
     recipe, seed = job.recipe, job.options.seed
-    names = output_names(
-        dataset
-    )  # recipe.variants * (1 + len(recipe.augment.copies)) * (FILES_AN_IMAGE if job.layers else 1)
+    files_per_image = recipe.variants * (1 + len(recipe.augment.copies)) * (FILES_AN_IMAGE if job.layers else 1)
+    names = output_names(dataset, files_per_image)
     by_split: dict[str, list[ImageRecord]] = defaultdict(list)
     for record in dataset.images:
         by_split[splits[record.source]].append(record)

@@ -25,6 +25,7 @@ from advsynth.runs import claim, write_single_file
 from advsynth.synthesis.job import Options
 from advsynth.synthesis.plan import Output, Task, plan_run, records_read
 from advsynth.synthesis.worker import InputLog, TaskRenderer
+from advsynth.weather import check_chain
 
 _TILE_WIDTH = 420
 _WEATHER_COLUMNS = 3
@@ -159,7 +160,7 @@ def _label(category_id: int, class_names: Mapping[int, str]) -> str:
 
 
 def _extinction(drawn: Draw) -> float:
-    return sum(getattr(effect, "beta", 0.0) for effect in drawn.effects)
+    return sum(getattr(effect, "beta", 0.0) for effect in check_chain(drawn.effects))
 
 
 def _small(array: NDArray) -> NDArray:

@@ -42,7 +42,8 @@ def rerender(
         file_names: As the COCO files give them; by default every image.
         limit: Only this many, spread over the dataset.
         depth: Where the depth maps or the model are, since the records name a folder without its path.
-        recipe: For the same reason, the dataset's own recipe with the paths of its stylisers' files.
+        recipe: For the same reason, the dataset's own recipe with the paths of its stylisers' files, or
+            with your own effects.
     """
     out = Path(out)
     run = read_run(out)
@@ -101,7 +102,8 @@ def _replay(image: dict[str, Any], task: Task | None, renderer: TaskRenderer, jo
         return Replay(name, None, f"the source has no {added['source']}")
     if file_hash(task.record.path) != added["source_sha256"]:
         return Replay(name, None, f"{added['source']} is not the image that it was made from")
-    recorded = Draw(added["condition"], tuple(map(effect_from_record, added["effects"])), added["seed"])
+    effects = tuple(effect_from_record(each, job.recipe.custom_effects) for each in added["effects"])
+    recorded = Draw(added["condition"], effects, added["seed"])
     output = Output(added.get("copy", ""), added["condition"], added["variant"], "")
     try:
         (made,) = renderer.encoded(replace(task, outputs=(output,)), InputLog(), recorded)

@@ -16,7 +16,7 @@ from advsynth.evaluation import evaluate
 from advsynth.models import hub
 from advsynth.models.checkpoint import save_model
 from advsynth.models.factory import build_model
-from advsynth.recipes import stylizers
+from advsynth.recipes import schema
 from advsynth.synthesis import generate
 
 PHOTOGRAPHS, SHRINK = 4, 4
@@ -103,7 +103,7 @@ def scratch(given, tmp_path, monkeypatch):
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
     # On one core, a dataset is written without starting workers.
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0}, raising=False)
-    monkeypatch.setattr(stylizers, "FULL_STEPS", 2)
+    monkeypatch.setattr(schema, "FULL_STEPS", 2)
     download = hub._download
 
     def only_the_resnet(name, revision):
