@@ -23,6 +23,7 @@ from advsynth.pipeline.loading import partner_candidates
 from advsynth.recipes import Recipe, sample_seed, weighted_index
 from advsynth.stylize.step import prepare_stylizers, wanted_stylizers
 from advsynth.synthesis.job import Job, Options
+from advsynth.synthesis.layers import FILES_AN_IMAGE
 
 
 class Output(NamedTuple):
