@@ -7,8 +7,7 @@ import typer
 
 from advsynth.cli import console, options
 from advsynth.cli import model_options as shared
-from advsynth.cli.tables import print_table
-from advsynth.reports.words import counted
+from advsynth.reports.formatting import counted
 
 _COLUMNS = (("input_psnr", 2), ("psnr", 2), ("input_ssim", 3), ("ssim", 3))
 
@@ -25,7 +24,7 @@ def command(
     limit: options.LimitOption = None,
     include_trained: shared.IncludeTrainedOption = False,
     orientation: options.OrientationOption = "auto",
-    out: Annotated[Path, options.out_option("A stopped run there is resumed.")] = Path("advsynth-enhanced"),
+    out: Annotated[Path | None, options.out_option("For the restored dataset. Default: advsynth-enhanced.")] = None,
     overwrite: options.OverwriteOption = False,
     image_format: options.ImageFormatOption = "jpg",
     as_json: options.JsonOption = False,
@@ -51,6 +50,7 @@ def command(
             on_progress=on_progress,
         )
     report = result.report
+    console.print_notes(result.notes)
     shared.warn_of_unscored(report, report["problems"])
     if as_json:
         console.print_json(report)
@@ -62,7 +62,9 @@ def command(
                 [name, *(f"{row[key]:.{digits}f}" for key, digits in _COLUMNS)]
                 for name, row in report["quality"].items()
             ]
-            print_table(["", "input\nPSNR dB", "restored\nPSNR dB", "input\nSSIM", "restored\nSSIM"], {"": rows})
+            console.print_table(
+                ["", "input\nPSNR dB", "restored\nPSNR dB", "input\nSSIM", "restored\nSSIM"], {"": rows}
+            )
             console.out.print(f"Means over the {counted(report['paired_images'], 'image')} with a clear pair.")
         elif not report["left_out_as_trained"]:
             console.out.print("No image has a clear pair, so none is scored; --clear names them.")

@@ -8,7 +8,6 @@ import typer
 
 from advsynth.cli import console, options
 from advsynth.cli import model_options as shared
-from advsynth.cli.tables import print_table
 
 _DEFAULT_OUT = Path("advsynth-evaluation")
 _DEFAULT_PICTURES = 8
@@ -29,7 +28,8 @@ def command(
     ] = None,
     condition: options.ConditionOption = None,
     out: Annotated[Path | None, options.out_option("Write the report, the detections and any pictures here.")] = None,
-    pictures: Annotated[int, options.writing("--pictures", "N", "Draw the boxes on this many photographs.")] = 0,
+    overwrite: options.OverwriteOption = False,
+    pictures: Annotated[int, options.writing("--pictures", "N", "Draw the boxes on this many source images.")] = 0,
     heatmaps: Annotated[bool, options.writing("--heatmaps", None, "Also draw where the network responds.")] = False,
     as_json: options.JsonOption = False,
     *,
@@ -39,20 +39,23 @@ def command(
     from advsynth.evaluation import evaluate
 
     pictures = pictures or (_DEFAULT_PICTURES if heatmaps else 0)
-    out = out or (_DEFAULT_OUT if pictures else None)
-    with console.progress() as on_progress:
-        report = evaluate(
+    with console.progress(resumes=bool(out or pictures)) as on_progress:
+        result = evaluate(
             src,
             model,
             predictions=predictions,
             conditions=condition,
             baseline=baseline,
             out=out,
+            default_out=_DEFAULT_OUT if pictures else None,
+            overwrite=overwrite,
             pictures=pictures,
             heatmaps=heatmaps,
             on_progress=on_progress,
             **scoring,
-        ).to_record()
+        )
+    report = result.to_record()
+    console.print_notes(result.notes)
     shared.warn_of_gaps(report)
     if report["baseline"] and not report["baseline"]["same_labels"]:
         console.warn(
@@ -62,8 +65,8 @@ def command(
         console.print_json(report)
     else:
         _print_report(report)
-    if out:
-        console.err.print(f"Wrote {out}")
+    if result.out:
+        console.err.print(f"Wrote {result.out}")
     if report["skipped"]:
         raise typer.Exit(console.FAULTS_STATUS)
 
@@ -74,12 +77,12 @@ def _print_report(report: Record) -> None:
     erased = not report["visible"] or report["visible"]["labels"] < report["labels"]
     change = baseline["change"] if baseline else {}
 
-    def row(name: str, figures: Record, changed: Record) -> list[str]:
-        cells = [name, f"{figures['labels']:,}"]
-        cells += [f"{figures[key]:.3f}" for key in ("precision", "recall", "map50", "map50_95")]
+    def row(name: str, metrics: Record, changed: Record) -> list[str]:
+        cells = [name, f"{metrics['labels']:,}"]
+        cells += [f"{metrics[key]:.3f}" for key in ("precision", "recall", "map50", "map50_95")]
         if erased:
             cells += [
-                f"{figures['visible'][key]:.3f}" if figures.get("visible") else "" for key in ("map50", "map50_95")
+                f"{metrics['visible'][key]:.3f}" if metrics.get("visible") else "" for key in ("map50", "map50_95")
             ]
         if baseline:
             cells += [f"{changed[key]:+.3f}" if key in changed else "" for key in ("map50", "map50_95")]
@@ -91,11 +94,11 @@ def _print_report(report: Record) -> None:
     for title in ("condition", "class", "size", "distance"):
         rows, changes = report[f"by_{title}"], change.get(f"by_{title}", {})
         if rows and list(rows) != ["original"]:
-            groups[title] = [row(name, figures, changes.get(name, {})) for name, figures in rows.items()]
+            groups[title] = [row(name, metrics, changes.get(name, {})) for name, metrics in rows.items()]
     header = ["", "labels", "precision", "recall", "mAP50", "mAP50-95"]
     for kind, shown in (("visible", erased), ("change", baseline)):
         header += [f"{kind}\nmAP50", f"{kind}\nmAP50-95"] if shown else []
-    print_table(header, groups)
+    console.print_table(header, groups)
 
     say(f"\nPrecision and recall are at confidence {report['operating_point']['confidence']:g} and IoU 0.5.")
     say(f"At most {report['max_detections']:,} detections of a class count on one image.")

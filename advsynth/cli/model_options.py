@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from advsynth.cli import options
 from advsynth.cli.console import warn, warn_of_skipped
 from advsynth.errors import InputError
-from advsynth.reports.words import counted
+from advsynth.reports.formatting import counted
 
 ENHANCER_HELP = "dark-channel, an enhancer from `advsynth train`, or module:name for a torch module of your own."
 
@@ -18,7 +18,7 @@ DETECTOR = _model(
     "A checkpoint of `advsynth train`, a transformers hub id or folder, an Ultralytics .pt, or module:function.",
 )
 IncludeTrainedOption = Annotated[
-    bool, options.reading("--include-trained", None, "Also score photographs that the checkpoint was trained on.")
+    bool, options.reading("--include-trained", None, "Also score images that the checkpoint was trained on.")
 ]
 
 
@@ -85,14 +85,16 @@ def warn_of_unscored(report: Mapping[str, Any], problems: Mapping[str, int]) -> 
     skipped = report["skipped"]
     warn_of_skipped([f"{image['source']}: {image['reason']}" for image in skipped], "--json")
     if count := report["left_out_as_trained"]:
-        warn(f"left out {counted(count, 'image')} whose photographs the model was trained on; see --include-trained")
+        warn(f"left out {counted(count, 'image')} that the model was trained on; see --include-trained")
     for kind, count in problems.items():
         if not any(kind == image["reason"] for image in skipped):
             warn(f"in the dataset: {count:,} x {kind}")
 
 
 def warn_of_gaps(report: Mapping[str, Any]) -> None:
-    """Name the faults of the dataset, images that the model has learned, and the classes without a partner."""
+    """Name the faults of the dataset, the images that the model was trained on, and the classes without a match."""
+    from advsynth.evaluation.classes import listed
+
     warn_of_unscored(report, report["dataset"]["problems"])
     if count := report["trained_on"]:
         warn(f"the model was trained on {count:,} of these images, which flatters it")
@@ -101,5 +103,4 @@ def warn_of_gaps(report: Mapping[str, Any]) -> None:
         names = ", ".join(classes["dataset_only"])
         warn(f"the model never names {names}, so those labels count as misses (see --class-map and --class)")
     if unused := classes["model_only"]:
-        names = ", ".join(unused[:6]) + (f" and {len(unused) - 6} more" if unused[6:] else "")
-        warn(f"the dataset has no {names}, so those detections are left out")
+        warn(f"the dataset has no {listed(unused)}, so those detections are left out")

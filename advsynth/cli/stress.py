@@ -9,15 +9,16 @@ import typer
 from advsynth.cli import console, options
 from advsynth.cli import model_options as shared
 from advsynth.cli.depth_options import depth_settings
-from advsynth.cli.tables import print_table
 from advsynth.cli.weather_options import PlainOption
 from advsynth.errors import InputError
-from advsynth.reports.words import counted
+from advsynth.reports.formatting import counted
 
 if TYPE_CHECKING:
     from advsynth.depth import DepthSettings
 
 Record = Mapping[str, Any]
+
+_DEFAULT_OUT = "advsynth-stress"
 
 _sweep, _report = options.panel("Weather"), options.panel("Scoring")
 _gate = options.panel(f"Thresholds (exit status {console.THRESHOLD_STATUS} if missed)")
@@ -46,23 +47,21 @@ def command(
     require_rain: Annotated[float | None, _gate("--require-rain", "MM/H", "It must not break up to this rate.")] = None,
     require_snow: Annotated[float | None, _gate("--require-snow", "MM/H", "It must not break up to this rate.")] = None,
     require_relative: Annotated[
-        float | None, _gate("--require-relative", "SHARE", "It must keep this share of its AP on average.")
+        float | None, _gate("--require-relative", "FRACTION", "It must keep this fraction of its AP on average.")
     ] = None,
-    keep: Annotated[float, _report("--keep", "SHARE", "It is broken below this share of its clear AP.")] = 0.8,
+    keep: Annotated[float, _report("--keep", "FRACTION", "It is broken below this fraction of its clear AP.")] = 0.8,
     metric: Annotated[str, _report("--metric", "NAME", "The AP to follow: map50_95 or map50.")] = "map50_95",
     resamples: Annotated[int, _report("--resamples", "N", "Bootstrap resamples for the intervals.")] = 1000,
-    out: Annotated[Path, options.out_option("For the page and the JSON. A stopped run there is resumed.")] = Path(
-        "advsynth-stress"
-    ),
+    out: Annotated[Path | None, options.out_option(f"For the page and the JSON. Default: {_DEFAULT_OUT}.")] = None,
     overwrite: options.OverwriteOption = False,
-    failures: Annotated[int, options.writing("--failures", "N", "Photographs to show for each weather.")] = 2,
+    failures: Annotated[int, options.writing("--failures", "N", "Images to show for each weather.")] = 2,
     as_json: options.JsonOption = False,
     seed: options.SeedOption = 0,
     *,
     scoring: dict[str, Any],
     depth: "DepthSettings",
 ) -> None:
-    """Sweep haze, rain and snow over clear photographs, and report where a detector breaks."""
+    """Sweep haze, rain and snow over clear images, and report where a detector breaks."""
     from advsynth.evaluation.stress import PAGE_FILE, REPORT_FILE, stress
 
     asked = {"haze": visibility, "rain": rain_rate, "snow": snow_rate}
@@ -74,6 +73,7 @@ def command(
             src,
             model,
             out=out,
+            default_out=_DEFAULT_OUT,
             sweeps=sweeps or None,
             plain=plain,
             depth=depth,
@@ -88,13 +88,14 @@ def command(
             on_progress=on_progress,
             **scoring,
         )
+    console.print_notes(result.notes)
     shared.warn_of_gaps(result.report)
     if as_json:
         console.print_json(result.report)
     else:
         _print_report(result.report)
     resumed = f" ({result.reused:,} results came from an earlier run)" if result.reused else ""
-    console.err.print(f"Wrote {out / PAGE_FILE} and {out / REPORT_FILE}{resumed}")
+    console.err.print(f"Wrote {PAGE_FILE} and {REPORT_FILE} in {result.out}{resumed}")
     if not result.passed:
         raise typer.Exit(console.THRESHOLD_STATUS)
     if result.report["skipped"]:
@@ -117,19 +118,22 @@ def _print_report(report: Record) -> None:
 
     resampled = report["dataset"]["images"] > 1
 
-    def cells(figure: Record, form: str) -> list[str]:
-        return [f"{figure['value']:{form}}", f"{figure['low']:{form}} to {figure['high']:{form}}" if resampled else ""]
+    def cells(estimate: Record, form: str) -> list[str]:
+        return [
+            f"{estimate['value']:{form}}",
+            f"{estimate['low']:{form}} to {estimate['high']:{form}}" if resampled else "",
+        ]
 
-    def row(name: str, figures: Record) -> list[str]:
-        kept = figures.get("relative")
-        return [name, *cells(figures["ap"], ".3f"), *(cells(kept, ".0%") if kept else ["", ""])]
+    def row(name: str, metrics: Record) -> list[str]:
+        kept = metrics.get("relative")
+        return [name, *cells(metrics["ap"], ".3f"), *(cells(kept, ".0%") if kept else ["", ""])]
 
     say, mean = console.out.print, report["under_weather"]
     say(shared.heading(report, report["dataset"]["images"]))
     groups = {"": [row("clear", report["clear"]), row(f"mean of {counted(mean['levels'], 'level')}", mean)]}
     for weather, sweep in report["sweeps"].items():
         groups[weather] = [row(f"{level['value']:g} {sweep['unit']}", level) for level in sweep["levels"]]
-    print_table(["", METRIC_NAMES[report["metric"]], "95% interval", "kept", "95% interval"], groups)
+    console.print_table(["", METRIC_NAMES[report["metric"]], "95% interval", "kept", "95% interval"], groups)
     say()
     say("\n".join([report["metres"]["sentence"], *report["caveats"]]), style="yellow")
     for weather, sweep in report["sweeps"].items():
@@ -137,6 +141,6 @@ def _print_report(report: Record) -> None:
         spread = f" (95% interval of the breaking point: {interval})" if interval and resampled else ""
         say(f"{weather.capitalize()}: it {sweep['sentence']}{spread}.")
     for threshold in report["thresholds"]:
-        share = "" if threshold["share"] is None else f", and keeps {threshold['share']:.1%}"
+        kept = "" if threshold["share"] is None else f", and keeps {threshold['share']:.1%}"
         verdict, style = ("Passed", "green") if threshold["passed"] else ("Failed", "red")
-        say(f"{verdict}: it must {threshold['requirement']}{share}.", style=style)
+        say(f"{verdict}: it must {threshold['requirement']}{kept}.", style=style)

@@ -1,22 +1,21 @@
-"""The change over an earlier run."""
+"""Reading an earlier run as a baseline, and computing the change in each metric."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from advsynth.datasets.selection import PathLike, Selection
+from advsynth.datasets.paths import PathLike
+from advsynth.datasets.selection import Selection
 from advsynth.errors import InputError
 from advsynth.evaluation.bootstrap import METRICS, difference
-from advsynth.evaluation.boxes import ImageDetections
 from advsynth.evaluation.classes import ClassMatcher
 from advsynth.evaluation.coco_results import CocoResults, parse_results, read_json
-from advsynth.evaluation.folders import check_version
-from advsynth.evaluation.metrics import METRIC_KEYS, Scores, score
+from advsynth.evaluation.matching import ImageDetections
+from advsynth.evaluation.metrics import GROUPS, METRIC_KEYS, Scores, score
 
 REPORT_FILE, PREDICTIONS_FILE = "evaluation.json", "predictions.json"
-
-_GROUPS = ("by_condition", "by_class", "by_size", "by_distance")
+FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,12 +35,13 @@ def read_baseline(given: PathLike) -> Baseline:
         return Baseline(path.name, None, parse_results(contents, path.name))
     if not (isinstance(contents, dict) and all(isinstance(contents.get(name), int | float) for name in METRIC_KEYS)):
         raise InputError(f"the baseline {path} is neither a report of `advsynth evaluate` nor a COCO results file")
-    check_version(contents, path)
+    if (version := contents.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise InputError(f"{path} has format version {version!r}, and this advsynth reads {FORMAT_VERSION}; upgrade it")
     results = parse_results(read_json(path / PREDICTIONS_FILE), PREDICTIONS_FILE) if path.is_dir() else None
     return Baseline(path.resolve().name, contents, results)
 
 
-def found_by(
+def baseline_detections(
     results: CocoResults, selection: Selection, class_map: Mapping[Any, str] | None = None
 ) -> dict[str, ImageDetections]:
     """A baseline's detections by source. Of `class_map`, the pairs that name an id apply, unless the file is ours."""
@@ -55,23 +55,23 @@ def compare(
     selection: Selection,
     scored: Mapping[int, str],
     earlier: Baseline,
-    found: Mapping[str, ImageDetections] | None,
+    detections: Mapping[str, ImageDetections] | None,
 ) -> dict[str, Any]:
     """The report's ``baseline`` part. Detections on the same images are scored alike, which also gives intervals.
 
     Args:
-        found: The baseline's detections, if it has no report to say which images they are for.
+        detections: The baseline's detections, if it has no report to say which images they are for.
     """
     before, intervals = earlier.report or {}, None
     same_images = _part(before, "dataset").get("digest") == selection.to_record()["digest"]
     if same_images and earlier.results and scores.by_class.keys() <= _part(before, "by_class").keys():
-        found = found_by(earlier.results, selection)
-    if found is not None:
-        in_order = [found.get(record.source) or ImageDetections.of() for record in selection.images]
+        detections = baseline_detections(earlier.results, selection)
+    if detections is not None:
+        in_order = [detections.get(record.source) or ImageDetections.of() for record in selection.images]
         cap = scores.matches.max_detections
         theirs = score(selection.images, in_order, scored, confidence=scores.confidence, max_detections=cap)
         before, same_images = theirs.to_record(), True
-        intervals = {name: difference(scores.matches, theirs.matches, name).to_record() for name in METRICS}
+        intervals = {name: asdict(difference(scores.matches, theirs.matches, name)) for name in METRICS}
     return {
         "name": earlier.name,
         "same_labels": same_images and scores.by_class.keys() == _part(before, "by_class").keys(),
@@ -83,17 +83,17 @@ def compare(
 
 
 def _change(report: Mapping[str, Any], baseline: Mapping[str, Any]) -> dict[str, Any]:
-    """Each figure less the baseline's, in the report's own layout, for the rows that both have."""
+    """Each metric minus the baseline's, in the report's own layout, for the rows that both have."""
     # Precision and recall at two operating points cannot be compared.
     names = METRIC_KEYS if baseline.get("operating_point") == report["operating_point"] else tuple(METRICS)
 
     def row(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
-        figures = {name: ours[name] - theirs[name] for name in names if isinstance(theirs.get(name), int | float)}
+        metrics = {name: ours[name] - theirs[name] for name in names if isinstance(theirs.get(name), int | float)}
         inner = (part for part in ("weighted", "visible") if ours.get(part) and _part(theirs, part))
-        return figures | {part: row(ours[part], theirs[part]) for part in inner}
+        return metrics | {part: row(ours[part], theirs[part]) for part in inner}
 
     result = row(report, baseline)
-    for group in _GROUPS:
+    for group in GROUPS:
         theirs = _part(baseline, group)
         result[group] = {name: row(ours, _part(theirs, name)) for name, ours in report[group].items() if name in theirs}
     return result

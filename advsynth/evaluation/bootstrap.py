@@ -1,4 +1,4 @@
-"""Intervals from resampling source photographs. Runs over the same photographs share the draws, so they are paired."""
+"""Bootstrap intervals over source images. Runs over the same source images get the same draws, so they are paired."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,15 +23,11 @@ _CELLS_AT_ONCE = 1_000_000
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
-    """A figure and its 95% percentile interval."""
+    """A metric and its 95% percentile interval."""
 
     value: float
     low: float
     high: float
-
-    def to_record(self) -> dict[str, float]:
-        """Plain values."""
-        return {"value": self.value, "low": self.low, "high": self.high}
 
 
 def resample(
@@ -44,8 +40,8 @@ def resample(
 ) -> Floats:
     """The metric as measured, followed by its value in each resample; NaN where a resample has no labels.
 
-    The draws depend only on the seed and the set of photographs. So the results for runs over the same photographs
-    can be subtracted, divided or averaged element by element before `estimate` sums them up.
+    The draws depend only on the seed and the set of source images. So the results of runs over the same source images
+    can be subtracted, divided or averaged element by element before `estimate` summarises them.
 
     Args:
         conditions: Score only the images of these conditions.
@@ -56,9 +52,9 @@ def resample(
     for condition in conditions or ():
         if condition not in matches.conditions:
             raise unknown("condition", condition, matches.conditions)
-    photographs, of_image = np.unique(matches.photographs, return_inverse=True)
+    source_images, of_image = np.unique(matches.source_images, return_inverse=True)
     chosen = np.isin(matches.conditions, matches.conditions if conditions is None else conditions)
-    count, rng = len(photographs), np.random.default_rng(seed)
+    count, rng = len(source_images), np.random.default_rng(seed)
     at_once = max(1, _CELLS_AT_ONCE // max(len(matches.label_image), len(of_image)))
 
     def mean_ap(times_drawn: Floats) -> Floats:
@@ -74,7 +70,7 @@ def resample(
 
 
 def estimate(values: Floats) -> Estimate:
-    """Sum up what `resample` gave, or arithmetic on it. Resamples in which it is undefined (NaN) are left out."""
+    """Summarise what `resample` gave, or arithmetic on it. Resamples in which it is undefined (NaN) are left out."""
     defined = values[1:][~np.isnan(values[1:])]
     tail = (1 - COVERAGE) / 2
     # Picking values, not interpolating between them, lets inf stand for "beyond what was measured".
@@ -91,9 +87,9 @@ def difference(
     seed: int = 0,
     conditions: Sequence[str] | None = None,
 ) -> Estimate:
-    """How much higher the metric is than in `baseline`, a run over the same photographs."""
-    if set(matches.photographs) != set(baseline.photographs):
-        raise InputError("a paired interval needs two runs over the same photographs")
+    """How much higher the metric is than in `baseline`, a run over the same source images."""
+    if set(matches.source_images) != set(baseline.source_images):
+        raise InputError("a paired interval needs two runs over the same source images")
     ours, theirs = (
         resample(run, metric, resamples=resamples, seed=seed, conditions=conditions) for run in (matches, baseline)
     )

@@ -11,14 +11,14 @@ from advsynth.checks import unknown
 from advsynth.datasets.provenance import every_label
 from advsynth.datasets.records import ImageRecord
 from advsynth.errors import InputError
-from advsynth.evaluation.boxes import ImageDetections
+from advsynth.evaluation.matching import ImageDetections
 from advsynth.evaluation.predictors.base import Prediction
 
 _LISTED = 8
 
 
 class ClassMatcher:
-    """Turns a model's labels into the dataset's category ids, and remembers which had no partner.
+    """Turns a model's labels into the dataset's category ids, and records which have no match.
 
     Names match whatever their case, and with spaces, hyphens and underscores alike.
 
@@ -50,7 +50,7 @@ class ClassMatcher:
         self.scored = {category_id: name for category_id, name in class_names.items() if name in chosen}
         self._labelled = list(dict.fromkeys(name for key, name in self.scored.items() if counts[key]))
         if not self._labelled:
-            raise InputError(f"the images have no labels{' of ' + _listed(sorted(chosen)) if only else ''} to score")
+            raise InputError(f"the images have no labels{' of ' + listed(sorted(chosen)) if only else ''} to score")
 
         self._mapped = {_key(theirs): self._required(ours) for theirs, ours in (class_map or {}).items()}
         self._known = model_names is not None
@@ -75,12 +75,12 @@ class ClassMatcher:
 
     def check(self) -> None:
         """Raise if the model names classes, and none of them is one to score."""
-        partners = {self._names[key] for key in self._seen.values() if key is not None}
+        matched = {self._names[key] for key in self._seen.values() if key is not None}
         # A function that has so far named only other classes of the dataset may simply have missed these.
-        if self._seen and not (partners.intersection(self._labelled) if self._known else partners):
+        if self._seen and not (matched.intersection(self._labelled) if self._known else matched):
             raise InputError(
-                f"none of the model's classes ({_listed(list(self._seen))}) is named like a labelled class of the "
-                f"dataset ({_listed(self._labelled)}); pair them with --class-map MODEL_CLASS=DATASET_CLASS"
+                f"none of the model's classes ({listed(list(self._seen))}) is named like a labelled class of the "
+                f"dataset ({listed(self._labelled)}); pair them with --class-map MODEL_CLASS=DATASET_CLASS"
             )
 
     def to_record(self) -> dict[str, Any]:
@@ -107,7 +107,7 @@ class ClassMatcher:
         if any(key.isdecimal() for key in self._mapped):
             return None
         if label not in self._names:
-            known = _listed([f"{key} {name}" for key, name in self._names.items()])
+            known = listed([f"{key} {name}" for key, name in self._names.items()])
             raise InputError(
                 f"the detections have category id {label}, which the dataset ({known}) has not, so they may be "
                 "numbered another way; name each id to score with --class-map ID=DATASET_CLASS"
@@ -119,6 +119,7 @@ def _key(name: object) -> str:
     return re.sub(r"[\s_-]+", " ", str(name).strip()).casefold()
 
 
-def _listed(names: Sequence[object]) -> str:
+def listed(names: Sequence[object]) -> str:
+    """The first few names, and how many more there are."""
     more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
     return ", ".join(map(str, names[:_LISTED])) + more

@@ -1,4 +1,4 @@
-"""COCO results files: detections that were made elsewhere, and ours written the same way."""
+"""Reading and writing COCO results files, and pairing their ids with a dataset's."""
 
 import json
 import math
@@ -10,18 +10,18 @@ from typing import Any, Literal
 
 import numpy as np
 
+from advsynth.datasets import class_index
 from advsynth.datasets.records import Dataset, ImageRecord
-from advsynth.datasets.selection import EVERY_SPLIT, Selection, choose_split
-from advsynth.datasets.yolo import class_index
+from advsynth.datasets.selection import ALL_SPLITS, Selection, evaluation_split
 from advsynth.errors import InputError
-from advsynth.evaluation.boxes import GroundTruth, ImageDetections, overlaps
+from advsynth.evaluation.matching import GroundTruth, ImageDetections, box_iou
 from advsynth.evaluation.predictors.base import Prediction
 
 LARGEST_FILE_BYTES = 2 << 30
 
 _IMAGES_PROBED = 200
-# Another numbering is suspected where it would put right the class of this share of the objects found.
-_TELLING_SHARE = 0.7
+# Another numbering is suspected where it would put right the class of this fraction of the detected objects.
+_SUSPECT_FRACTION = 0.7
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,7 @@ class CocoResults:
     def choose_split(self, dataset: Dataset) -> Selection:
         """The split that the detections are for, which their ids must settle."""
         if not self.images:
-            return choose_split(dataset)
+            return evaluation_split(dataset)
         splits = dict.fromkeys(record.split for record in dataset.images)
         fitting = [
             split
@@ -52,10 +52,10 @@ class CocoResults:
         if fitting:
             images = [record for record in dataset.images if record.split == fitting[0]]
         else:
-            found = self._by_source(choose_split(dataset, EVERY_SPLIT))
-            fitting = list(dict.fromkeys(record.split for record in dataset.images if record.source in found))
+            detections = self._by_source(evaluation_split(dataset, ALL_SPLITS))
+            fitting = list(dict.fromkeys(record.split for record in dataset.images if record.source in detections))
             images = [record for record in dataset.images if record.split in fitting]
-        return Selection(dataset, "+".join(filter(None, fitting)) or EVERY_SPLIT, images)
+        return Selection(dataset, "+".join(filter(None, fitting)) or ALL_SPLITS, images)
 
     def assign(self, selection: Selection, class_map: Mapping[Any, str] | None = None) -> dict[str, Prediction]:
         """The detections by the `source` of their image. Those on other splits are left out.
@@ -141,11 +141,11 @@ def parse_results(entries: Any, name: str) -> CocoResults:
     return CocoResults(name, key, images)
 
 
-def to_results(images: Sequence[ImageRecord], found: Sequence[ImageDetections]) -> list[dict[str, Any]]:
+def to_results(images: Sequence[ImageRecord], detections: Sequence[ImageDetections]) -> list[dict[str, Any]]:
     """A COCO results list. Each entry also names its image's ``source``, since ids may repeat between splits."""
     return [
         {"image_id": record.id, "category_id": category_id, "bbox": box, "score": score, "source": record.source}
-        for record, some in zip(images, found, strict=True)
+        for record, some in zip(images, detections, strict=True)
         for box, score, category_id in zip(
             some.boxes.tolist(), some.scores.tolist(), some.category_ids.tolist(), strict=True
         )
@@ -194,7 +194,7 @@ def _in_dataset_ids(
     pairs = _pairs(made, selection) if rivals else []
     for first, id_of in rivals.items():
         put_right = sum(label != truth == id_of[label] for label, truth in pairs)
-        if pairs and put_right >= _TELLING_SHARE * len(pairs):
+        if pairs and put_right >= _SUSPECT_FRACTION * len(pairs):
             names = selection.dataset.class_names
             example = ",".join(f"{place}={names[key]}" for place, key in list(id_of.items())[:4])
             raise InputError(
@@ -205,12 +205,12 @@ def _in_dataset_ids(
 
 
 def _pairs(made: Mapping[str, Prediction], selection: Selection) -> list[tuple[str | int, int]]:
-    """For each labelled object that has a detection on it: the id of the surest one, and the object's own."""
+    """For each labelled object that has a detection on it: the id of the most confident one, and the object's own."""
     pairs = []
     probed = [record for record in selection.images if record.source in made]
     for record in probed[:: len(probed) // _IMAGES_PROBED + 1]:
-        labels, found = GroundTruth.of(record), made[record.source]
-        close = (overlaps(found.boxes, labels.boxes, labels.crowd) >= 0.5) & ~labels.crowd
-        surest = np.where(close, found.scores[:, None], -np.inf).argmax(axis=0)
-        pairs += [(found.labels[surest[k]], int(labels.category_ids[k])) for k in np.flatnonzero(close.any(axis=0))]
+        labels, detections = GroundTruth.of(record), made[record.source]
+        close = (box_iou(detections.boxes, labels.boxes, labels.crowd) >= 0.5) & ~labels.crowd
+        best = np.where(close, detections.scores[:, None], -np.inf).argmax(axis=0)
+        pairs += [(detections.labels[best[k]], int(labels.category_ids[k])) for k in np.flatnonzero(close.any(axis=0))]
     return pairs

@@ -1,8 +1,11 @@
 """`evaluate`: score a model, or a file of detections, on a labelled dataset."""
 
 import json
+import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +13,35 @@ import numpy as np
 
 from advsynth import __version__
 from advsynth.checks import number
-from advsynth.datasets import Dataset
-from advsynth.datasets.listings import read_labelled
-from advsynth.datasets.selection import PathLike, Selection, choose_split, narrow
+from advsynth.datasets import Dataset, ImageRecord, read_dataset, read_photo
+from advsynth.datasets.names import output_names
+from advsynth.datasets.paths import PathLike
+from advsynth.datasets.selection import Selection, evaluation_split
 from advsynth.errors import InputError
-from advsynth.evaluation import baselines, folders
-from advsynth.evaluation.boxes import GroundTruth, ImageDetections
+from advsynth.evaluation.baselines import (
+    FORMAT_VERSION,
+    PREDICTIONS_FILE,
+    REPORT_FILE,
+    Baseline,
+    baseline_detections,
+    compare,
+    read_baseline,
+)
 from advsynth.evaluation.classes import ClassMatcher
 from advsynth.evaluation.coco_results import CocoResults, parse_results, read_json, to_results
-from advsynth.evaluation.leakage import learned_images, without_learned
+from advsynth.evaluation.inference import ImageVariants, Inference, Result, claim_output, readable
+from advsynth.evaluation.leakage import without_leakage
+from advsynth.evaluation.matching import FALSE_POSITIVE, TRUE_POSITIVE, GroundTruth, ImageDetections, match_image
 from advsynth.evaluation.metrics import DEFAULT_CONFIDENCE, Scores, score
-from advsynth.evaluation.pictures import marks, write_pictures
-from advsynth.evaluation.predictors import InferenceSettings, Predictor, load_predictor
-from advsynth.evaluation.running import run_detector
-from advsynth.files import write_whole
+from advsynth.evaluation.predictors import InferenceSettings, Prediction, Predictor, load_predictor
+from advsynth.evaluation.predictors.base import UNKNOWN_COST
+from advsynth.files import digest
 from advsynth.progress import OnProgress, quiet
+from advsynth.reports.detections import DrawnBox, draw_detections
+from advsynth.reports.drawing import encoded
+from advsynth.runs import OutputDirectory, check_output
+
+_PICTURE_SIDE_PX = 1600
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,16 +49,19 @@ class Evaluation:
     """One scored run.
 
     Attributes:
-        scores: Every figure, and the matches for `advsynth.evaluation.bootstrap`.
+        scores: Every metric, and the matches for `advsynth.evaluation.bootstrap`.
         selection: The images that were scored.
-        found: The detections on each of them.
+        detections: The detections on each of them.
         details: The rest of the report: ``model``, ``speed``, ``classes``, ``skipped`` and ``baseline``.
+        out, notes: The folder that was written, if any, and what the user must know about files there.
     """
 
     scores: Scores
     selection: Selection = field(repr=False)
-    found: Sequence[ImageDetections] = field(repr=False)
+    detections: Sequence[ImageDetections] = field(repr=False)
     details: Mapping[str, Any]
+    out: Path | None = None
+    notes: Sequence[str] = ()
 
     @property
     def map50(self) -> float:
@@ -55,7 +75,7 @@ class Evaluation:
 
     def to_record(self) -> dict[str, Any]:
         """The report, as ``--json`` prints it."""
-        head = {"format_version": folders.FORMAT_VERSION, "advsynth": __version__}
+        head = {"format_version": FORMAT_VERSION, "advsynth": __version__}
         return {**head, **self.scores.to_record(), "dataset": self.selection.to_record(), **self.details}
 
 
@@ -76,6 +96,8 @@ def evaluate(
     max_detections: int | None = None,
     baseline: Evaluation | PathLike | None = None,
     out: PathLike | None = None,
+    default_out: PathLike | None = None,
+    overwrite: bool = False,
     pictures: int = 0,
     heatmaps: bool = False,
     device: str = "auto",
@@ -92,14 +114,16 @@ def evaluate(
         enhancer: Restores each image before the model sees it; anything that `load_enhancer` takes.
         predictions: In place of a model: a COCO results file, or its list.
         split: By default the one that `predictions` are for, else ``test``, else ``val``, else ``all``.
-        conditions, classes, limit: Score only these conditions and classes, on at most this many photographs.
-        include_trained: Also score the photographs that a checkpoint was trained on, which are otherwise left out.
+        conditions, classes, limit: Score only these conditions and classes, on at most this many source images.
+        include_trained: Also score the images that a checkpoint was trained on, which are otherwise left out.
         orientation: See `read_dataset`.
         class_map: The dataset's name for a model's class, or for a category id of `predictions`.
         confidence: With IoU 0.5, the operating point of precision, recall and pictures.
         baseline: An earlier result, its output folder, its printed report, or a COCO results file.
-        out: A folder for the report, the detections and the pictures.
-        pictures: How many photographs to draw, each in all its conditions; with `heatmaps`, twice.
+        out: A folder for the report, the detections and the pictures. A stopped run there is resumed.
+        default_out: With no `out`, write here, or to ``<default_out>-2`` and so on if that holds another run.
+        overwrite: Replace another run in `out`.
+        pictures: How many source images to draw, each in all its conditions; with `heatmaps`, twice.
         device, precision, image_size, batch_size: See `InferenceSettings`.
         count_flops: Whether to run the first image once more, to count its operations.
     """
@@ -110,62 +134,110 @@ def evaluate(
     settings = InferenceSettings(device, precision, image_size, batch_size)
     confidence = number("confidence", confidence, 0.0, 1.0)
     number("max_detections", 1 if max_detections is None else max_detections, 1)
-    folder = _checked_out(out, pictures, heatmaps)
+    if number("the number of pictures", pictures, 1 if heatmaps else 0) and out is None and default_out is None:
+        raise InputError("pictures need a folder to go in: give `out`")
+    check_output(out, "evaluate")
     earlier = _baseline(baseline)
     if not isinstance(dataset, Dataset):
-        dataset = read_labelled(dataset, orientation, need_images=predictions is None or pictures > 0)
+        dataset = read_dataset(dataset, orientation=orientation, need_images=predictions is None or pictures > 0)
 
     results = None if predictions is None else _results(predictions)
-    whole = results.choose_split(dataset) if results and split is None else choose_split(dataset, split)
-    selection = narrow(whole, conditions)
+    whole = results.choose_split(dataset) if results and split is None else evaluation_split(dataset, split)
+    selection = whole.filter(conditions)
     theirs = None
     if earlier and earlier.results and not earlier.report:
-        theirs = baselines.found_by(earlier.results, whole, class_map)
+        theirs = baseline_detections(earlier.results, whole, class_map)
     predictor = None if results else load_predictor(model, settings, enhancer)
-    learned = learned_images(selection, predictor.trained_on, model) if predictor else set()
-    left_out = set() if include_trained else learned
-    selection = narrow(without_learned(selection, left_out), limit=limit)
+    selection, leakage = without_leakage(
+        selection, predictor.trained_on if predictor else set(), limit, include_trained
+    )
     model_names = predictor.class_names if predictor else None
     matcher = ClassMatcher(dataset.class_names, selection.images, model_names, class_map, classes)
     if heatmaps:
         _check_heatmaps(predictor)
-
+    inference = Inference(predictor, selection.images, _load, ["image"]) if predictor else None
+    made = results.assign(whole, class_map) if results else {}
     details: dict[str, Any] = {"speed": None, "skipped": selection.skipped()}
-    if predictor:
-        run = run_detector(predictor, selection.images, count_flops, on_progress)
-        made = run.predictions
-        selection = replace(selection, images=[record for record in selection.images if record.source in made])
-        details |= {"model": predictor.describe(), "speed": run.speed, "skipped": selection.skipped() + run.skipped}
-    elif results:
-        made = results.assign(whole, class_map)
-        details["model"] = {"name": results.name, "kind": "predictions"}
-    found = [
-        matcher.convert(made[record.source]) if record.source in made else ImageDetections.of()
-        for record in selection.images
-    ]
-    matcher.check()
-    scores = score(selection.images, found, matcher.scored, confidence=confidence, max_detections=max_detections)
-    details |= {
-        "images_without_detections": sum(not len(some.scores) for some in found),
-        "trained_on": sum(record.source in learned for record in selection.images),
-        "left_out_as_trained": len(left_out),
-        "classes": matcher.to_record(),
-        "baseline": baselines.compare(scores, selection, matcher.scored, earlier, theirs) if earlier else None,
+    details["model"] = predictor.describe() if predictor else {"name": results and results.name, "kind": "predictions"}
+    identity = {
+        "model": predictor.identity() if predictor else digest([[key, made[key].to_record()] for key in made]),
+        "dataset": selection.to_record()["digest"],
+        "classes": [sorted(matcher.scored.values()), sorted(map(str, (class_map or {}).items()))],
+        "confidence": confidence,
+        "max detections": max_detections,
+        **asdict(settings),
     }
-    result = Evaluation(scores, selection, found, details)
-    if folder:
-        _write(result, folder, matcher.scored, pictures, predictor if heatmaps else None, on_progress)
-    return result
 
-
-def _checked_out(out: PathLike | None, pictures: int, heatmaps: bool) -> Path | None:
-    number("the number of pictures", pictures, 1 if heatmaps else 0)
-    if out is None:
+    inputs = [dataset.root, *([Path(predictions).expanduser()] if isinstance(predictions, str | os.PathLike) else [])]
+    with claim_output(out, default_out, "evaluate", identity, inference, overwrite=overwrite, inputs=inputs) as output:
+        if inference:
+            made, details["speed"] = _detect(inference, output, count_flops, on_progress)
+            details["skipped"] += inference.skipped
+            selection = replace(selection, images=[record for record in selection.images if record.source in made])
+        detections = [
+            matcher.convert(made[record.source]) if record.source in made else ImageDetections.of()
+            for record in selection.images
+        ]
+        matcher.check()
+        scores = score(
+            selection.images, detections, matcher.scored, confidence=confidence, max_detections=max_detections
+        )
+        details |= {
+            "images_without_detections": sum(not len(some.scores) for some in detections),
+            **leakage.to_record(selection),
+            "classes": matcher.to_record(),
+            "baseline": compare(scores, selection, matcher.scored, earlier, theirs) if earlier else None,
+        }
+        result = Evaluation(scores, selection, detections, details)
+        if output is None:
+            return result
+        output.write(PREDICTIONS_FILE, json.dumps(to_results(selection.images, detections)))
+        output.write(REPORT_FILE, json.dumps(result.to_record(), indent=2) + "\n")
         if pictures:
-            raise InputError("pictures need a folder to go in: give `out`")
-        return None
-    folders.check_free(Path(out).expanduser(), "evaluate")
-    return Path(out).expanduser()
+            _write_pictures(output, result, matcher.scored, pictures, predictor if heatmaps else None, on_progress)
+        output.finish()
+        return replace(result, out=output.path, notes=output.notes)
+
+
+def drawn_boxes(
+    labels: GroundTruth, detections: ImageDetections, class_names: Mapping[int, str], confidence: float
+) -> list[DrawnBox]:
+    """The missed labels, the false positives and the true positives, at the operating point."""
+    confident = detections.take(detections.scores >= confidence)
+    matched, outcomes = match_image(labels, confident, class_names)
+    boxes = [
+        DrawnBox("missed", box, class_names[key])
+        for box, key, missed in zip(labels.boxes.tolist(), labels.category_ids, ~(matched | labels.crowd), strict=True)
+        if key in class_names and missed
+    ]
+    for kind, outcome in (("false positive", FALSE_POSITIVE), ("true positive", TRUE_POSITIVE)):
+        some = confident.take(outcomes == outcome)
+        for box, value, key in zip(some.boxes.tolist(), some.scores, some.category_ids, strict=True):
+            boxes.append(DrawnBox(kind, box, f"{class_names[key]} {value:.2f}"))
+    return boxes
+
+
+def _load(record: ImageRecord) -> ImageVariants:
+    image = read_photo(record)
+    return ImageVariants(digest([image.sha256, image.orientation]), lambda _: (image.pixels, {}))
+
+
+def _detect(
+    inference: Inference, output: OutputDirectory | None, count_flops: bool, on_progress: OnProgress
+) -> tuple[dict[str, Prediction], dict[str, Any]]:
+    """The detections by source, and the speed: of resizing, network and decoding, without the first batch."""
+    made: dict[str, Prediction] = {}
+    seconds: dict[bool, list[float]] = {True: [], False: []}
+
+    def keep(record: ImageRecord, results: Mapping[str, Result]) -> None:
+        made[record.source] = Prediction.from_record(results["image"])
+        seconds[results["image"]["first_batch"]].append(results["image"]["seconds"])
+
+    inference.run(output, keep, partial(on_progress, "detecting"))
+    predictor, timed = inference.predictor, seconds[False] or seconds[True]
+    first = next(record for record in inference.images if record.source in made)
+    cost = predictor.cost(read_photo(first).pixels) if count_flops else UNKNOWN_COST
+    return made, {"fps": len(timed) / max(math.fsum(timed), 1e-9), "batch_size": predictor.batch_size, **cost}
 
 
 def _check_heatmaps(predictor: Predictor | None) -> None:
@@ -181,33 +253,28 @@ def _results(predictions: PathLike | list[dict[str, Any]]) -> CocoResults:
     return parse_results(read_json(Path(predictions).expanduser()), Path(predictions).name)
 
 
-def _baseline(given: Evaluation | PathLike | None) -> baselines.Baseline | None:
+def _baseline(given: Evaluation | PathLike | None) -> Baseline | None:
     if isinstance(given, Evaluation):
-        name = given.details["model"]["name"]
-        return baselines.Baseline(name, given.to_record(), _results(to_results(given.selection.images, given.found)))
-    return None if given is None else baselines.read_baseline(given)
+        results = _results(to_results(given.selection.images, given.detections))
+        return Baseline(given.details["model"]["name"], given.to_record(), results)
+    return None if given is None else read_baseline(given)
 
 
-def _write(
+def _write_pictures(
+    output: OutputDirectory,
     result: Evaluation,
-    out: Path,
     scored: Mapping[int, str],
-    pictures: int,
-    looked_into: Predictor | None,
+    count: int,
+    network: Predictor | None,
     on_progress: OnProgress,
 ) -> None:
-    images = result.selection.images
-    with folders.claimed(out, "evaluate"):
-        write_whole(out / baselines.PREDICTIONS_FILE, json.dumps(to_results(images, result.found)))
-        write_whole(out / baselines.REPORT_FILE, json.dumps(result.to_record(), indent=2) + "\n")
-        # An earlier run's pictures would pass for this one's.
-        for stale in [path for kind in ("boxes", "heatmap") for path in out.glob(f"pictures/**/*.{kind}.jpg")]:
-            stale.unlink()
-        if pictures:
-            drawn = narrow(result.selection, limit=pictures)
-            found = {record.source: some for record, some in zip(images, result.found, strict=True)}
-            shown = {
-                record.source: marks(GroundTruth.of(record), found[record.source], scored, result.scores.confidence)
-                for record in drawn.images
-            }
-            write_pictures(out / "pictures", drawn, shown, looked_into, on_progress)
+    """Draw `count` source images with their boxes and, if a network is given, again under its heatmap."""
+    names, images = output_names(result.selection.dataset), result.selection.filter(limit=count).images
+    detections = {record.source: some for record, some in zip(result.selection.images, result.detections, strict=True)}
+    for done, (record, image) in enumerate(readable(images, read_photo, []), 1):
+        boxes = drawn_boxes(GroundTruth.of(record), detections[record.source], scored, result.scores.confidence)
+        responses = {"boxes": None} | ({"heatmap": network.response(image.pixels)} if network else {})
+        for kind, response in responses.items():
+            picture = draw_detections(image.pixels, boxes, _PICTURE_SIDE_PX, response=response, legend=True)
+            output.write(f"pictures/{names[record.source]}.{kind}.jpg", encoded(picture, ".jpg"))
+        on_progress("drawing", done, len(images))

@@ -1,21 +1,22 @@
-"""Matching detections to labels by COCO's rules, once, into a value that can be scored and resampled many times.
+"""Matching detections to labels by COCO's rules. The matches can then be scored and resampled many times.
 
-COCO libraries keep their matches out of reach and know only size ranges. Scores by distance and on visible objects,
-and bootstrap intervals, need the matches themselves. The tests hold the result to pycocotools'.
+COCO libraries do not expose their matches and know only size ranges. Metrics by distance and on visible objects,
+and bootstrap intervals, need the matches themselves. The tests compare the result with pycocotools.
 """
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from advsynth.checks import number
+from advsynth.datasets.provenance import additions, condition_of, every_label, source_image_of
+from advsynth.datasets.records import Annotation, ImageRecord
 from advsynth.errors import InputError
-from advsynth.evaluation.boxes import GroundTruth, ImageDetections, overlaps
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 COCO_MAX_DETECTIONS = 100
@@ -34,36 +35,122 @@ Subset = tuple[str, bool]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class ImageDetections:
+    """Detections on one image, with the dataset's category ids.
+
+    Attributes:
+        boxes: N x 4: x, y, width and height in pixels.
+        scores: N confidences.
+        category_ids: N category ids of the dataset.
+    """
+
+    boxes: NDArray[np.float64]
+    scores: NDArray[np.float64]
+    category_ids: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, boxes: ArrayLike = (), scores: ArrayLike = (), category_ids: ArrayLike = ()) -> Self:
+        """Checked detections from lists or arrays; with no arguments, none."""
+        detections = cls(
+            np.asarray(boxes, np.float64).reshape(-1, 4),
+            np.asarray(scores, np.float64).reshape(-1),
+            np.asarray(category_ids, np.int64).reshape(-1),
+        )
+        counts = len(detections.boxes), len(detections.scores), len(detections.category_ids)
+        if len(set(counts)) > 1:
+            raise InputError("detections have {} boxes, {} scores and {} classes".format(*counts))
+        if not (np.isfinite(detections.boxes).all() and np.isfinite(detections.scores).all()):
+            raise InputError("a detection has a box or a score that is not a finite number")
+        return detections
+
+    def take(self, which: NDArray[Any]) -> Self:
+        """The detections that a mask or an index array picks."""
+        return type(self)(self.boxes[which], self.scores[which], self.category_ids[which])
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class GroundTruth:
+    """The labels of one image, as arrays.
+
+    Attributes:
+        name: The image's identity.
+        source_image: What it was made from. Variants of one source image are resampled together.
+        areas: The labels' own ``area`` where they state one, as COCO's size classes use, else that of the box.
+        crowd: Regions that are never missed. Detections inside them are ignored.
+        visible: False where the weather left too little contrast to see the object.
+        distances_m: inf against the sky, NaN where unknown.
+    """
+
+    name: str
+    source_image: str
+    condition: str
+    width: int
+    boxes: NDArray[np.float64]
+    category_ids: NDArray[np.int64]
+    areas: NDArray[np.float64]
+    crowd: NDArray[np.bool_]
+    visible: NDArray[np.bool_]
+    distances_m: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, record: ImageRecord) -> Self:
+        """Every label of the image, with what advsynth recorded about it."""
+        labels = every_label(record)
+        return cls(
+            name=record.source,
+            source_image=source_image_of(record),
+            condition=condition_of(record),
+            width=record.width,
+            boxes=np.array([label.bbox for label in labels], np.float64).reshape(-1, 4),
+            category_ids=np.array([label.category_id for label in labels], np.int64),
+            areas=np.array([_area(label) for label in labels], np.float64),
+            crowd=np.array([_is_crowd(label) for label in labels], bool),
+            visible=np.array([additions(label).get("visible", True) for label in labels], bool),
+            distances_m=np.array([_distance_m(label) for label in labels], np.float64),
+        )
+
+
+def box_iou(detections: NDArray[np.float64], labelled: NDArray[np.float64], crowd: NDArray[np.bool_]) -> NDArray[Any]:
+    """IoU of each detection (rows) with each label. For a crowd it is the fraction of the detection inside it."""
+    a, b = detections[:, None], labelled[None]
+    sides = np.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
+    intersection = np.maximum(sides[..., 0], 0) * np.maximum(sides[..., 1], 0)
+    own = a[..., 2] * a[..., 3]
+    union = np.where(crowd, own, own + b[..., 2] * b[..., 3] - intersection)
+    return np.divide(intersection, union, out=np.zeros_like(intersection), where=intersection > 0)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Matches:
-    """What became of every detection of one run, at every IoU threshold and in every view.
+    """The outcome of every detection of one run, at every IoU threshold and in every subset.
 
     Detections are ordered by class, then by falling confidence.
 
     Attributes:
-        images, photographs, conditions: One entry an image; see `GroundTruth`.
-        class_names: What `label_class` and `found_class` index.
+        images, source_images, conditions: One entry an image; see `GroundTruth`.
+        class_names: What `label_class` and `detection_class` index.
         max_detections: How many detections of one class were kept on one image.
-        counted: For each view, which labels count in it.
-        outcomes: For each view, thresholds x detections of TRUE_POSITIVE, FALSE_POSITIVE or IGNORED.
+        counted: For each subset, which labels count in it.
+        outcomes: For each subset, thresholds x detections of TRUE_POSITIVE, FALSE_POSITIVE or IGNORED.
     """
 
     images: tuple[str, ...]
-    photographs: tuple[str, ...]
+    source_images: tuple[str, ...]
     conditions: tuple[str, ...]
     class_names: tuple[str, ...]
     max_detections: int
     label_image: NDArray[np.intp]
     label_class: NDArray[np.intp]
     counted: Mapping[Subset, NDArray[np.bool_]]
-    found_image: NDArray[np.intp]
-    found_class: NDArray[np.intp]
-    found_score: NDArray[np.float64]
+    detection_image: NDArray[np.intp]
+    detection_class: NDArray[np.intp]
+    detection_score: NDArray[np.float64]
     outcomes: Mapping[Subset, NDArray[np.int8]]
 
 
 def match(
     labels: Sequence[GroundTruth],
-    found: Sequence[ImageDetections],
+    detections: Sequence[ImageDetections],
     class_names: Mapping[int, str],
     *,
     max_detections: int | None = None,
@@ -77,8 +164,8 @@ def match(
             of labels where that is more than 100.
         breakdowns: Whether to match by size and distance too.
     """
-    if len(labels) != len(found):
-        raise InputError(f"there are {len(labels)} images but {len(found)} sets of detections")
+    if len(labels) != len(detections):
+        raise InputError(f"there are {len(labels)} images but {len(detections)} sets of detections")
     if not labels:
         raise InputError("there are no images to score")
     names = tuple(dict.fromkeys(class_names.values()))
@@ -89,60 +176,75 @@ def match(
         max_detections = COCO_MAX_DETECTIONS if densest <= COCO_MAX_DETECTIONS else 3 * densest
     number("max_detections", max_detections, 1)
 
-    parts = [EVERYTHING]
+    groups = [EVERYTHING]
     if breakdowns:
-        parts += SIZES
+        groups += SIZES
         if any(not np.isnan(image.distances_m).all() for image in labels):
-            parts += DISTANCES_M
+            groups += DISTANCES_M
     only_visible = (False, True) if any(not image.visible.all() for image in labels) else (False,)
-    views = [(part, visible) for visible in only_visible for part in parts]
+    subsets = [(group, visible) for visible in only_visible for group in groups]
     reach_m = _reach_m(labels, label_classes, len(names))
 
-    counted, outcomes, found_classes, scores = [], [], [], []
-    for image, classes, detections in zip(labels, label_classes, found, strict=True):
-        best, best_classes = _best_first(detections, index, max_detections)
+    counted, outcomes, detection_classes, scores = [], [], [], []
+    for image, classes, some in zip(labels, label_classes, detections, strict=True):
+        best, best_classes = _best_first(some, index, max_detections)
         areas = best.boxes[:, 2] * best.boxes[:, 3]
         guessed_m = reach_m[best_classes] * max(image.width, 1) / np.sqrt(np.maximum(areas, 1e-6))
-        inside = np.tile(_within(parts, areas, guessed_m), (len(only_visible), 1))
-        counts = _within(parts, image.areas, image.distances_m) & ~image.crowd & (classes >= 0)
+        inside = np.tile(_within(groups, areas, guessed_m), (len(only_visible), 1))
+        counts = _within(groups, image.areas, image.distances_m) & ~image.crowd & (classes >= 0)
         counts = np.concatenate([counts & image.visible if visible else counts for visible in only_visible])
-        iou = overlaps(best.boxes, image.boxes, image.crowd) * (best_classes[:, None] == classes)
+        iou = box_iou(best.boxes, image.boxes, image.crowd) * (best_classes[:, None] == classes)
         counted.append(counts)
         outcomes.append(_greedy(iou, counts, image.crowd, inside))
-        found_classes.append(best_classes)
+        detection_classes.append(best_classes)
         scores.append(best.scores)
 
-    found_class, found_score = np.concatenate(found_classes), np.concatenate(scores)
-    order = np.lexsort((-found_score, found_class))
+    detection_class, detection_score = np.concatenate(detection_classes), np.concatenate(scores)
+    order = np.lexsort((-detection_score, detection_class))
     numbers = np.arange(len(labels))
     return Matches(
         images=tuple(image.name for image in labels),
-        photographs=tuple(image.photograph for image in labels),
+        source_images=tuple(image.source_image for image in labels),
         conditions=tuple(image.condition for image in labels),
         class_names=names,
         max_detections=max_detections,
         label_image=np.repeat(numbers, [len(classes) for classes in label_classes]),
         label_class=np.concatenate(label_classes),
-        counted=dict(zip(views, np.concatenate(counted, axis=1), strict=True)),
-        found_image=np.repeat(numbers, [len(some) for some in scores])[order],
-        found_class=found_class[order],
-        found_score=found_score[order],
-        outcomes=dict(zip(views, np.concatenate(outcomes, axis=2).take(order, axis=2), strict=True)),
+        counted=dict(zip(subsets, np.concatenate(counted, axis=1), strict=True)),
+        detection_image=np.repeat(numbers, [len(some) for some in scores])[order],
+        detection_class=detection_class[order],
+        detection_score=detection_score[order],
+        outcomes=dict(zip(subsets, np.concatenate(outcomes, axis=2).take(order, axis=2), strict=True)),
     )
 
 
-def pair_up(
-    labels: GroundTruth, found: ImageDetections, class_names: Mapping[int, str]
+def match_image(
+    labels: GroundTruth, detections: ImageDetections, class_names: Mapping[int, str]
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    """At IoU 0.5: whether each label was hit, and the outcome of each detection, in the order given."""
-    order = np.argsort(-found.scores, kind="stable")
-    found_names, label_names = (
-        np.array([class_names.get(key) for key in side.category_ids.tolist()], object) for side in (found, labels)
+    """At IoU 0.5: whether each label was matched, and the outcome of each detection, in the order given."""
+    order = np.argsort(-detections.scores, kind="stable")
+    detection_names, label_names = (
+        np.array([class_names.get(key) for key in side.category_ids.tolist()], object) for side in (detections, labels)
     )
-    iou = overlaps(found.boxes, labels.boxes, labels.crowd) * (found_names[:, None] == label_names)
+    iou = box_iou(detections.boxes, labels.boxes, labels.crowd) * (detection_names[:, None] == label_names)
     taken = np.zeros((1, len(IOU_THRESHOLDS), len(labels.boxes)), bool)
     outcomes = _greedy(iou[order], ~labels.crowd[None], labels.crowd, np.ones((1, len(order)), bool), taken)
     return taken[0, 0], outcomes[0, 0, np.argsort(order)]
+
+
+def _area(label: Annotation) -> float:
+    stated = label.extra.get("area")
+    return stated if isinstance(stated, int | float) and stated > 0 else label.bbox[2] * label.bbox[3]
+
+
+def _is_crowd(label: Annotation) -> bool:
+    # A dataset written for training may mark an erased object as a crowd. It is still an object that can be missed.
+    return additions(label).get("source_iscrowd", label.extra.get("iscrowd")) in (1, "1")
+
+
+def _distance_m(label: Annotation) -> float:
+    distance = additions(label).get("distance_m", math.nan)
+    return math.inf if distance is None else distance
 
 
 def _classes(category_ids: NDArray[np.int64], index: Mapping[int, int]) -> NDArray[np.intp]:
@@ -150,15 +252,15 @@ def _classes(category_ids: NDArray[np.int64], index: Mapping[int, int]) -> NDArr
 
 
 def _best_first(
-    found: ImageDetections, index: Mapping[int, int], most: int
+    detections: ImageDetections, index: Mapping[int, int], most: int
 ) -> tuple[ImageDetections, NDArray[np.intp]]:
-    """The `most` surest detections of each scored class, and their classes."""
-    classes = _classes(found.category_ids, index)
-    order = np.lexsort((-found.scores, classes))
+    """The `most` most confident detections of each scored class, and their classes."""
+    classes = _classes(detections.category_ids, index)
+    order = np.lexsort((-detections.scores, classes))
     ordered = classes[order]
     rank = np.arange(len(order)) - np.searchsorted(ordered, ordered)
     kept = order[(ordered >= 0) & (rank < most)]
-    return found.take(kept), classes[kept]
+    return detections.take(kept), classes[kept]
 
 
 def _reach_m(
@@ -166,7 +268,7 @@ def _reach_m(
 ) -> NDArray[np.float64]:
     """For each class, the distance at which an object's box would be as large as the image is wide.
 
-    A false detection has no distance of its own. It counts at the one where labels of its class have its size.
+    A false positive has no distance of its own. It counts at the one where labels of its class have its size.
     """
     sides = [np.sqrt(image.boxes[:, 2] * image.boxes[:, 3]) / max(image.width, 1) for image in labels]
     reach = np.concatenate([image.distances_m for image in labels]) * np.maximum(np.concatenate(sides), 1e-9)
@@ -175,14 +277,14 @@ def _reach_m(
     return np.array([np.median(values) if len(values) else np.nan for values in by_class], np.float64)
 
 
-def _within(parts: Sequence[str], areas: NDArray[Any], distances_m: NDArray[Any]) -> NDArray[np.bool_]:
-    """Parts x objects: whether the object belongs to the part."""
-    inside = np.ones((len(parts), len(areas)), bool)
-    for row, part in enumerate(parts):
-        if part in SIZES:
-            inside[row] = (areas >= SIZES[part][0]) & (areas <= SIZES[part][1])
-        elif part in DISTANCES_M:
-            inside[row] = (distances_m > DISTANCES_M[part][0]) & (distances_m <= DISTANCES_M[part][1])
+def _within(groups: Sequence[str], areas: NDArray[Any], distances_m: NDArray[Any]) -> NDArray[np.bool_]:
+    """Groups x objects: whether the object belongs to the group."""
+    inside = np.ones((len(groups), len(areas)), bool)
+    for row, group in enumerate(groups):
+        if group in SIZES:
+            inside[row] = (areas >= SIZES[group][0]) & (areas <= SIZES[group][1])
+        elif group in DISTANCES_M:
+            inside[row] = (distances_m > DISTANCES_M[group][0]) & (distances_m <= DISTANCES_M[group][1])
     return inside
 
 
@@ -193,10 +295,10 @@ def _greedy(
     inside: NDArray[np.bool_],
     taken: NDArray[np.bool_] | None = None,
 ) -> NDArray[np.int8]:
-    """Views x thresholds x detections: each detection in turn takes the best label that is still free.
+    """Subsets x thresholds x detections: each detection in turn takes the best label that is still free.
 
-    A label that counts is preferred to one that does not, which excuses the detection. So does lying outside the
-    view. `taken` (views x thresholds x labels) is filled in if it is given.
+    A label that counts is preferred to one that does not, which has the detection ignored. So does lying
+    outside the subset. `taken` (subsets x thresholds x labels) is filled in if it is given.
     """
     unmatched = np.where(inside, FALSE_POSITIVE, IGNORED).astype(np.int8)
     outcomes = np.repeat(unmatched[:, None], len(IOU_THRESHOLDS), axis=1)
@@ -208,8 +310,8 @@ def _greedy(
         near = near[np.argsort(iou[detection, near], kind="stable")]
         preference = np.arange(1, len(near) + 1) + len(near) * counted[:, None, near]
         free = (iou[detection, near] >= IOU_THRESHOLDS[:, None]) & ~taken[:, :, near]
-        view, threshold = np.nonzero(free.any(axis=2))
-        label = near[(preference * free).argmax(axis=2)[view, threshold]]
-        outcomes[view, threshold, detection] = np.where(counted[view, label], TRUE_POSITIVE, IGNORED)
-        taken[view, threshold, label] = ~crowd[label]
+        subset, threshold = np.nonzero(free.any(axis=2))
+        label = near[(preference * free).argmax(axis=2)[subset, threshold]]
+        outcomes[subset, threshold, detection] = np.where(counted[subset, label], TRUE_POSITIVE, IGNORED)
+        taken[subset, threshold, label] = ~crowd[label]
     return outcomes

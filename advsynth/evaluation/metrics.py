@@ -4,7 +4,7 @@ Each image has a weight: 1 to score it, 0 to leave it out, more to resample it.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +14,6 @@ from scipy.sparse import csr_array
 from advsynth.checks import number
 from advsynth.datasets.records import ImageRecord
 from advsynth.errors import InputError
-from advsynth.evaluation.boxes import GroundTruth, ImageDetections
 from advsynth.evaluation.matching import (
     DISTANCES_M,
     EVERYTHING,
@@ -22,6 +21,8 @@ from advsynth.evaluation.matching import (
     IOU_THRESHOLDS,
     SIZES,
     TRUE_POSITIVE,
+    GroundTruth,
+    ImageDetections,
     Matches,
     Subset,
     match,
@@ -29,6 +30,7 @@ from advsynth.evaluation.matching import (
 
 DEFAULT_CONFIDENCE = 0.25
 METRIC_KEYS = ("precision", "recall", "map50", "map50_95")
+GROUPS = ("by_condition", "by_class", "by_size", "by_distance")
 
 RECALLS = np.linspace(0.0, 1.0, 101)
 
@@ -45,14 +47,10 @@ class DetectionMetrics:
     map50: float
     map50_95: float
 
-    def to_record(self) -> dict[str, Any]:
-        """Plain values."""
-        return {"labels": self.labels} | {name: getattr(self, name) for name in METRIC_KEYS}
-
 
 @dataclass(frozen=True, slots=True)
 class GroupMetrics(DetectionMetrics):
-    """The figures of one group of labels, in which every class weighs the same.
+    """The metrics of one group of labels, in which every class weighs the same.
 
     Attributes:
         weighted: The same with each class weighted by its number of labels.
@@ -62,15 +60,10 @@ class GroupMetrics(DetectionMetrics):
     weighted: DetectionMetrics
     visible: DetectionMetrics | None
 
-    def to_record(self) -> dict[str, Any]:
-        """Plain values."""
-        visible = self.visible.to_record() if self.visible else None
-        return DetectionMetrics.to_record(self) | {"weighted": self.weighted.to_record(), "visible": visible}
-
 
 @dataclass(frozen=True, slots=True)
 class Scores:
-    """Every figure of one run. A group without labels has no row.
+    """Every metric of one run. A group without labels has no row.
 
     Attributes:
         confidence: With IoU 0.5, the operating point of precision and recall.
@@ -87,7 +80,7 @@ class Scores:
 
     @classmethod
     def of(cls, matches: Matches, confidence: float = DEFAULT_CONFIDENCE) -> Self:
-        """The figures of matches that are already made."""
+        """The metrics of matches that are already made."""
         confidence = number("confidence", confidence, 0.0, 1.0)
         conditions = list(dict.fromkeys(matches.conditions))
         weights = np.ones((1 + len(conditions), len(matches.images)))
@@ -97,16 +90,16 @@ class Scores:
         if overall is None:
             raise InputError("the images have no labels to score")
 
-        def by_part(parts: Mapping[str, Any]) -> dict[str, GroupMetrics]:
-            known = [part for part in parts if (part, False) in matches.counted]
-            return _rows({part: _tables(matches, weights[:1], part, confidence)[:, 0] for part in known})
+        def by_group(groups: Mapping[str, Any]) -> dict[str, GroupMetrics]:
+            known = [group for group in groups if (group, False) in matches.counted]
+            return _rows({group: _tables(matches, weights[:1], group, confidence)[:, 0] for group in known})
 
         return cls(
             overall=overall,
             by_condition=_rows({name: tables[:, 1 + index] for index, name in enumerate(conditions)}),
             by_class=_rows({name: tables[:, 0, [index]] for index, name in enumerate(matches.class_names)}),
-            by_size=by_part(SIZES),
-            by_distance=by_part(DISTANCES_M),
+            by_size=by_group(SIZES),
+            by_distance=by_group(DISTANCES_M),
             confidence=confidence,
             matches=matches,
         )
@@ -122,25 +115,19 @@ class Scores:
         return self.overall.map50_95
 
     def to_record(self) -> dict[str, Any]:
-        """Plain values, with the overall figures at the top level."""
-        groups = {
-            "by_condition": self.by_condition,
-            "by_class": self.by_class,
-            "by_size": self.by_size,
-            "by_distance": self.by_distance,
-        }
+        """Plain values, with the overall metrics at the top level."""
         return {
-            **self.overall.to_record(),
+            **asdict(self.overall),
             "images": len(self.matches.images),
             "operating_point": {"confidence": self.confidence, "iou": 0.5},
             "max_detections": self.matches.max_detections,
-            **{group: {name: row.to_record() for name, row in rows.items()} for group, rows in groups.items()},
+            **{group: {name: asdict(row) for name, row in getattr(self, group).items()} for group in GROUPS},
         }
 
 
 def score(
     images: Sequence[ImageRecord],
-    found: Sequence[ImageDetections],
+    detections: Sequence[ImageDetections],
     class_names: Mapping[int, str],
     *,
     confidence: float = DEFAULT_CONFIDENCE,
@@ -148,25 +135,25 @@ def score(
 ) -> Scores:
     """Score one `ImageDetections` for each image against that image's labels. See `match` for the other arguments."""
     labels = [GroundTruth.of(record) for record in images]
-    return Scores.of(match(labels, found, class_names, max_detections=max_detections), confidence)
+    return Scores.of(match(labels, detections, class_names, max_detections=max_detections), confidence)
 
 
-def _tables(matches: Matches, weights: Floats, part: str, confidence: float) -> Floats:
+def _tables(matches: Matches, weights: Floats, group: str, confidence: float) -> Floats:
     """(All, visible) x rows of weights x classes x (labels, *METRIC_KEYS)."""
-    every = _table(matches, weights, (part, False), confidence)
-    some_erased = (part, True) in matches.counted
-    return np.stack([every, _table(matches, weights, (part, True), confidence) if some_erased else every])
+    every = _table(matches, weights, (group, False), confidence)
+    some_erased = (group, True) in matches.counted
+    return np.stack([every, _table(matches, weights, (group, True), confidence) if some_erased else every])
 
 
-def _table(matches: Matches, weights: Floats, view: Subset, confidence: float) -> Floats:
+def _table(matches: Matches, weights: Floats, subset: Subset, confidence: float) -> Floats:
     def tally(outcome: int) -> Floats:
-        which = (matches.outcomes[view][0] == outcome) & (matches.found_score >= confidence)
-        classes, images = matches.found_class[which], matches.found_image[which]
+        which = (matches.outcomes[subset][0] == outcome) & (matches.detection_score >= confidence)
+        classes, images = matches.detection_class[which], matches.detection_image[which]
         return np.array([np.bincount(classes, row[images], len(matches.class_names)) for row in weights])
 
-    labels, right = label_counts(matches, weights, view), tally(TRUE_POSITIVE)
-    ap = average_precision(matches, weights, view)
-    precision, recall = right / np.maximum(right + tally(FALSE_POSITIVE), 1), right / np.maximum(labels, 1)
+    labels, true = label_counts(matches, weights, subset), tally(TRUE_POSITIVE)
+    ap = average_precision(matches, weights, subset)
+    precision, recall = true / np.maximum(true + tally(FALSE_POSITIVE), 1), true / np.maximum(labels, 1)
     return np.stack([labels, precision, recall, ap[..., 0], ap.mean(axis=2)], axis=-1)
 
 
@@ -190,30 +177,30 @@ def _means(table: Floats, weights: Floats | None = None) -> tuple[int, float, fl
     return round(table[:, 0].sum()), precision, recall, map50, map50_95
 
 
-def label_counts(matches: Matches, weights: Floats, view: Subset = (EVERYTHING, False)) -> Floats:
+def label_counts(matches: Matches, weights: Floats, subset: Subset = (EVERYTHING, False)) -> Floats:
     """Rows x classes: how many labels count under each row of `weights` (rows x images)."""
-    counted = matches.counted[view]
+    counted = matches.counted[subset]
     where = matches.label_class[counted], matches.label_image[counted]
     table = csr_array((np.ones(len(where[0])), where), shape=(len(matches.class_names), len(matches.images)))
     return (table @ weights.T).T
 
 
 def average_precision(
-    matches: Matches, weights: Floats, view: Subset = (EVERYTHING, False), thresholds: int = len(IOU_THRESHOLDS)
+    matches: Matches, weights: Floats, subset: Subset = (EVERYTHING, False), thresholds: int = len(IOU_THRESHOLDS)
 ) -> Floats:
     """Rows x classes x thresholds: COCO's 101-point AP under each row of `weights` (rows x images).
 
     A class without labels has NaN. Only the first `thresholds` IoU thresholds are computed.
     """
-    labels = label_counts(matches, weights, view)
+    labels = label_counts(matches, weights, subset)
     by_image = np.ascontiguousarray(weights.T)
     result = np.zeros((*labels.shape, thresholds))
-    bounds = np.searchsorted(matches.found_class, np.arange(len(matches.class_names) + 1))
+    bounds = np.searchsorted(matches.detection_class, np.arange(len(matches.class_names) + 1))
     for index in np.flatnonzero(labels.any(axis=0)):
         own = slice(bounds[index], bounds[index + 1])
         for threshold in range(thresholds):
-            outcomes = matches.outcomes[view][threshold, own]
-            result[:, index, threshold] = _area(outcomes, matches.found_image[own], by_image, labels[:, index])
+            outcomes = matches.outcomes[subset][threshold, own]
+            result[:, index, threshold] = _area(outcomes, matches.detection_image[own], by_image, labels[:, index])
     result[labels == 0] = np.nan
     return result
 
@@ -221,20 +208,17 @@ def average_precision(
 def _area(outcomes: NDArray[np.int8], images: NDArray[np.intp], by_image: Floats, labels: Floats) -> Floats:
     """Area under one precision-recall curve for each column of `by_image`.
 
-    The curve's corners all lie at hits, so the false detections are only summed between one hit and the next.
+    The curve's corners all lie at true positives, so false positives are only summed between one and the next.
     """
-    hits = np.flatnonzero(outcomes == TRUE_POSITIVE)
-    if not len(hits):
+    true = np.flatnonzero(outcomes == TRUE_POSITIVE)
+    if not len(true):
         return np.zeros(len(labels))
-    false = np.flatnonzero(outcomes[: hits[-1]] == FALSE_POSITIVE)
-    starts = np.concatenate(([0], np.searchsorted(false, hits)))
-    before_hit = csr_array((np.ones(len(false)), images[false], starts), shape=(len(hits), len(by_image)))
-    right = np.cumsum(by_image[images[hits]].T, axis=1)
-    wrong = np.cumsum((before_hit @ by_image).T, axis=1)
-    precision = right / np.maximum(right + wrong, 1e-12)
+    false = np.flatnonzero(outcomes[: true[-1]] == FALSE_POSITIVE)
+    starts = np.concatenate(([0], np.searchsorted(false, true)))
+    between = csr_array((np.ones(len(false)), images[false], starts), shape=(len(true), len(by_image)))
+    true_sums = np.cumsum(by_image[images[true]].T, axis=1)
+    false_sums = np.cumsum((between @ by_image).T, axis=1)
+    precision = true_sums / np.maximum(true_sums + false_sums, 1e-12)
     envelope = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
-    reached = np.searchsorted(RECALLS, right / np.maximum(labels, 1e-12)[:, None], side="right")
+    reached = np.searchsorted(RECALLS, true_sums / np.maximum(labels, 1e-12)[:, None], side="right")
     return (envelope * np.diff(reached, axis=1, prepend=0)).sum(axis=1) / len(RECALLS)
-
-
-Row = GroupMetrics  # until training has moved

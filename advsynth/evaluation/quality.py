@@ -64,12 +64,12 @@ def compare(given: Pixels, restored: Pixels, clear: Pixels) -> dict[str, float]:
 
 
 def mean_by_condition(compared: Iterable[tuple[str, Mapping[str, float]]]) -> dict[str, dict[str, float]]:
-    """The mean of each figure over all images and, if there are several conditions, in each. Empty for no images."""
+    """The mean of each metric over all images and, if there are several conditions, in each. Empty for no images."""
     pairs = list(compared)
     conditions = list(dict.fromkeys(condition for condition, _ in pairs))
-    groups = {EVERY_CONDITION: [figures for _, figures in pairs]}
+    groups = {EVERY_CONDITION: [metrics for _, metrics in pairs]}
     for name in conditions if len(conditions) > 1 else ():
-        groups.setdefault(name, [figures for condition, figures in pairs if condition == name])
+        groups.setdefault(name, [metrics for condition, metrics in pairs if condition == name])
     return {
         name: {key: statistics.fmean(row[key] for row in rows) for key in rows[0]}
         for name, rows in groups.items()

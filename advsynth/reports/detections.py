@@ -1,4 +1,4 @@
-"""A picture of what a detector found, missed and imagined."""
+"""Drawing true positives, false positives and missed labels on an image."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,8 +10,7 @@ from PIL import Image, ImageDraw, ImageOps
 from advsynth.reports.drawing import INK, PAPER, fitted, font
 
 # They differ in lightness as well as hue, so that they stay apart for colour-blind readers.
-COLOURS = {"hit": "#2fe0c0", "missed": "#ff3b30", "false": "#ffd60a"}
-WORDS = {"hit": "found", "missed": "missed", "false": "false detection"}
+COLOURS = {"true positive": "#2fe0c0", "missed": "#ff3b30", "false positive": "#ffd60a"}
 
 _SMALLEST_SIDE = 480
 _TEXT = 12
@@ -29,13 +28,13 @@ class DrawnBox:
 
 def draw_detections(
     pixels: NDArray[np.uint8],
-    marks: Sequence[DrawnBox],
+    boxes: Sequence[DrawnBox],
     longer_side: int,
     *,
     response: NDArray[np.float32] | None = None,
     legend: bool = False,
 ) -> Image.Image:
-    """The image, no larger than `longer_side`, with the marks and optionally under a heatmap of values in 0..1."""
+    """The image, no larger than `longer_side`, with the boxes and optionally under a heatmap of values in 0..1."""
     height, width = pixels.shape[:2]
     scale = min(max(width, height, _SMALLEST_SIDE), longer_side) / max(width, height)
     size = max(round(width * scale), 1), max(round(height * scale), 1)
@@ -45,12 +44,12 @@ def draw_detections(
         coloured = ImageOps.colorize(heat, black="#0b0740", mid="#c2367a", white="#fff6a0")
         picture = Image.blend(picture.convert("L").convert("RGB"), coloured, 0.6)
     pen = ImageDraw.Draw(picture)
-    corners = [_corners(mark.box, scale, size) for mark in marks]
-    # False detections go underneath: they come in clusters, which would hide the objects.
-    for mark, box in sorted(zip(marks, corners, strict=True), key=lambda pair: pair[0].kind != "false"):
-        pen.rectangle(box, outline=COLOURS[mark.kind], width=2)
+    corners = [_corners(drawn.box, scale, size) for drawn in boxes]
+    # False positives go underneath: they come in clusters, which would hide the objects.
+    for drawn, outline in sorted(zip(boxes, corners, strict=True), key=lambda pair: pair[0].kind != "false positive"):
+        pen.rectangle(outline, outline=COLOURS[drawn.kind], width=2)
     if response is None:
-        _caption(pen, marks, corners, size[0])
+        _caption(pen, boxes, corners, size[0])
     return _with_legend(picture) if legend else picture
 
 
@@ -63,14 +62,14 @@ def _corners(box: Sequence[float], scale: float, size: tuple[int, int]) -> tuple
 
 def _caption(
     pen: ImageDraw.ImageDraw,
-    marks: Sequence[DrawnBox],
+    boxes: Sequence[DrawnBox],
     corners: Sequence[tuple[float, float, float, float]],
     width: int,
 ) -> None:
     """Caption the widest boxes first, and leave out a caption that would hide another or dwarf its box."""
     placed: list[tuple[float, float, float]] = []
-    for mark, (left, top, right, _) in sorted(zip(marks, corners, strict=True), key=lambda pair: -pair[0].box[2]):
-        text = fitted(mark.caption, _TEXT, 200)
+    for drawn, (left, top, right, _) in sorted(zip(boxes, corners, strict=True), key=lambda pair: -pair[0].box[2]):
+        text = fitted(drawn.caption, _TEXT, 200)
         length, tall = font(_TEXT).getlength(text) + 6, _TEXT + 3
         x, y = max(min(left, width - length), 0), max(top - tall, 0)
         if length > 2.5 * (right - left) or any(
@@ -78,8 +77,8 @@ def _caption(
         ):
             continue
         placed.append((x, x + length, y))
-        pen.rectangle((x, y, x + length, y + tall), fill=COLOURS[mark.kind])
-        pen.text((x + 3, y), text, PAPER if mark.kind == "missed" else INK, font(_TEXT))
+        pen.rectangle((x, y, x + length, y + tall), fill=COLOURS[drawn.kind])
+        pen.text((x + 3, y), text, PAPER if drawn.kind == "missed" else INK, font(_TEXT))
 
 
 def _with_legend(picture: Image.Image) -> Image.Image:
@@ -87,6 +86,6 @@ def _with_legend(picture: Image.Image) -> Image.Image:
     pen, left, top = ImageDraw.Draw(framed), 8.0, picture.height + 6
     for kind, colour in COLOURS.items():
         pen.rectangle((left, top, left + 12, top + 12), outline=colour, width=2)
-        pen.text((left + 18, top - 1), WORDS[kind], PAPER, font(_TEXT))
-        left += font(_TEXT).getlength(WORDS[kind]) + 36
+        pen.text((left + 18, top - 1), kind, PAPER, font(_TEXT))
+        left += font(_TEXT).getlength(kind) + 36
     return framed

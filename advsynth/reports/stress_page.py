@@ -1,18 +1,26 @@
-"""The page of a stress test: one HTML file with no scripts, which asks for nothing from anywhere."""
+"""The page of a stress test: one HTML file with no scripts, which loads nothing."""
 
 import base64
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from advsynth.reports import curves
-from advsynth.reports.detections import COLOURS, WORDS
+from advsynth.reports.detections import COLOURS
 
 METRIC_NAMES = {"map50": "mAP50", "map50_95": "mAP50-95"}
 
+# The chart of one sweep, in SVG coordinates: relative AP against the weather, which worsens to the right.
+WIDTH, HEIGHT = 380, 250
+LEFT, RIGHT, TOP, BOTTOM = 42, 344, 22, 208
+# The clear point stands apart, since no logarithmic axis holds it.
+_CLEAR_X, _FIRST_X, _LAST_X = LEFT + 12, LEFT + 58, RIGHT - 14
+_LABEL_GAP = 30
 
-def stress_page(report: Mapping[str, Any], pictures: Sequence[tuple[bytes, bytes]]) -> str:
+
+def stress_page(report: Mapping[str, Any], pictures: Sequence[Sequence[bytes]]) -> str:
     """The page for a stress report. `pictures` holds a clear and a weathered JPEG file for each of its failures."""
     environment = Environment(
         loader=PackageLoader("advsynth.reports", "templates"),
@@ -23,7 +31,7 @@ def stress_page(report: Mapping[str, Any], pictures: Sequence[tuple[bytes, bytes
     )
     environment.filters |= {
         "ap": "{:.3f}".format,
-        "share": "{:.0%}".format,
+        "percent": "{:.0%}".format,
         "amount": "{:,g}".format,
         "count": "{:,}".format,
         "jpeg": lambda data: f"data:image/jpeg;base64,{base64.b64encode(data).decode()}",
@@ -33,8 +41,68 @@ def stress_page(report: Mapping[str, Any], pictures: Sequence[tuple[bytes, bytes
     return environment.get_template("stress.html").render(
         report=report,
         metric=METRIC_NAMES[report["metric"]],
-        charts={weather: curves.chart(sweep, clear_ap, report["keep"]) for weather, sweep in sweeps.items()},
-        frame=curves,
+        charts={weather: _chart(sweep, clear_ap, report["keep"]) for weather, sweep in sweeps.items()},
+        frame={"WIDTH": WIDTH, "HEIGHT": HEIGHT, "LEFT": LEFT, "RIGHT": RIGHT, "BOTTOM": BOTTOM},
         failures=list(zip(report["failures"], pictures, strict=True)),
-        legend={WORDS[kind]: colour for kind, colour in COLOURS.items()},
+        legend=COLOURS,
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Chart:
+    """SVG coordinates.
+
+    Attributes:
+        rules: Each horizontal line's y, its fraction of the clear AP, and the AP that this is.
+        ticks: The x and the text of each label on the weather's axis.
+        points: The x, the y and the record of each level.
+        band: The outline of the interval around the curve.
+        keep_y: The height of the fraction that must be kept.
+        breaking_x: Where the curve falls through it, if it does.
+        breaking_span: The interval of that point, cut to the chart.
+    """
+
+    rules: list[tuple[float, float, float]]
+    ticks: list[tuple[float, str]]
+    clear: tuple[float, float]
+    points: list[tuple[float, float, Mapping[str, Any]]]
+    band: list[tuple[float, float]]
+    keep_y: float
+    breaking_x: float | None
+    breaking_span: tuple[float, float] | None
+
+
+def _chart(sweep: Mapping[str, Any], clear_ap: float, keep: float) -> Chart:
+    """Lay out one sweep of a stress report, whose clear AP is above zero."""
+    levels, breaking = sweep["levels"], sweep["breaking_point"]
+    first, last = math.log(levels[0]["value"]), math.log(levels[-1]["value"])
+    highest = max(1.08, *(level["relative"]["value"] for level in levels))
+    highest = max(highest, min(1.3, max(level["relative"]["high"] for level in levels)))
+    step = 0.25 * 2 ** max(0, math.ceil(math.log2(highest / 1.5)))
+
+    def x(value: float) -> float:
+        along = (math.log(value) - first) / (last - first) if last != first else 0.5
+        return round(_FIRST_X + along * (_LAST_X - _FIRST_X), 1)
+
+    def y(relative: float) -> float:
+        return round(BOTTOM - min(relative / highest, 1) * (BOTTOM - TOP), 1)
+
+    def end_x(end: Mapping[str, Any]) -> float:
+        return x(end["value"]) if end["value"] else RIGHT if end["status"] == "not reached" else _CLEAR_X
+
+    ticks: list[tuple[float, str]] = [(_CLEAR_X, "clear")]
+    for level in levels:
+        if x(level["value"]) - ticks[-1][0] >= _LABEL_GAP:
+            ticks.append((x(level["value"]), f"{level['value']:,g}"))
+    span = end_x(breaking["interval"]["mildest"]), end_x(breaking["interval"]["harshest"])
+    edges = (("high", levels), ("low", levels[::-1]))
+    return Chart(
+        rules=[(y(index * step), index * step, index * step * clear_ap) for index in range(int(highest / step) + 1)],
+        ticks=ticks,
+        clear=(_CLEAR_X, y(1)),
+        points=[(x(level["value"]), y(level["relative"]["value"]), level) for level in levels],
+        band=[(x(level["value"]), y(level["relative"][edge])) for edge, some in edges for level in some],
+        keep_y=y(keep),
+        breaking_x=x(breaking["value"]) if breaking["value"] else None,
+        breaking_span=span if span[0] < span[1] else None,
     )

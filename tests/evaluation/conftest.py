@@ -73,14 +73,15 @@ def finder():
 
 @pytest.fixture
 def cli(monkeypatch, capsys, tmp_path):
-    """Runs the program as a user would, in an empty folder, where `red:find` and `red:blind` name detectors."""
+    """Runs the program as a user would, in an empty folder, with the models `red:find`, `red:blind` and `red:dim`."""
     from advsynth.cli.app import main
 
     def find(image):
         sys.stdout.write("chatter from the model\n")
         return RedFinder()(image)
 
-    monkeypatch.setitem(sys.modules, "red", SimpleNamespace(find=find, blind=lambda image: None, __spec__=None))
+    red = SimpleNamespace(find=find, blind=lambda image: None, dim=lambda image: image // 2, __spec__=None)
+    monkeypatch.setitem(sys.modules, "red", red)
     monkeypatch.setattr(sys, "path", sys.path[:])
     monkeypatch.chdir(tmp_path)
 

@@ -66,16 +66,16 @@ def test_labels_and_conditions_are_kept_and_pairs_are_scored(foggy, dataset, tmp
     assert all("layers" not in each.extra["advsynth"] for each in after)
     restored = [each for each in after if each.extra["advsynth"]["condition"] == "fog"]
     originals = [read_photo(dataset / each.extra["advsynth"]["source"]).pixels for each in restored]
-    figures = report["quality"]["all"]
-    assert figures["psnr"] == pytest.approx(
+    metrics = report["quality"]["all"]
+    assert metrics["psnr"] == pytest.approx(
         np.mean(list(map(psnr, (read_photo(r).pixels for r in restored), originals)))
     )
-    assert figures["psnr"] > figures["input_psnr"] + 1
+    assert metrics["psnr"] > metrics["input_psnr"] + 1
     assert (report["images"], report["paired_images"]) == (12, 6)
     # Its clear copies are clear no longer, but the originals still serve.
     assert enhance(tmp_path / "out", Vivid(1.0), tmp_path / "again").report["quality"] == {}
     again = enhance(tmp_path / "out", Vivid(1.0), tmp_path / "again", clear=dataset).report
-    assert again["quality"]["all"]["input_psnr"] == pytest.approx(figures["psnr"])
+    assert again["quality"]["all"]["input_psnr"] == pytest.approx(metrics["psnr"])
 
 
 def test_a_yolo_dataset_gets_its_yolo_labels_back(tmp_path):
@@ -100,7 +100,7 @@ def test_a_stopped_run_resumes_to_the_same_bytes_and_redoes_only_what_changed(da
     assert contents(out) == contents(tmp_path / "whole")
 
     Image.new("RGB", (128, 96)).save(source / "images/0.png")
-    (out / "images/train/1.jpg").write_bytes(b"damaged")
+    (out / "images/train/1.jpg").unlink()
     (source / "images/2.png").write_bytes((source / "images/2.png").read_bytes()[:100])
     report = enhance(source, model := Counting(), out).report
     assert (model.calls, [each["source"] for each in report["skipped"]]) == (2, ["images/2.png"])
@@ -136,10 +136,10 @@ def test_it_never_writes_over_its_source_or_a_foreign_folder(dataset, foggy, tmp
     (tmp_path / "mine/notes.txt").write_text("keep")
     first = enhance(dataset, Vivid(), tmp_path / "first").out
     for source, out, words in [
-        (dataset, dataset, "being read"),
-        (first, first, "being read"),
+        (dataset, dataset, "did not write"),
+        (first, first, "its own input"),
         (dataset, tmp_path / "mine", "did not write"),
-        (dataset, foggy, "did not write"),
+        (dataset, foggy, "output of `advsynth generate`"),
     ]:
         before = contents(out)
         with pytest.raises(OutputError, match=words):
@@ -207,7 +207,7 @@ def test_the_commands_take_a_users_own_module(cli, foggy, monkeypatch):
     assert f"{report['quality']['all']['psnr']:.2f}" in table.out
     scored = json.loads(cli("evaluate", foggy, "--model", "red:find", "--enhancer", "mine:Vivid", "--json").out)
     assert scored["model"]["enhancer"] == report["enhancer"]
-    assert cli("enhance", foggy, "--model", "dark-channel").status == 2
+    assert cli("enhance", foggy, "--model", "dark-channel", "--out", "advsynth-enhanced").status == 2
     assert "written by `advsynth enhance`" in cli("verify", "advsynth-enhanced").err
 
 

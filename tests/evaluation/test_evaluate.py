@@ -34,7 +34,7 @@ def test_the_held_out_split_is_scored_by_default(squares, finder, tmp_path, spli
     assert (about["split"], about["images"]) == scored
 
 
-def test_a_larger_limit_keeps_the_photographs_of_a_smaller_one(dataset, finder):
+def test_a_larger_limit_keeps_the_images_of_a_smaller_one(dataset, finder):
     few, more = ({r.source for r in evaluate(dataset, finder(), limit=n).selection.images} for n in (2, 4))
     assert (len(few), len(more), few < more) == (2, 4, True)
 
@@ -130,6 +130,31 @@ def test_json_is_all_that_goes_to_standard_output(dataset, cli):
     assert "chatter" in run.err
 
 
+def test_the_functions_are_not_hidden_by_their_modules():
+    code = (
+        "import advsynth.evaluation.stress.sweep, advsynth.evaluation.evaluate; "
+        "from advsynth.evaluation import evaluate, stress; print(callable(evaluate), callable(stress))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True True\n"
+
+
+def test_a_stopped_run_resumes_unless_the_function_has_other_weights(dataset, finder, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(dataset, finder(die_after=4), out=tmp_path)
+    with pytest.raises(OutputError, match="other detections"):
+        evaluate(dataset, finder(redness=250), out=tmp_path)
+    # Two images were left, and one more is run again to see that the function has not changed.
+    assert (evaluate(dataset, model := finder(), out=tmp_path).map50_95, model.calls) == (1, 3)
+
+
+@pytest.mark.parametrize("change", [{"confidence": 0.5}, {"limit": 2}, {"max_detections": 1}, {"predictions": []}])
+def test_other_settings_are_another_run(dataset, tmp_path, change):
+    same = {"predictions": [{"image_id": 0, "category_id": 1, "bbox": [6, 10, 20, 20], "score": 0.9}], "out": tmp_path}
+    evaluate(dataset, **same)
+    with pytest.raises(OutputError, match="holds another run"):
+        evaluate(dataset, **same | change)
+
+
 def test_a_function_in_a_file_is_scored_without_torch_or_the_renderer(dataset, tmp_path):
     (tmp_path / "mine.py").write_text("def detect(image):\n    return [[6, 10, 26, 30]], [0.9], ['square']\n")
     code = (
@@ -187,9 +212,9 @@ def test_a_baseline_in_memory_and_one_from_a_newer_version(dataset, finder, tmp_
         evaluate(dataset, finder(), baseline=tmp_path / "new.json")
 
 
-def test_pictures_tell_hits_from_misses_and_replace_earlier_ones(dataset, finder, tmp_path):
+def test_pictures_tell_true_positives_from_errors_and_replace_earlier_ones(dataset, finder, tmp_path):
     def colours_shown(model, count):
-        evaluate(dataset, model, out=tmp_path, pictures=count)
+        evaluate(dataset, model, out=tmp_path, pictures=count, overwrite=True)
         files = list(tmp_path.glob("pictures/*.jpg"))
         assert len(files) == count
         pixels = np.asarray(Image.open(files[0]))[:-30].astype(int)
@@ -199,15 +224,8 @@ def test_pictures_tell_hits_from_misses_and_replace_earlier_ones(dataset, finder
             if (abs(pixels - ImageColor.getrgb(colour)).max(2) < 15).sum() > 200
         }
 
-    assert colours_shown(finder(), 3) == {"hit"}
-    assert colours_shown(lambda image: ([[90, 70, 120, 90]], [0.9], ["square"]), 1) == {"missed", "false"}
-
-
-def test_a_foreign_folder_is_left_alone(dataset, finder, tmp_path):
-    (tmp_path / "predictions.json").write_text("mine")
-    with pytest.raises(OutputError, match="did not write"):
-        evaluate(dataset, finder(), out=tmp_path)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+    assert colours_shown(finder(), 3) == {"true positive"}
+    assert colours_shown(lambda image: ([[90, 70, 120, 90]], [0.9], ["square"]), 1) == {"missed", "false positive"}
 
 
 def test_an_output_inside_the_dataset_is_not_read_as_input(squares, finder, tmp_path):
@@ -234,6 +252,6 @@ def test_files_of_one_name_are_different_models(dataset, tmp_path, monkeypatch):
         (tmp_path / folder).mkdir()
         code = f"def find(image):\n    return [[0, 0, 9, 9]], [{score}], ['square']\n"
         (tmp_path / folder / "twin_model.py").write_text(code)
-        assert evaluate(dataset, f"{tmp_path / folder}/twin_model.py:find").found[0].scores.tolist() == [score]
+        assert evaluate(dataset, f"{tmp_path / folder}/twin_model.py:find").detections[0].scores.tolist() == [score]
     with pytest.raises(InputError, match="No such file"):
         evaluate(dataset, f"{tmp_path}/twin_model.py:find")

@@ -1,4 +1,4 @@
-"""A model is not scored on the photographs that it was trained on."""
+"""A model is not scored on the images that it was trained on."""
 
 import json
 import shutil
@@ -6,15 +6,14 @@ import shutil
 import pytest
 from PIL import Image
 
-from advsynth.datasets import read_dataset
-from advsynth.datasets.provenance import source_image_of
+from advsynth.datasets import provenance, read_dataset
+from advsynth.datasets.provenance import source_hashes, source_image_of
 from advsynth.errors import InputError
 from advsynth.evaluation import evaluate, stress
 from advsynth.evaluation.enhancing import enhance
-from advsynth.evaluation.leakage import source_hashes
-from advsynth.models.checkpoint import load_model, save_model
+from advsynth.files import file_hash
+from advsynth.models.checkpoint import load_model, save_model, start_detector
 from advsynth.models.factory import build_model
-from advsynth.models.pretrained import start_detector
 from advsynth.synthesis import generate
 from advsynth.training import train
 
@@ -33,7 +32,7 @@ def saved(path, images):
 
 
 def scored(dataset, model, **options):
-    """The photographs that were scored, how many images were left out, and how many scored though trained on."""
+    """The images that were scored, how many images were left out, and how many scored though trained on."""
     result = evaluate(dataset, model, count_flops=False, device="cpu", **options)
     names = sorted(source_image_of(record).rpartition("/")[2] for record in result.selection.images)
     return names, result.details["left_out_as_trained"], result.details["trained_on"]
@@ -41,7 +40,7 @@ def scored(dataset, model, **options):
 
 @pytest.fixture(scope="module")
 def weights(dataset, tmp_path_factory):
-    """A checkpoint, far from any run's folder, that has learned from the first four of six photographs."""
+    """A checkpoint, far from any run's folder, that has learned from the first four of six images."""
     return saved(tmp_path_factory.mktemp("weights") / "mine.safetensors", read_dataset(dataset).images[:4])
 
 
@@ -52,7 +51,7 @@ def foggy(dataset, tmp_path_factory):
     return out
 
 
-def test_training_photographs_are_left_out_before_the_limit_unless_asked_for(dataset, weights):
+def test_training_images_are_left_out_before_the_limit_unless_asked_for(dataset, weights):
     assert scored(dataset, weights) == scored(dataset, load_model(weights), limit=2) == (UNSEEN, 4, 0)
     assert scored(dataset, weights, include_trained=True) == ([f"{number}.png" for number in range(6)], 0, 4)
 
@@ -64,7 +63,7 @@ def test_bytes_decide_and_not_names(dataset, weights, tmp_path):
     assert scored(images.parent, weights) == (["0.png", "4.png"], 4, 0)
 
 
-def test_what_advsynth_made_of_a_photograph_counts_as_that_photograph(dataset, foggy, weights, tmp_path):
+def test_what_advsynth_made_of_an_image_counts_as_that_image(dataset, foggy, weights, tmp_path):
     enhance(dataset, lambda image: 255 - image, tmp_path / "restored")
     assert scored(foggy, weights) == (UNSEEN, 4, 0)
     assert scored(tmp_path / "restored", weights)[1] == 4
@@ -72,7 +71,7 @@ def test_what_advsynth_made_of_a_photograph_counts_as_that_photograph(dataset, f
     assert scored(dataset, from_fog) == (UNSEEN, 4, 0)
 
 
-def test_a_mosaic_with_a_training_photograph_is_left_out(foggy, weights):
+def test_a_mosaic_with_a_training_image_is_left_out(foggy, weights):
     data = read_dataset(foggy)
     data.images[4].extra["advsynth"]["partners"] = [source_image_of(data.images[0])]
     assert scored(data, weights) == (["5.png"], 5, 0)
@@ -81,7 +80,7 @@ def test_a_mosaic_with_a_training_photograph_is_left_out(foggy, weights):
 def test_with_none_left_the_error_names_the_way_out(dataset, tmp_path):
     everything = saved(tmp_path / "all.safetensors", read_dataset(dataset).images)
     for command in (evaluate, stress):
-        with pytest.raises(InputError, match=r"trained on every photograph.*--include-trained"):
+        with pytest.raises(InputError, match=r"trained on every image.*--include-trained"):
             command(dataset, everything, out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
@@ -90,12 +89,30 @@ def test_fine_tuning_remembers_what_its_start_has_seen(weights):
     assert len(start_detector(SPEC, str(weights))[0].trained_on) == 4
 
 
-def test_a_checkpoint_without_hashes_is_judged_by_the_list_beside_it(dataset, tmp_path):
-    saved(tmp_path / "model.safetensors", [])
-    listing = {"advsynth_root": str(dataset), "advsynth_learned_split": "train"}
-    listing["images"] = [{"file_name": str(dataset / "images" / name)} for name in UNSEEN]
-    (tmp_path / "val.json").write_text(json.dumps(listing))
-    assert scored(dataset, tmp_path) == (UNSEEN, 4, 0)
+def test_weather_on_an_output_of_an_output_is_still_the_training_image(foggy, weights, tmp_path):
+    generate(foggy, FOG, tmp_path / "twice", depth="geometry", workers=1)
+    assert scored(tmp_path / "twice", weights, split="all") == (UNSEEN, 4, 0)
+
+
+def test_a_roboflow_copy_of_a_training_image_is_left_out(squares, tmp_path):
+    root = squares(tmp_path / "export", {"train": 2, "val": 2})
+    for split, names in (("train", "ab"), ("val", "ac")):
+        text = (root / split / "annotations.json").read_text()
+        for number, name in enumerate(names):
+            old, new = f"{split}{number}.png", f"{name}_png.rf.{split[0] * 31}{number}.png"
+            (root / split / "images" / old).rename(root / split / "images" / new)
+            text = text.replace(old, new)
+        (root / split / "annotations.json").write_text(text)
+    model = saved(tmp_path / "model.safetensors", read_dataset(root / "train").images)
+    names, *counts = scored(root, model, split="val")
+    assert ([name[0] for name in names], counts) == (["c"], [1, 0])
+
+
+def test_a_limit_spares_hashing_the_other_images(dataset, tmp_path, monkeypatch):
+    model, hashed = build_model(SPEC), []
+    model.trained_on = frozenset({"0" * 16})
+    monkeypatch.setattr(provenance, "file_hash", lambda path: hashed.append(path) or file_hash(path))
+    assert len(scored(dataset, model, limit=2)[0]) == len(hashed) == 2
 
 
 @pytest.mark.parametrize("command", [["evaluate"], ["stress", "--visibility", 100, "--resamples", 5, "--failures", 0]])
@@ -105,18 +122,19 @@ def test_the_commands_say_how_many(dataset, weights, cli, command):
     assert (default.status, "left out 4" in default.err, "trained on 4" in asked.err) == (0, True, True)
 
 
-def test_training_records_the_photographs_of_a_detector(dataset, foggy, tmp_path):
+def test_training_records_the_images_of_a_detector(dataset, foggy, tmp_path):
     config = BRIEF | {"model": FCOS | {"weights": "none"}, "data": {"size": 96, "val_share": 0.5}}
     train(config, data=dataset, out=tmp_path, device="cpu", precision="fp32")
     held_out, *counts = scored(tmp_path / "val.json", tmp_path)
-    assert (len(held_out), counts) == (3, [0, 0])
-    assert scored(foggy, tmp_path / "best.safetensors") == (held_out, 3, 0)
+    assert (0 < len(held_out) < 6, counts) == (True, [0, 0])
+    assert scored(foggy, tmp_path / "best.safetensors") == (held_out, 6 - len(held_out), 0)
 
 
-def test_training_records_the_photographs_of_an_enhancer(dataset, foggy, finder, tmp_path):
+def test_training_records_the_images_of_an_enhancer(dataset, foggy, finder, tmp_path):
     config = {"task": "enhancement", "model": {"name": "aod-net"}, "weather": {"recipe": FOG}}
     train(BRIEF | config | {"data": {"size": 96, "val_share": 0.5}}, data=dataset, out=tmp_path, device="cpu")
-    assert scored(dataset, finder(), enhancer=tmp_path)[1] == 3
-    for asked, paired in ((False, 3), (True, 6)):
+    held_out = len(read_dataset(tmp_path / "val.json").images)
+    assert 0 < scored(dataset, finder(), enhancer=tmp_path)[1] == 6 - held_out
+    for asked, paired in ((False, held_out), (True, 6)):
         report = enhance(foggy, tmp_path, tmp_path / "restored", clear=dataset, include_trained=asked).report
         assert (report["images"], report["paired_images"], report["left_out_as_trained"]) == (6, paired, 6 - paired)

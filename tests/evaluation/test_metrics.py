@@ -12,7 +12,7 @@ from pycocotools.cocoeval import COCOeval
 from advsynth import InputError
 from advsynth.datasets.records import Annotation, ImageRecord
 from advsynth.evaluation import bootstrap
-from advsynth.evaluation.boxes import ImageDetections
+from advsynth.evaluation.matching import ImageDetections
 from advsynth.evaluation.metrics import average_precision, score
 
 NAMES = {0: "pole", 3: "car", 7: "bus"}
@@ -172,7 +172,7 @@ def test_a_weight_on_an_image_equals_that_many_copies(seed):
     assert np.nanmean(weighted) == pytest.approx(copies.map50_95, abs=1e-9)
 
 
-def test_intervals_hold_the_figure_and_narrow_with_more_images():
+def test_intervals_hold_the_metric_and_narrow_with_more_images():
     widths = []
     for images in (10, 160):
         scores = score(*random_run(1, images), NAMES)
@@ -190,11 +190,11 @@ def test_differences_are_paired_whatever_the_order_of_images():
     assert (same.value, same.low, same.high) == pytest.approx((0, 0, 0), abs=1e-12)
     best = score(records, [perfect(record) for record in records], NAMES)
     assert bootstrap.difference(best.matches, ours.matches, resamples=50).low > 0
-    with pytest.raises(InputError, match="same photographs"):
+    with pytest.raises(InputError, match="same source images"):
         bootstrap.difference(ours.matches, score(records[:5], found[:5], NAMES).matches)
 
 
-def test_variants_of_one_photograph_are_resampled_together():
+def test_variants_of_one_image_are_resampled_together():
     records = [image(number, grid(1), source="a.jpg") for number in range(6)]
     found = [perfect(record, record.id % 2) for record in records]
     interval = bootstrap.estimate(bootstrap.resample(score(records, found, NAMES).matches, resamples=50))

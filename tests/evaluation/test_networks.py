@@ -1,7 +1,12 @@
+import itertools
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch import nn
+from torch.nn.functional import scaled_dot_product_attention as attention
 
 from advsynth.datasets import read_dataset, read_photo
 from advsynth.errors import InputError, OutputError
@@ -10,6 +15,7 @@ from advsynth.evaluation.predictors import InferenceSettings, load_predictor
 from advsynth.models.checkpoint import save_model
 from advsynth.models.detector import Detections, Detector
 from advsynth.models.factory import build_model
+from advsynth.models.yolo import load_ultralytics, ultralytics_tasks
 
 
 class RedNet(Detector):
@@ -35,11 +41,11 @@ class RedNet(Detector):
 
 
 @pytest.fixture(scope="module")
-def photo(dataset):
+def image(dataset):
     return read_photo(read_dataset(dataset).images[0]).pixels
 
 
-def test_a_detector_in_memory_is_scored_in_the_photographs_pixels_and_left_as_it_was(dataset):
+def test_a_detector_in_memory_is_scored_in_the_images_pixels_and_left_as_it_was(dataset):
     model = RedNet().train()
     result = evaluate(dataset, model, batch_size=4, precision="bf16")
     assert (result.scores.overall.precision, result.scores.overall.recall) == (1, pytest.approx(1 / 3))
@@ -49,6 +55,14 @@ def test_a_detector_in_memory_is_scored_in_the_photographs_pixels_and_left_as_it
     assert result.details["speed"]["gflops"] == pytest.approx(2 * 3 * 256 * 192 / 1e9)
     model.backbone(torch.zeros(1, 3, 32, 32))
     assert model.seen[-1] == (True, torch.float32)
+
+
+def test_attention_is_counted_on_the_cpu(image):
+    model = RedNet()
+    without = load_predictor(model).cost(image)["gflops"]
+    tokens = torch.zeros(1, 2, 50, 8)
+    model.backbone.register_forward_pre_hook(lambda *_: attention(tokens, tokens, tokens).sum().item() or None)
+    assert load_predictor(model).cost(image)["gflops"] - without == pytest.approx(2 * 2 * 2 * 50 * 50 * 8 / 1e9)
 
 
 def test_the_heatmap_lies_on_what_the_network_answers_to_despite_padding():
@@ -65,11 +79,11 @@ def test_a_sweep_does_not_resume_with_other_weights(dataset, tmp_path):
     model.seen.clear()
     assert (stress(dataset, model, **options).reused, model.seen) == (2, [])
     model.backbone[0].weight.data[0, 0, 0, 0] += 1e-3
-    with pytest.raises(OutputError, match="another model"):
+    with pytest.raises(OutputError, match="not the same model"):
         stress(dataset, model, **options)
 
 
-def test_a_checkpoint_finds_what_the_detector_found(dataset, photo, tmp_path):
+def test_a_checkpoint_finds_what_the_detector_found(dataset, image, tmp_path):
     torch.manual_seed(0)
     spec = {"name": "fcos", "class_names": ["square"], "backbone": "resnet18", "width": 64, "head_convs": 1}
     model = build_model(spec | {"input_size": 64}).eval()
@@ -77,8 +91,8 @@ def test_a_checkpoint_finds_what_the_detector_found(dataset, photo, tmp_path):
     nn.init.ones_(model.net.head.regression_head.bbox_reg.bias)
     save_model(model, tmp_path / "run" / "model.safetensors")
     result = evaluate(dataset, tmp_path / "run", device="cpu", out=tmp_path / "out", pictures=1, heatmaps=True)
-    assert len(result.found[0].scores) > 0
-    assert result.found[0].scores == pytest.approx(model.detect([photo])[0].scores.numpy())
+    assert len(result.detections[0].scores) > 0
+    assert result.detections[0].scores == pytest.approx(model.detect([image])[0].scores.numpy())
     assert len(list(tmp_path.glob("out/pictures/*.heatmap.jpg"))) == 1
 
 
@@ -100,35 +114,81 @@ def detr(tmp_path_factory):
     return folder, model, processor
 
 
-def test_a_transformers_folder_finds_what_transformers_finds_whatever_shares_its_batch(detr, photo):
+def test_a_transformers_folder_finds_what_transformers_finds_whatever_shares_its_batch(detr, image):
     folder, model, processor = detr
     with torch.no_grad():
-        outputs = model(**processor(images=photo, return_tensors="pt"))
-    expected = processor.post_process_object_detection(outputs, 0.001, [photo.shape[:2]])[0]
+        outputs = model(**processor(images=image, return_tensors="pt"))
+    expected = processor.post_process_object_detection(outputs, 0.001, [image.shape[:2]])[0]
     predictor = load_predictor(folder, InferenceSettings("cpu"))
-    found = predictor.predict([photo, photo[:, :40]])[0]
+    found = predictor.predict([image, image[:, :40]])[0]
     assert len(found.boxes) > 0
     assert found.boxes[:, :2] + found.boxes[:, 2:] == pytest.approx(expected["boxes"][:, 2:].numpy(), abs=0.05)
     assert found.labels == [("dog", "square")[label] for label in expected["labels"]]
-    assert predictor.response(photo).max() == 1
+    assert predictor.response(image).max() == 1
     larger = load_predictor(folder, InferenceSettings("cpu", "bf16", image_size=192))
-    assert larger.cost(photo)["gflops"] > 3 * predictor.cost(photo)["gflops"]
+    assert larger.cost(image)["gflops"] > 3 * predictor.cost(image)["gflops"]
 
 
-def test_an_ultralytics_file_is_given_its_colours_the_right_way_round(photo, tmp_path):
+def ultralytics_file(path, layout):
+    """A slim network of three classes whose random scores and boxes follow the image."""
+    tasks = ultralytics_tasks("this test")
+    torch.manual_seed(0)
+    config = tasks.yaml_model_load(layout) | {"scales": {"n": [0.1, 0.125, 256]}}
+    net = (tasks.SegmentationModel if "seg" in layout else tasks.DetectionModel)(config, nc=3, verbose=False)
+    for module in net.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.momentum = 1.0
+    for branch in net.model[-1].cv2 if "26" in layout else ():
+        nn.init.zeros_(branch[-1].weight)  # YOLO26 regresses sides directly, and none may be negative.
+    net(torch.rand(4, 3, 128, 128))
+    net.names = {0: "square", 1: "dog", 2: "cat"}
+    torch.save({"model": net.eval(), "train_args": {"imgsz": 160}}, path)
+    return path
+
+
+@pytest.mark.parametrize("layout", ["yolov8n.yaml", "yolo26n.yaml"])
+def test_an_ultralytics_file_gives_the_detections_of_yolo_val(image, tmp_path, monkeypatch, layout):
     pytest.importorskip("ultralytics")
-    net = build_model({"name": "yolov8n", "class_names": ["square"]}).net
-    net.names, net.args = {0: "square"}, {"imgsz": 128}
-    torch.save({"model": net, "train_args": {"imgsz": 128}}, tmp_path / "it's mine.pt")
-    predictor = load_predictor(tmp_path / "it's mine.pt", InferenceSettings("cpu", "bf16"))
+    # The validator fetches a font even when it is told to stay offline.
+    monkeypatch.setattr("ultralytics.data.utils.check_font", lambda name: None)
+    monkeypatch.setattr("socket.getaddrinfo", lambda host, *_, **__: pytest.fail(f"{host} was looked up"))
+    for folder in ("images", "labels"):
+        (tmp_path / folder / "val").mkdir(parents=True)
+    for name, pixels in (("wide", image[:71]), ("tall", image[:, :53])):
+        Image.fromarray(pixels).save(tmp_path / f"images/val/{name}.png")
+        (tmp_path / f"labels/val/{name}.txt").write_text("0 0.5 0.5 0.4 0.4\n1 0.2 0.2 0.1 0.1\n2 0.8 0.8 0.1 0.1\n")
+    (tmp_path / "data.yaml").write_text("train: images/val\nval: images/val\nnames: [square, dog, cat]\n")
+    file = ultralytics_file(tmp_path / "model.pt", layout)
+    ours = evaluate(tmp_path, file, device="cpu", count_flops=False)
+    options = {"batch": 1, "device": "cpu", "plots": False, "save_json": True, "project": tmp_path, "name": "yolo"}
+    load_ultralytics(file).val(data=tmp_path / "data.yaml", **options)
+    theirs = evaluate(tmp_path / "data.yaml", predictions=tmp_path / "yolo/predictions.json")
+    for mine, its in zip(ours.detections, theirs.detections, strict=True):
+        assert len(np.unique(mine.boxes, axis=0)) < len(mine.boxes) == len(its.boxes)
+        assert mine.scores == pytest.approx(its.scores, abs=2e-5)
+        rows = [np.column_stack([each.boxes, each.category_ids]) for each in (mine, its)]
+        assert np.abs(rows[0][:, None] - rows[1]).max(axis=2).min(axis=1).max() < 0.01
+
+
+def test_no_image_of_a_batch_loses_its_detections_to_a_slow_machine(image, tmp_path, monkeypatch):
+    pytest.importorskip("ultralytics")
+    predictor = load_predictor(ultralytics_file(tmp_path / "model.pt", "yolov8n-seg.yaml"), InferenceSettings("cpu"))
+    monkeypatch.setattr("ultralytics.utils.nms.time", SimpleNamespace(time=itertools.count(step=60).__next__))
+    first, second = predictor.predict([image, image])
+    assert len(first.scores) == len(second.scores) > 0
+
+
+def test_an_ultralytics_file_has_a_heatmap_a_cost_and_half_precision(image, tmp_path):
+    pytest.importorskip("ultralytics")
+    file = ultralytics_file(tmp_path / "it's mine.pt", "yolov8n.yaml")
+    predictor = load_predictor(file, InferenceSettings("cpu", "bf16", image_size=128))
     given = []
     first = next(module for module in predictor.module.modules() if isinstance(module, nn.Conv2d))
     first.register_forward_pre_hook(lambda _, inputs: given.append(inputs[0]))
-    found = predictor.predict([photo])[0]
-    assert (given[0][0].permute(1, 2, 0) * 255).round().byte().numpy().tolist() == photo.tolist()
-    assert set(found.labels) == {"square"}
-    assert predictor.response(photo[:70]).shape == (70, 128)
-    assert predictor.cost(photo)["parameters"] == sum(parameter.numel() for parameter in net.parameters())
+    assert set(predictor.predict([image])[0].labels) == {"square", "dog", "cat"}
+    assert (given[0][0, :, 16:-16, 16:-16].permute(1, 2, 0) * 255).round().byte().numpy().tolist() == image.tolist()
+    assert predictor.response(image[:70]).shape == (70, 128)
+    assert predictor.cost(image)["parameters"] == sum(each.numel() for each in load_ultralytics(file).parameters())
 
 
 @pytest.mark.parametrize(
@@ -149,9 +209,9 @@ def test_what_is_not_a_model_is_refused(tmp_path, name, contents, message):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-def test_networks_run_on_cuda(dataset, detr, photo, precision):
+def test_networks_run_on_cuda(dataset, detr, image, precision):
     result = evaluate(dataset, RedNet(), device="cuda", precision=precision)
     assert (result.scores.overall.precision, result.details["speed"]["device"]) == (1, "cuda:0")
     on_gpu, on_cpu = (load_predictor(detr[0], InferenceSettings(device, precision)) for device in ("cuda", "cpu"))
-    assert on_gpu.cost(photo)["gflops"] == pytest.approx(on_cpu.cost(photo)["gflops"], rel=0.05)
-    assert on_gpu.response(photo).max() == 1
+    assert on_gpu.cost(image)["gflops"] == pytest.approx(on_cpu.cost(image)["gflops"], rel=0.05)
+    assert on_gpu.response(image).max() == 1

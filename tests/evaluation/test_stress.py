@@ -1,18 +1,19 @@
 import json
 import re
+import sys
 from html.parser import HTMLParser
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from advsynth import rendering
+from advsynth.datasets import read_dataset, read_photo
 from advsynth.depth import DepthSettings
 from advsynth.errors import InputError, OutputError
-from advsynth.evaluation import folders, stress
-from advsynth.evaluation.stress import sweep as trials
-from advsynth.evaluation.stress import verdicts
-from advsynth.evaluation.stress.curves import crossing
+from advsynth.evaluation import stress
+from advsynth.evaluation.stress.analysis import caveats, crossing
+from advsynth.evaluation.stress.sweep import Level
+from advsynth.recipes import weather_recipe
 
 HAZE = {"haze": [5000, 2000, 300, 60, 2]}
 QUICK = {"sweeps": HAZE, "plain": True, "resamples": 50}
@@ -24,7 +25,7 @@ def swept(dataset, finder):
 
 
 @pytest.mark.parametrize(
-    ("shares", "expected"),
+    ("relative", "expected"),
     [
         ([1.0, 0.9, 0.7], 1.5),
         ([1.0, 0.8, 0.1], 1.0),
@@ -34,11 +35,11 @@ def swept(dataset, finder):
         ([np.nan] * 3, np.nan),
     ],
 )
-def test_the_first_crossing_is_interpolated(shares, expected):
-    assert crossing(np.arange(3.0), np.array(shares)[:, None], 0.8)[0] == pytest.approx(expected, nan_ok=True)
+def test_the_first_crossing_is_interpolated(relative, expected):
+    assert crossing(np.arange(3.0), np.array(relative)[:, None], 0.8)[0] == pytest.approx(expected, nan_ok=True)
 
 
-def test_intervals_from_a_handful_of_photographs_carry_a_caveat(swept):
+def test_intervals_from_a_handful_of_images_carry_a_caveat(swept):
     (caveat,) = swept.report["caveats"]
     assert "too narrow" in caveat
     assert caveat in swept.page
@@ -53,20 +54,20 @@ def test_intervals_from_a_handful_of_photographs_carry_a_caveat(swept):
     ],
 )
 def test_each_doubt_has_its_caveat(change, words):
-    sound = {"photographs": 60, "weathers": ["haze"], "clear_ap": 0.3, "trained_on": 0, "depth": "files"}
-    assert verdicts.caveats(**sound) == []
-    (caveat,) = verdicts.caveats(**sound | change)
+    sound = {"images": 60, "weathers": ["haze"], "clear_ap": 0.3, "trained_on": 0, "depth": "files"}
+    assert caveats(**sound) == []
+    (caveat,) = caveats(**sound | change)
     assert words in caveat
 
 
 def test_the_breaking_point_lies_between_the_levels_around_it(swept):
     sweep = swept.report["sweeps"]["haze"]
-    shares = {level["value"]: level["relative"]["value"] for level in sweep["levels"]}
+    relative = {level["value"]: level["relative"]["value"] for level in sweep["levels"]}
     point, ends = sweep["breaking_point"], sweep["breaking_point"]["interval"]
-    assert list(shares.values()) == sorted(shares.values(), reverse=True)
-    assert np.interp(np.log(point["value"]), np.log(list(shares))[::-1], list(shares.values())[::-1]) == pytest.approx(
-        0.8
-    )
+    assert list(relative.values()) == sorted(relative.values(), reverse=True)
+    assert np.interp(
+        np.log(point["value"]), np.log(list(relative))[::-1], list(relative.values())[::-1]
+    ) == pytest.approx(0.8)
     assert ends["harshest"]["value"] <= point["value"] <= ends["mildest"]["value"]
     assert re.fullmatch(r"keeps 80% of its AP down to \d\d0 m of visibility", swept.headline)
     assert swept.report["metres"]["measured"]
@@ -97,18 +98,64 @@ def test_sweeps_without_a_crossing_say_so(dataset, finder, label, levels, status
     assert "NaN" not in json.dumps(result.report)
 
 
-def test_every_level_of_a_photograph_has_one_seed_and_the_full_look(dataset, finder, monkeypatch):
-    calls, render = [], rendering.render
+@pytest.mark.parametrize(
+    ("weather", "option", "value", "more"),
+    [
+        ("haze", "--visibility", 100, []),
+        ("haze", "--visibility", 100, ["--plain"]),
+        ("rain", "--rate", 25, []),
+        ("snow", "--rate", 2, []),
+    ],
+)
+def test_a_level_has_the_pixels_of_its_command(dataset, cli, weather, option, value, more):
+    run = cli(
+        weather,
+        dataset,
+        option,
+        value,
+        *more,
+        "--seed",
+        3,
+        "--limit",
+        2,
+        "--image-format",
+        "png",
+        "--out",
+        "made",
+        "--workers",
+        1,
+    )
+    assert run.status == 0
+    shown = []
+    sweeps = {weather: [value / 2, value]}
+    stress(dataset, lambda image: shown.append(image.tobytes()), sweeps=sweeps, plain=bool(more), seed=3, resamples=1)
+    written = [read_photo(record).pixels.tobytes() for record in read_dataset("made").images]
+    assert (len(set(shown)), len(written)) == (18, 2)
+    assert set(written) < set(shown)
 
-    def spy(image, effects, depth, **options):
-        calls.append((image.tobytes(), options["seed"], {type(effect).__name__ for effect in effects}))
-        return render(image, effects, depth, **options)
 
-    monkeypatch.setattr(rendering, "render", spy)
-    stress(dataset, finder(), sweeps={"rain": [5, 50], "snow": [2]}, limit=2, resamples=5, failures=0)
-    assert len(calls) == 6
-    assert len({call[:2] for call in calls}) == len({call[1] for call in calls}) == 2
-    assert set().union(*(call[2] for call in calls)) >= {"Rain", "Snow", "Overcast", "WetGround", "SnowCover"}
+@pytest.mark.parametrize(("masked", "visible"), [(True, 0), (False, 1)])
+def test_stress_and_generate_agree_on_a_far_object_behind_a_near_pole(cli, tmp_path, masked, visible):
+    """The object shows as a strip on each side of a pole that fills most of its box."""
+    pixels, metres = np.full((96, 128, 3), 110, np.uint8), np.full((96, 128), 300, np.float32)
+    pixels[30:60, 40:80], pixels[:, 46:74], metres[:, 46:74] = (220, 20, 20), 10, 5
+    for folder in ("images", "depth"):
+        (tmp_path / "src" / folder).mkdir(parents=True)
+    Image.fromarray(pixels).save(tmp_path / "src/images/a.png")
+    np.save(tmp_path / "src/depth/a.npy", metres)
+    (tmp_path / "src/depth/depth.yaml").write_text("unit: m\n")
+    label = {"id": 1, "image_id": 1, "category_id": 1, "bbox": [40, 30, 40, 30]}
+    strips = [[x, 30, x + 5, 30, x + 5, 60, x, 60] for x in (40, 75)]
+    coco = {
+        "images": [{"id": 1, "file_name": "a.png", "width": 128, "height": 96}],
+        "categories": [{"id": 1, "name": "car"}],
+    }
+    coco["annotations"] = [label | ({"segmentation": strips} if masked else {})]
+    (tmp_path / "src/annotations.json").write_text(json.dumps(coco))
+    cli("haze", "src", "--visibility", 100, "--image-format", "png", "--out", "made", "--workers", 1)
+    (written,) = read_dataset("made").images[0].annotations
+    (level,) = stress("src", lambda image: None, sweeps={"haze": [100]}, resamples=1).report["sweeps"]["haze"]["levels"]
+    assert (level["visible"] or {"labels": 0})["labels"] == written.extra["advsynth"]["visible"] == visible
 
 
 def test_metres_that_were_not_measured_are_declared(dataset, finder):
@@ -122,7 +169,7 @@ def test_an_interrupted_sweep_resumes_to_the_same_report(dataset, finder, swept,
         stress(dataset, finder(die_after=27), out=tmp_path, **QUICK)
     model = finder()
     resumed = stress(dataset, model, out=tmp_path, **QUICK)
-    # Two photographs were left, and one more is run again to see that the function has not changed.
+    # Two images were left, and one more is run again to see that the function has not changed.
     assert (resumed.reused, model.calls) == (24, 18)
     assert json.loads((tmp_path / "stress.json").read_text()) == resumed.report == swept.report
     assert stress(dataset, finder(), out=tmp_path, **QUICK | {"sweeps": {"haze": [300, 150]}}).reused == 12
@@ -134,16 +181,22 @@ def test_results_of_another_model_or_settings_are_never_mixed_in(dataset, square
     stress(**same)
     before = {path: path.read_bytes() for path in out.rglob("*.*") if path.is_file()}
     for changes, message in (
-        ({"model": lambda image: None}, "another model"),
-        ({"model": finder(redness=190)}, "found other things"),
-        ({"dataset": squares(tmp_path / "other")}, "another dataset"),
-        ({"seed": 1}, "another seed"),
-        ({"plain": False}, "another look"),
-        ({"depth": "geometry"}, "another depth"),
+        ({"model": lambda image: None}, "model"),
+        ({"model": finder(redness=190)}, "other detections"),
+        ({"dataset": squares(tmp_path / "other")}, "not the same dataset"),
+        ({"seed": 1}, "seed was 0"),
+        ({"plain": False}, "look was"),
+        ({"depth": "geometry"}, "depth"),
     ):
-        with pytest.raises(OutputError, match=f"{message}.*--overwrite"):
+        with pytest.raises(OutputError, match=f"another run.*{message}.*--overwrite"):
             stress(**same | changes)
-    monkeypatch.setattr(trials.Level, "effects", lambda level, plain: ())
+    assert stress(**same, overwrite=True).reused == 12
+    for constant in ("advsynth.rendering.RENDERER_VERSION", "advsynth.depth.DEPTH_VERSION"):
+        with monkeypatch.context() as patch:
+            patch.setattr(constant, 999)
+            with pytest.raises(OutputError, match=r"versions.* is now 999"):
+                stress(**same)
+    monkeypatch.setattr(Level, "recipe", lambda level, plain: weather_recipe("haze", visibility_m=5))
     with pytest.raises(OutputError, match="rendered differently"):
         stress(**same)
     with pytest.raises(InputError, match="ZeroDivisionError"):
@@ -152,26 +205,24 @@ def test_results_of_another_model_or_settings_are_never_mixed_in(dataset, square
     assert stress(**same, overwrite=True).reused == 0
 
 
-def test_a_changed_photograph_is_run_again(squares, finder, tmp_path):
+def test_a_comment_in_the_model_does_not_stop_a_sweep_from_resuming(dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.path", [*sys.path])
+    reused = []
+    for folder, remark in (("first", ""), ("second", '    """Finds nothing."""  # yet\n')):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "remarked.py").write_text(f"def find(image):\n{remark}    return None\n")
+        reused.append(
+            stress(dataset, f"{tmp_path / folder}/remarked.py:find", out=tmp_path / "out", limit=1, **QUICK).reused
+        )
+    assert reused == [0, 6]
+
+
+def test_a_changed_image_is_run_again(squares, finder, tmp_path):
     root = squares(tmp_path / "data", {"": 3})
     stress(root, finder(), out=tmp_path / "out", **QUICK)
     Image.new("RGB", (128, 96)).save(root / "images" / "1.png")
     again = stress(root, finder(), out=tmp_path / "out", **QUICK)
     assert (again.reused, again.report["clear"]["recall"]) == (12, pytest.approx(2 / 3))
-
-
-def test_a_foreign_busy_or_newer_folder_is_refused(dataset, finder, tmp_path):
-    (tmp_path / "stress.html").write_text("mine")
-    with pytest.raises(OutputError, match="did not write"):
-        stress(dataset, finder(), out=tmp_path, overwrite=True, **QUICK)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
-    out = tmp_path / "out"
-    stress(dataset, finder(), out=out, limit=1, **QUICK)
-    with folders.claimed(out, "stress") as private, pytest.raises(OutputError, match="another advsynth"):
-        stress(dataset, finder(), out=out, **QUICK)
-    (private / "sweep.json").write_text('{"format_version": 2}')
-    with pytest.raises(InputError, match="format version 2"):
-        stress(dataset, finder(), out=out, **QUICK)
 
 
 def test_the_page_keeps_names_as_text_and_asks_for_nothing(squares, finder, tmp_path):

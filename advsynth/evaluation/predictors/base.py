@@ -1,13 +1,16 @@
 """The `Predictor` interface, and a user's function or ``module:name`` behind it. Imports no torch."""
 
+import ast
 import hashlib
 import importlib
 import importlib.util
 import inspect
 import re
 import sys
+import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -23,7 +26,7 @@ Pixels = NDArray[np.uint8]
 
 PRECISIONS = ("fp32", "bf16", "fp16")
 # Detections below this barely move AP, and there are very many of them.
-LOWEST_SCORE = 0.001
+MIN_SCORE = 0.001
 UNKNOWN_COST: dict[str, Any] = {"parameters": None, "gflops": None, "device": None}
 
 _FUNCTION = re.compile(r"(?P<module>.+\.py|\w+(\.\w+)*):(?P<name>\w+(\.\w+)*)")
@@ -32,7 +35,7 @@ _RETURNS = "boxes (N x 4, x1 y1 x2 y2 in pixels), scores, and labels or category
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Prediction:
-    """Detections on one image, in the model's terms.
+    """Detections on one image, with the model's class names.
 
     Attributes:
         boxes: N x 4: x, y, width and height in pixels.
@@ -46,14 +49,14 @@ class Prediction:
     @classmethod
     def from_corners(cls, corners: Any, scores: Any, labels: Sequence[str | int]) -> Self:
         """From x1, y1, x2, y2 boxes, as lists, arrays or tensors."""
-        boxes, sure = np.array(_plain(corners), np.float64), np.array(_plain(scores), np.float64).reshape(-1)
-        if (boxes.shape != (len(sure), 4) and boxes.size + sure.size) or len(labels) != len(sure):
-            raise InputError(f"boxes of shape {boxes.shape} came with {len(sure)} scores and {len(labels)} labels")
-        if not (np.isfinite(boxes).all() and np.isfinite(sure).all()):
+        boxes, scores = np.array(_plain(corners), np.float64), np.array(_plain(scores), np.float64).reshape(-1)
+        if (boxes.shape != (len(scores), 4) and boxes.size + scores.size) or len(labels) != len(scores):
+            raise InputError(f"boxes of shape {boxes.shape} came with {len(scores)} scores and {len(labels)} labels")
+        if not (np.isfinite(boxes).all() and np.isfinite(scores).all()):
             raise InputError("the model gave a box or a score that is not a finite number")
         boxes = boxes.reshape(-1, 4)
         boxes[:, 2:] -= boxes[:, :2]
-        return cls(boxes, sure, labels)
+        return cls(boxes, scores, labels)
 
     def to_record(self) -> dict[str, Any]:
         """Plain values; `from_record` gives the same prediction back."""
@@ -98,7 +101,7 @@ class Predictor(ABC):
     Attributes:
         class_names: The classes that it can name; None where that is known only from what it returns.
         opaque: Whether it may have changed though `describe` has not, as a function that loads weights may.
-        trained_on: Hashes of the photographs that it is known to have learned from.
+        trained_on: Identities of the source images that it is known to have been trained on.
     """
 
     trained_on: frozenset[str] = frozenset()
@@ -113,6 +116,10 @@ class Predictor(ABC):
     @abstractmethod
     def describe(self) -> dict[str, Any]:
         """Its ``name`` and ``kind``, and whatever else tells it from another model."""
+
+    def identity(self) -> dict[str, Any]:
+        """What a resumed run must share of `describe`. Weights are known by their hash, so they may be renamed."""
+        return self.describe() | ({} if self.opaque else {"name": None})
 
     def cost(self, image: Pixels) -> dict[str, Any]:
         """Its ``parameters``, ``gflops`` on this image, and ``device``; None for what cannot be known."""
@@ -138,16 +145,12 @@ class FunctionPredictor(Predictor):
         try:
             return [self._read(self.function(image.copy())) for image in images]
         except Exception as error:
-            reason = str(error) if isinstance(error, AdvsynthError) else f"{type(error).__name__}: {error}"
-            raise InputError(f"the model {self.name} failed: {' '.join(reason.split())}") from error
+            raise failure(f"the model {self.name}", error) from error
 
     def describe(self) -> dict[str, Any]:
         """Its name, and a hash of its source code where there is any."""
-        try:
-            code = inspect.getsource(self.function if inspect.isroutine(self.function) else type(self.function))
-        except (OSError, TypeError):
-            code = ""
-        return {"name": self.name, "kind": "function", "revision": hashlib.sha256(code.encode()).hexdigest()[:40]}
+        revision = hashlib.sha256(code_of(self.function).encode()).hexdigest()[:40]
+        return {"name": self.name, "kind": "function", "revision": revision}
 
     def _read(self, result: Any) -> Prediction:
         if result is None or (isinstance(result, list | tuple) and not result):
@@ -177,6 +180,40 @@ class FunctionPredictor(Predictor):
         if label not in self._by_index:
             raise InputError(f"its label {label} is not among its {len(self._by_index)} class_names")
         return str(self._by_index[label])
+
+
+@contextmanager
+def eval_mode(module: Any) -> Iterator[None]:
+    """Put a torch module in evaluation mode. One that is being trained is left as it was, part by part."""
+    training = [part for part in module.modules() if part.training]
+    module.eval()
+    try:
+        yield
+    finally:
+        for part in training:
+            part.training = True
+
+
+def code_of(model: Any) -> str:
+    """The source code of a function or of an object's class, without comments, docstrings or layout; else empty."""
+    try:
+        source = textwrap.dedent(inspect.getsource(model if inspect.isroutine(model) else type(model)))
+    except (OSError, TypeError):
+        return ""
+    try:
+        tree = ast.parse(source)
+    except SyntaxError:  # The line of a lambda need not be a whole statement.
+        return source
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef) and ast.get_docstring(node):
+            del node.body[0]
+    return ast.unparse(tree)
+
+
+def failure(what: str, error: Exception) -> InputError:
+    """The error, in one line, for whatever a user's model raised."""
+    reason = str(error) if isinstance(error, AdvsynthError) else f"{type(error).__name__}: {error}"
+    return InputError(f"{what} failed: {' '.join(reason.split())}")
 
 
 def imported_by_name(given: Any) -> tuple[str, Any] | None:

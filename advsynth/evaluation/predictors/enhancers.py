@@ -14,8 +14,16 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from advsynth.errors import AdvsynthError, InputError
-from advsynth.evaluation.predictors.base import Pixels, Prediction, Predictor, imported_by_name
+from advsynth.errors import InputError
+from advsynth.evaluation.predictors.base import (
+    Pixels,
+    Prediction,
+    Predictor,
+    code_of,
+    eval_mode,
+    failure,
+    imported_by_name,
+)
 from advsynth.models.checkpoint import checkpoint_name, is_checkpoint, load_model, revision_of
 from advsynth.models.detector import SIZE_MULTIPLE, Detector
 from advsynth.models.devices import resolve_device
@@ -36,7 +44,7 @@ class ImageEnhancer:
             is not ours is given sides that are multiples of 32. One with a ``reach_px`` attribute, which says how far
             an output pixel looks, is given large images in tiles.
         device: Where a module's input goes.
-        trained_on: Hashes of the photographs that it is known to have learned from.
+        trained_on: Identities of the source images that it is known to have been trained on.
     """
 
     def __init__(
@@ -50,13 +58,13 @@ class ImageEnhancer:
         except torch.OutOfMemoryError as error:
             raise InputError(f"{self.device} has too little memory for {self.name}; try --device cpu") from error
         except Exception as error:  # A user's code can raise anything.
-            reason = str(error) if isinstance(error, AdvsynthError) else f"{type(error).__name__}: {error}"
-            raise InputError(f"the enhancer {self.name} failed: {' '.join(reason.split())}") from error
+            raise failure(f"the enhancer {self.name}", error) from error
 
     def describe(self) -> dict[str, Any]:
         """Its ``name``, and as its ``revision`` a hash of its weights and of its settings or its source code."""
         state = self.model.state_dict() if isinstance(self.model, nn.Module) else {}
-        return {"name": self.name, "revision": revision_of(_definition(self.model), state)}
+        code = json.dumps(self.model.spec, sort_keys=True) if isinstance(self.model, Enhancer) else code_of(self.model)
+        return {"name": self.name, "revision": revision_of(code, state)}
 
     def _called(self, image: Pixels) -> Pixels:
         result = self.model(image.copy())
@@ -70,21 +78,16 @@ class ImageEnhancer:
         tile_px = max(image.shape) if reach_px is None else TILE_PX
         margin = -(-(reach_px or 0) // SIZE_MULTIPLE) * SIZE_MULTIPLE
         result = np.empty(image.shape, np.uint8)
-        learning = [part for part in module.modules() if part.training]
-        module.eval()
-        try:
+        with eval_mode(module):
             for top, left in itertools.product(*(range(0, side, tile_px) for side in image.shape[:2])):
                 above, before = min(top, margin), min(left, margin)
                 window = image[top - above : top + tile_px + margin, left - before : left + tile_px + margin]
                 tile = self._run(module, window)[above : above + tile_px, before : before + tile_px]
                 result[top : top + tile_px, left : left + tile_px] = tile
-        finally:
-            for part in learning:
-                part.training = True
         return result
 
     @torch.no_grad()
-    def _run(self, module: nn.Module, pixels: Pixels) -> NDArray[np.uint8]:
+    def _run(self, module: nn.Module, pixels: Pixels) -> Pixels:
         images = torch.from_numpy(pixels.copy()).to(self.device)[None].permute(0, 3, 1, 2) / 255
         if not type(module).__module__.startswith("advsynth."):
             images = padded(images, SIZE_MULTIPLE).contiguous()
@@ -174,15 +177,6 @@ def _ours(given: str | os.PathLike[str]) -> tuple[str, nn.Module]:
     if given in MODELS:
         raise InputError(f"{given} has to be trained first (see `advsynth train --list`); then name its run's folder")
     raise InputError(f"{path} {'is not an enhancer' if path.exists() else 'does not exist'}; give {_KINDS}")
-
-
-def _definition(model: Any) -> str:
-    if isinstance(model, Enhancer):
-        return json.dumps(model.spec, sort_keys=True)
-    try:
-        return inspect.getsource(model if inspect.isroutine(model) else type(model))
-    except (OSError, TypeError):
-        return ""
 
 
 def _kind(value: Any) -> str:

@@ -1,10 +1,7 @@
-"""Torch detectors as predictors: ours, transformers' and Ultralytics', with their precision, cost and response."""
+"""Torch detectors as predictors: ours, transformers' and Ultralytics', with half precision, FLOPs and heatmaps."""
 
-import hashlib
 import json
 import os
-import shutil
-import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,14 +14,18 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+from torchvision.ops import box_convert
 
 from advsynth.errors import InputError
-from advsynth.evaluation.predictors.base import LOWEST_SCORE, InferenceSettings, Pixels, Prediction, Predictor
+from advsynth.evaluation.predictors.base import MIN_SCORE, InferenceSettings, Pixels, Prediction, Predictor, eval_mode
+from advsynth.files import file_hash
 from advsynth.models.checkpoint import checkpoint_name, is_checkpoint, load_model, revision_of
-from advsynth.models.detector import MAX_DETECTIONS, SIZE_MULTIPLE, Detector, fitted_shape
+from advsynth.models.detector import PAD_GREY, SIZE_MULTIPLE, Detections, Detector, fitted_shape
 from advsynth.models.devices import resolve_device
 from advsynth.models.hub import fetch_model, is_hub_id
+from advsynth.models.yolo import load_ultralytics, non_max_suppression
 from advsynth.offline import silence
 
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -56,7 +57,7 @@ class TorchPredictor(Predictor):
     def detect(self, images: Sequence[Pixels]) -> list[Prediction]:
         """Resize, run and decode."""
 
-    def picture_area(self, image: Pixels, height: int, width: int) -> tuple[float, float, float, float]:
+    def image_area(self, image: Pixels, height: int, width: int) -> tuple[float, float, float, float]:
         """Where the image lies in a network input of this size: left, top, right and bottom, in its pixels."""
         return 0, 0, width, height
 
@@ -67,10 +68,10 @@ class TorchPredictor(Predictor):
         return _outermost(self.module, ("backbone", "encoder"))
 
     def predict(self, images: Sequence[Pixels]) -> list[Prediction]:
-        """Only like shapes share a batch, since padding would make a result depend on its neighbours."""
+        """Only images of one shape go in a batch, since padding would make a result depend on its neighbours."""
         try:
             with self._running():
-                return [found for _, alike in groupby(images, np.shape) for found in self.detect(list(alike))]
+                return [detections for _, alike in groupby(images, np.shape) for detections in self.detect(list(alike))]
         except torch.OutOfMemoryError as error:
             raise InputError(f"{self.device} ran out of memory; lower --batch-size or --image-size") from error
 
@@ -80,8 +81,8 @@ class TorchPredictor(Predictor):
 
     def cost(self, image: Pixels) -> dict[str, Any]:
         """Convolutions, matrix products and attention are counted, a multiplication and an addition as two."""
-        attention = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
-        with FlopCounterMode(display=False, custom_mapping=attention) as counter:
+        # The counter misses the CPU's fused attention, so attention is run as matrix products.
+        with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
             self.predict([image])
         return {"parameters": self._parameters, "gflops": counter.get_total_flops() / 1e9, "device": str(self.device)}
 
@@ -103,31 +104,21 @@ class TorchPredictor(Predictor):
             raise InputError(f"{self._about['name']} has no convolutional backbone to draw a heatmap from")
         height, width = shapes[-1][-2:]
         strength = cv2.resize(maps[-1][0].float().norm(dim=0).cpu().numpy(), (width, height))
-        left, top, right, bottom = map(round, self.picture_area(image, height, width))
+        left, top, right, bottom = map(round, self.image_area(image, height, width))
         strength = strength[top : max(bottom, top + 1), left : max(right, left + 1)]
         return ((strength - strength.min()) / max(float(np.ptp(strength)), 1e-12)).astype(np.float32)
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        """Evaluation mode and the chosen precision. A network that is being trained is left as it was."""
-        learning = [module for module in self.module.modules() if module.training]
-        halved = self.trunk() if self.settings.precision in _HALF_TYPES else []
-        # Ultralytics gives a fused layer a `forward` of its own, which has to be put back.
-        own = {module: vars(module)["forward"] for module in halved if "forward" in vars(module)}
-        for module in learning:
-            module.training = False
-        for module in halved:
-            module.forward = self._in_half_precision(module.forward)
-        try:
-            with torch.no_grad():
-                yield
-        finally:
-            for module in learning:
-                module.training = True
-            for module in halved:
-                del module.forward
-            for module, forward in own.items():
-                module.forward = forward
+        """Evaluation mode and the chosen precision, both undone afterwards."""
+        with eval_mode(self.module), torch.no_grad(), ExitStack() as undo:
+            for part in self.trunk() if self.settings.precision in _HALF_TYPES else ():
+                # Ultralytics gives a fused layer a `forward` of its own, which has to be put back.
+                if "forward" in vars(part):
+                    undo.callback(setattr, part, "forward", part.forward)
+                part.forward = self._in_half_precision(part.forward)
+                undo.callback(delattr, part, "forward")
+            yield
 
     def _in_half_precision(self, forward: Callable[..., Any]) -> Callable[..., Any]:
         from accelerate.utils import convert_outputs_to_fp32
@@ -152,11 +143,6 @@ def _feature_maps(output: Any) -> Iterator[Tensor]:
     elif isinstance(output, dict | list | tuple):
         for item in output.values() if isinstance(output, dict) else output:
             yield from _feature_maps(item)
-
-
-def _attention_flops(query: torch.Size, key: torch.Size, value: torch.Size, *_: Any, **__: Any) -> int:
-    """torch counts attention only on a GPU."""
-    return sdpa_flop_count(query, key, value)
 
 
 def load_network(model: Any, settings: InferenceSettings) -> TorchPredictor:
@@ -196,12 +182,12 @@ class DetectorPredictor(TorchPredictor):
         detector, own_size = self._detector, self._detector.input_size
         detector.input_size = self.settings.image_size or own_size
         try:
-            found = detector.detect(images)
+            detections = detector.detect(images)
         finally:
             detector.input_size = own_size
-        return [_named(some.boxes, some.scores, some.labels, detector.class_names) for some in found]
+        return [_named(some.boxes, some.scores, some.labels, detector.class_names) for some in detections]
 
-    def picture_area(self, image: Pixels, height: int, width: int) -> tuple[float, float, float, float]:
+    def image_area(self, image: Pixels, height: int, width: int) -> tuple[float, float, float, float]:
         """Padding lies below and to the right."""
         rows, columns = fitted_shape(
             image.shape[0], image.shape[1], self.settings.image_size or self._detector.input_size
@@ -250,57 +236,82 @@ class TransformersPredictor(TorchPredictor):
     def detect(self, images: Sequence[Pixels]) -> list[Prediction]:
         """Resize, run and decode."""
         given = self._processor(images=images, return_tensors="pt", input_data_format="channels_last", **self._resizing)
-        found = self._processor.post_process_object_detection(
+        detections = self._processor.post_process_object_detection(
             self.module(**given.to(self.device)),
-            threshold=LOWEST_SCORE,
+            threshold=MIN_SCORE,
             target_sizes=[image.shape[:2] for image in images],
         )
-        return [_named(some["boxes"], some["scores"], some["labels"], self._names) for some in found]
+        return [_named(some["boxes"], some["scores"], some["labels"], self._names) for some in detections]
 
 
 class UltralyticsPredictor(TorchPredictor):
-    """A ``.pt`` file, run by Ultralytics' own predictor. It is a pickle, so loading it runs its author's code."""
+    """A ``.pt`` file, letterboxed and decoded as by ``yolo val``.
+
+    Ultralytics' own predictor is not used: it keeps one class for a box, pads differently, and drops the rest of a
+    batch when its non-maximum suppression times out.
+    """
 
     def __init__(self, path: Path, device: torch.device, settings: InferenceSettings) -> None:
-        from advsynth.models.yolo import ultralytics_tasks
+        yolo = load_ultralytics(path)
+        from ultralytics.nn.autobackend import AutoBackend
+        from ultralytics.utils.checks import check_imgsz
 
-        ultralytics_tasks(f"scoring {path.name}")
-        from ultralytics import YOLO
-
-        # Ultralytics rewrites some file names, and downloads what it then cannot find: it is given a harmless one.
-        with tempfile.TemporaryDirectory() as folder:
-            copy = Path(shutil.copyfile(path, Path(folder) / "given.pt"))
-            revision = f"sha256:{hashlib.sha256(copy.read_bytes()).hexdigest()[:40]}"
-            try:
-                self._yolo = YOLO(copy)
-            except Exception as error:  # Unpickling can raise anything.
-                raise InputError(f"{path} is not an Ultralytics checkpoint that this version can read") from error
-        if self._yolo.task not in ("detect", "segment", "pose"):
-            raise InputError(f"{path} is a model for the task {self._yolo.task!r}, which gives no upright boxes")
-        super().__init__(
-            self._yolo.model, {"name": path.name, "kind": "ultralytics", "revision": revision}, device, settings
-        )
-        self._names = dict(self._yolo.names)
-        self.class_names = list(self._names.values())
-        self._options = {"conf": LOWEST_SCORE, "max_det": MAX_DETECTIONS, "device": device, "verbose": False}
-        self._options |= {"save": False} | ({"imgsz": settings.image_size} if settings.image_size else {})
-        # The first call builds the fused network that does the work.
-        self.detect([np.zeros((64, 64, 3), np.uint8)])
-        self.module = self._yolo.predictor.model.model
+        if yolo.task not in ("detect", "segment", "pose"):
+            raise InputError(f"{path} is a model for the task {yolo.task!r}, which gives no upright boxes")
+        parameters = sum(parameter.numel() for parameter in yolo.parameters())
+        self._backend = AutoBackend(yolo.model, device, verbose=False, end2end=False).eval()
+        about = {"name": path.name, "kind": "ultralytics", "revision": f"sha256:{file_hash(path):.40}"}
+        super().__init__(self._backend.model, about, device, settings)
+        self._parameters = parameters  # as published: before layers are fused
+        self.class_names = list(yolo.names.values())
+        self._is_detr = type(yolo).__name__ == "RTDETR"
+        self._side = max(check_imgsz(settings.image_size or yolo.overrides.get("imgsz", 640), self._backend.stride, 2))
 
     def detect(self, images: Sequence[Pixels]) -> list[Prediction]:
-        """Resize, run and decode. Ultralytics takes arrays as BGR."""
-        found = self._yolo.predict([np.ascontiguousarray(image[..., ::-1]) for image in images], **self._options)
-        return [_named(some.boxes.xyxy, some.boxes.conf, some.boxes.cls.long(), self._names) for some in found]
+        """Resize, run and decode."""
+        size = np.array(images[0].shape[1::-1])
+        resized, padded = self._letterbox(size)
+        left, top = (padded - resized) // 2
+        batch = np.full((len(images), padded[1], padded[0], self._backend.channels), PAD_GREY, np.uint8)
+        for canvas, image in zip(batch, images, strict=True):
+            pixels = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if self._backend.channels == 1 else image
+            canvas[top : top + resized[1], left : left + resized[0]] = np.atleast_3d(
+                cv2.resize(pixels, resized.tolist())
+            )
+        output = self._backend(torch.from_numpy(batch).to(self.device).permute(0, 3, 1, 2).contiguous() / 255)
+        predictions = []
+        for some in self._decode(output):
+            corners = (some.boxes.cpu().numpy().reshape(-1, 2, 2) - (left, top)) * size / resized
+            # A head that regresses sides directly can end a box before it starts.
+            corners = np.maximum.accumulate(corners.clip(0, size), axis=1)
+            predictions.append(_named(corners.reshape(-1, 4), some.scores, some.labels, self.class_names))
+        return predictions
 
-    def picture_area(self, image: Pixels, height: int, width: int) -> tuple[float, float, float, float]:
-        """YOLO pads on both sides; Ultralytics' RT-DETR stretches."""
-        if type(self._yolo).__name__ == "RTDETR":
-            return 0, 0, width, height
-        scale = min(height / image.shape[0], width / image.shape[1])
-        left, top = (width - scale * image.shape[1]) / 2, (height - scale * image.shape[0]) / 2
-        return left, top, width - left, height - top
+    def image_area(self, image: Pixels, height: int, width: int) -> tuple[float, float, float, float]:
+        """Padding lies on all sides."""
+        resized, padded = self._letterbox(np.array(image.shape[1::-1]))
+        left, top = (padded - resized) // 2
+        return left, top, left + resized[0], top + resized[1]
+
+    def _letterbox(self, size: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The width and height of an image of `size` once resized, and once padded. RT-DETR stretches instead."""
+        if self._is_detr:
+            return np.full(2, self._side), np.full(2, self._side)
+        resized = np.ceil(size * (self._side / size.max())).clip(max=self._side)
+        strides = np.ceil(size / size.max() * self._side / self._backend.stride + 0.5)
+        return resized.astype(int), strides.astype(int) * self._backend.stride
+
+    def _decode(self, output: Any) -> list[Detections]:
+        while not isinstance(output, Tensor):
+            output = output[0]
+        if not (self._is_detr or self._backend.end2end):
+            return non_max_suppression(output[:, : 4 + len(self._backend.names)])
+        # These heads need no suppression. Each row is a box, a score and a class.
+        if self._is_detr:
+            output = torch.cat([box_convert(output[..., :4], "cxcywh", "xyxy") * self._side, output[..., 4:]], dim=2)
+        kept = (rows[rows[:, 4] > MIN_SCORE] for rows in output)
+        return [Detections(rows[:, :4], rows[:, 4], rows[:, 5].long()) for rows in kept]
 
 
-def _named(corners: torch.Tensor, scores: torch.Tensor, labels: torch.Tensor, names: Any) -> Prediction:
+def _named(corners: Any, scores: Tensor, labels: Tensor, names: Any) -> Prediction:
     return Prediction.from_corners(corners, scores, [names[label] for label in labels.tolist()])

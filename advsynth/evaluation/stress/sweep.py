@@ -1,226 +1,211 @@
-"""Running a detector on every photograph at every level, and keeping the results so that a sweep can resume."""
+"""The levels of weather that `stress` sweeps, and a detector's results at each of them."""
 
 import hashlib
 import json
-import zlib
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from advsynth.datasets import ImageRecord, read_photo
+from advsynth.checks import number, unknown
+from advsynth.datasets import ImageRecord
+from advsynth.datasets.selection import Selection
 from advsynth.depth import DepthProvider
-from advsynth.errors import OutputError
-from advsynth.evaluation.boxes import GroundTruth, ImageDetections
+from advsynth.errors import InputError
 from advsynth.evaluation.classes import ClassMatcher
-from advsynth.evaluation.coco_results import read_json
-from advsynth.evaluation.folders import FORMAT_VERSION, check_version
+from advsynth.evaluation.evaluate import drawn_boxes
+from advsynth.evaluation.inference import ImageVariants, Inference, Result
+from advsynth.evaluation.matching import GroundTruth, ImageDetections, match, match_image
+from advsynth.evaluation.metrics import Scores
 from advsynth.evaluation.predictors.base import Pixels, Prediction, Predictor
-from advsynth.evaluation.running import ahead, batched, readable
-from advsynth.evaluation.stress.levels import Level
-from advsynth.files import write_whole
 from advsynth.progress import OnProgress
-from advsynth.recipes import sample_seed
-from advsynth.scene import Camera, Depth
+from advsynth.recipes import Recipe, weather_recipe
+from advsynth.reports.detections import draw_detections
+from advsynth.reports.drawing import encoded
+from advsynth.runs import OutputDirectory
 
-REPORT_FILE, PAGE_FILE = "stress.json", "stress.html"
+MOST_LEVELS = 50
 
-_WAYS_OUT = "choose another --out, or replace it with --overwrite"
-
-# One photograph at one level, as it is stored: a `Prediction`'s record, ``visible``, and a checksum of the ``pixels``.
-Trial = dict[str, Any]
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Scene:
-    """One photograph of a sweep.
-
-    Attributes:
-        seed: The same at every level, so that only the strength of the weather differs between them.
-        digest: Of all that its renderings depend on, but for the level.
-    """
-
-    record: ImageRecord
-    pixels: Pixels
-    depth: Depth
-    camera: Camera
-    seed: int
-    plain: bool
-    digest: str
-
-    def under(self, level: Level | None) -> tuple[Pixels, list[bool]]:
-        """The image at this level, or clear for None, and whether each label is still visible."""
-        from advsynth.rendering import render
-
-        boxes = GroundTruth.of(self.record).boxes
-        if level is None:
-            return self.pixels, [True] * len(boxes)
-        out = render(
-            self.pixels, level.effects(self.plain), self.depth, camera=self.camera, seed=self.seed, boxes=boxes
-        )
-        return out.image, [bool(state.visible) for state in out.measure(boxes)]
+_PICTURE_SIDE_PX = 720
 
 
 @dataclass(frozen=True, slots=True)
-class Stage:
-    """What the scenes of one sweep share."""
-
-    provider: DepthProvider
-    seed: int
-    plain: bool
-
-    def load(self, record: ImageRecord) -> Scene:
-        """Read the photograph and its depth. Raises `InputError` if either is unusable."""
-        photo = read_photo(record)
-        depth, camera = self.provider.get(record, photo)
-        seed = sample_seed(self.seed, record.source, "stress", 0)
-        inputs = [photo.sha256, photo.orientation, record.boxes.tolist(), camera.to_record(), seed, self.plain]
-        digest = hashlib.sha256(json.dumps(inputs).encode())
-        digest.update(np.ascontiguousarray(depth.inverse).data)
-        return Scene(record, photo.pixels, depth, camera, seed, self.plain, digest.hexdigest()[:32])
-
-
-@dataclass(slots=True)
-class Trials:
-    """What was found at each level (None is clear), one entry for each of `images`.
+class Axis:
+    """What is varied in one weather.
 
     Attributes:
-        scale_sources: Photographs by where their metres came from.
-        reused: How many results came from an earlier run.
+        parameter: The effect's field.
+        direction: 1 if a larger value is worse weather, -1 if a smaller one is.
     """
 
-    images: list[ImageRecord] = field(default_factory=list)
-    found: dict[Level | None, list[ImageDetections]] = field(default_factory=dict)
-    visible: dict[Level | None, list[list[bool]]] = field(default_factory=dict)
-    scale_sources: Counter[str] = field(default_factory=Counter)
-    skipped: list[dict[str, str]] = field(default_factory=list)
-    reused: int = 0
+    parameter: str
+    quantity: str
+    unit: str
+    direction: int
+    default_levels: tuple[float, ...]
+
+    def severity(self, value: float) -> float:
+        """A scale that rises as the weather worsens, on which AP is interpolated: the signed logarithm."""
+        return self.direction * math.log(value)
+
+    def value(self, severity: float) -> float:
+        """The inverse of `severity`."""
+        return math.exp(self.direction * severity)
 
 
-class Journal:
-    """Stored trials, one file a photograph. With no folder it stores nothing.
+AXES = {
+    "haze": Axis("visibility_m", "visibility", "m", -1, (1600, 800, 400, 200, 100, 50, 25)),
+    "rain": Axis("rate_mm_h", "rain", "mm/h", 1, (1, 5, 10, 25, 50, 100)),
+    "snow": Axis("rate_mm_h", "snow", "mm/h", 1, (0.1, 0.5, 1, 2.5, 5)),
+}
 
-    Args:
-        identity: What all of them share. A folder that holds the trials of anything else is refused.
-        overwrite: Discard what the folder holds, and its report, once there is a first trial to take their place.
+# Levels by weather, or only the weathers; None stands for the default levels.
+Sweeps = Mapping[str, Iterable[float] | None] | Iterable[str] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Level:
+    """One point of a sweep."""
+
+    weather: str
+    value: float
+
+    def recipe(self, plain: bool) -> Recipe:
+        """The recipe of `advsynth haze`, `rain` or `snow` at this level. Raises `InputError` if it is out of range."""
+        return weather_recipe(self.weather, plain=plain, **{AXES[self.weather].parameter: self.value})
+
+
+def plan_levels(sweeps: Sweeps, required: Mapping[str, float]) -> dict[str, list[Level]]:
+    """Each weather's levels, mildest first. A `required` level is added, so that it is measured and not inferred."""
+    if sweeps is None or isinstance(sweeps, str):
+        sweeps = list(AXES) if sweeps is None else [sweeps]
+    asked = dict(sweeps) if isinstance(sweeps, Mapping) else dict.fromkeys(sweeps)
+    for weather in (*asked, *required):
+        if weather not in AXES:
+            raise unknown("weather", weather, AXES)
+    plan = {}
+    for weather, axis in AXES.items():
+        if weather not in asked and weather not in required:
+            continue
+        given = asked.get(weather)
+        values = list(axis.default_levels if given is None else [given] if isinstance(given, Real) else given)
+        values += [required[weather]] if weather in required else []
+        distinct = {number(f"{axis.quantity} in {axis.unit}", value, 0.01) for value in values}
+        if not 1 <= len(distinct) <= MOST_LEVELS:
+            raise InputError(f"a sweep takes 1 to {MOST_LEVELS} levels, and {weather} has {len(distinct)}")
+        plan[weather] = [Level(weather, value) for value in sorted(distinct, key=axis.severity)]
+    if not plan:
+        raise InputError(f"there is nothing to sweep; choose from {', '.join(AXES)}")
+    return plan
+
+
+class Sweep:
+    """One detector on every image, in clear weather (the level None) and at every level.
+
+    Attributes:
+        inference: Runs the detector, and knows what it skipped and reused.
+        images: After `run`, those that could be read.
+        scale_sources: After `run`, where the depth scale of each came from.
     """
 
-    def __init__(self, folder: Path | None, identity: Mapping[str, Any], overwrite: bool = False) -> None:
-        self._folder, self._begun = folder, False
-        if folder is None:
-            return
-        self.out, self._header = folder.parents[1], folder / "sweep.json"
-        self._identity = ours = json.loads(json.dumps({"format_version": FORMAT_VERSION, **identity}))
-        self._begun = not overwrite and any(folder.glob("trials/*.json"))
-        if self._begun:
-            theirs = read_json(self._header)
-            check_version(theirs, self.out)
-            if changed := [name for name in ours if ours[name] != theirs.get(name)]:
-                raise OutputError(f"{self.out} holds a sweep with another {' and '.join(changed)}; {_WAYS_OUT}")
+    def __init__(
+        self,
+        selection: Selection,
+        provider: DepthProvider,
+        predictor: Predictor,
+        matcher: ClassMatcher,
+        recipes: Mapping[Level, Recipe],
+        seed: int,
+        on_progress: OnProgress,
+    ) -> None:
+        # Imported late, since `evaluate` alone should not load the renderer and its compiler.
+        from advsynth.pipeline import Pipeline, load_sample
 
-    def read(self, scene: Scene) -> dict[str, Trial]:
-        """The scene's trials by level. There are none if its pixels, labels or depth have changed since."""
-        if self._folder is None or not self._begun:
-            return {}
-        try:
-            stored = json.loads(_file(self._folder, scene).read_bytes())
-        except (FileNotFoundError, ValueError):  # A file that a power cut left empty is simply done again.
-            return {}
-        return stored["trials"] if stored["scene"] == scene.digest else {}
+        self._load_sample, self._matcher, self._on_progress = (
+            partial(load_sample, provider=provider),
+            matcher,
+            on_progress,
+        )
+        self._levels: dict[str, Level | None] = {_key(level): level for level in (None, *recipes)}
+        self._pipelines = {level: Pipeline(recipe, seed=seed) for level, recipe in recipes.items()}
+        self._results: dict[tuple[str, Level | None], tuple[GroundTruth, ImageDetections]] = {}
+        self.images: list[ImageRecord] = []
+        self.scale_sources: dict[str, str] = {}
+        prepare = partial(provider.prepare, on_progress=on_progress)
+        self.inference = Inference(predictor, selection.images, self._load, list(self._levels), prepare, rounded=True)
 
-    def write(self, scene: Scene, trials: Mapping[str, Trial]) -> None:
-        """Store all the scene's trials."""
-        if self._folder is None:
-            return
-        if not self._begun:
-            for path in (*self._folder.glob("trials/*.json"), self.out / REPORT_FILE, self.out / PAGE_FILE):
-                path.unlink(missing_ok=True)
-            write_whole(self._header, json.dumps(self._identity, indent=2))
-            self._begun = True
-        write_whole(_file(self._folder, scene), json.dumps({"scene": scene.digest, "trials": trials}))
+    def run(
+        self, output: OutputDirectory | None, confidence: float, max_detections: int | None
+    ) -> dict[Level | None, Scores]:
+        """Run whatever the journal of `output` lacks, and score each level."""
+        self.inference.run(output, self._keep, partial(self._on_progress, "sweeping"))
+        self._matcher.check()
+        self.images = [record for record in self.inference.images if record.source in self.scale_sources]
+        scores = {}
+        for level in self._levels.values():
+            labels, detections = zip(*(self._results[record.source, level] for record in self.images), strict=True)
+            matches = match(labels, detections, self._matcher.scored, max_detections=max_detections, breakdowns=False)
+            scores[level] = Scores.of(matches, confidence)
+        return scores
 
+    def worst_failures(self, levels: Iterable[Level], confidence: float, count: int) -> list[dict[str, Any]]:
+        """At each of `levels`, the images that lose most of the objects detected in clear weather; no image twice."""
 
-def run_trials(
-    images: Sequence[ImageRecord],
-    stage: Stage,
-    levels: Sequence[Level],
-    predictor: Predictor,
-    matcher: ClassMatcher,
-    journal: Journal,
-    on_progress: OnProgress,
-) -> Trials:
-    """Run whatever the journal lacks. Only a few images are in memory at any time."""
-    steps: list[Level | None] = [None, *levels]
-    result = Trials(found={level: [] for level in steps}, visible={level: [] for level in steps})
-    total, done, confirmed = len(images) * len(steps), 0, False
-    on_progress("sweeping", 0, total)
-    for record, scene in readable(images, stage.load, result.skipped, depth=2):
-        trials = journal.read(scene)
-        stored = [level for level in steps if _key(level) in trials]
-        if stored and not confirmed:
-            confirmed = _confirm(scene, stored, trials, predictor, journal)
-        done += len(stored)
-        for level, trial in _run(scene, [level for level in steps if level not in stored], predictor):
-            trials[_key(level)] = trial
-            done += 1
-            on_progress("sweeping", done, total)
-        if len(stored) < len(steps):
-            journal.write(scene, trials)
-        result.images.append(record)
-        result.scale_sources[scene.depth.scale_source] += 1
-        result.reused += len(stored)
-        for level in steps:
-            result.found[level].append(matcher.convert(Prediction.from_record(trials[_key(level)])))
-            result.visible[level].append(trials[_key(level)]["visible"])
-        on_progress("sweeping", done, total)
-    on_progress("sweeping", total, total)
-    return result
+        def matched(source: str, level: Level | None) -> np.ndarray:
+            labels, detections = self._results[source, level]
+            return match_image(labels, detections.take(detections.scores >= confidence), self._matcher.scored)[0]
 
+        in_clear = {record.source: matched(record.source, None) for record in self.images}
+        failures: list[dict[str, Any]] = []
+        for level in levels:
+            shown = {failure["source"] for failure in failures}
+            candidates: list[dict[str, Any]] = [
+                {"source": source, "weather": level.weather, "value": level.value}
+                | {"found_in_clear": int(before.sum()), "lost": lost}
+                for source, before in in_clear.items()
+                if source not in shown and (lost := int((before & ~matched(source, level)).sum()))
+            ]
+            failures += sorted(candidates, key=lambda failure: (-failure["lost"], failure["found_in_clear"]))[:count]
+        return failures
 
-def _run(scene: Scene, levels: Sequence[Level | None], predictor: Predictor) -> Iterator[tuple[Level | None, Trial]]:
-    rendered = zip(levels, ahead(scene.under, levels, predictor.batch_size), strict=True)
-    for batch in batched(rendered, predictor.batch_size):
-        found = predictor.predict([pixels for _, (pixels, _) in batch])
-        for (level, (pixels, visible)), some in zip(batch, found, strict=True):
-            short = Prediction(some.boxes.round(3), some.scores.round(8), some.labels)
-            yield level, short.to_record() | {"visible": visible, "pixels": _checksum(pixels)}
+    def pictures(self, failure: Mapping[str, Any], confidence: float) -> list[bytes]:
+        """JPEG files of a failure's image in clear weather and at its level, with the detections drawn."""
+        image = self._load(next(record for record in self.images if record.source == failure["source"]))
+        files = []
+        for level in (None, Level(failure["weather"], failure["value"])):
+            boxes = drawn_boxes(*self._results[failure["source"], level], self._matcher.scored, confidence)
+            files.append(encoded(draw_detections(image.make(_key(level))[0], boxes, _PICTURE_SIDE_PX), ".jpg"))
+        return files
 
+    def _load(self, record: ImageRecord) -> ImageVariants:
+        sample = self._load_sample(record)
+        labels = [[each.bbox, each.extra.get("segmentation")] for each in sample.annotations]
+        key = hashlib.sha256(json.dumps([labels, sample.camera.to_record(), sample.depth.to_record()]).encode())
+        for array in (sample.pixels, sample.depth.inverse):
+            key.update(np.ascontiguousarray(array).data)
 
-def _confirm(
-    scene: Scene, levels: Sequence[Level | None], trials: Mapping[str, Trial], predictor: Predictor, journal: Journal
-) -> bool:
-    """Check one photograph's stored trials against what no name or hash shows: the renderer, and a function's weights.
+        def make(name: str) -> tuple[Pixels, dict[str, Any]]:
+            if (level := self._levels[name]) is None:
+                return sample.pixels, {"invisible": [], "scale_source": sample.depth.scale_source}
+            done = self._pipelines[level](sample, level.weather)
+            return done.sample.pixels, {"invisible": [at for at, state in enumerate(done.states) if not state.visible]}
 
-    Returns whether that settles it, which it does not for a function that found nothing here.
-    """
-    for level in levels:
-        pixels, then = scene.under(level)[0], trials[_key(level)]
-        if _checksum(pixels) != then["pixels"]:
-            raise OutputError(f"{journal.out} holds a sweep whose weather was rendered differently; {_WAYS_OUT}")
-        if predictor.opaque and not _alike(predictor.predict([pixels])[0], Prediction.from_record(then)):
-            raise OutputError(f"{journal.out} holds a sweep in which the model found other things; {_WAYS_OUT}")
-    return not predictor.opaque or any(trials[_key(level)]["scores"] for level in levels)
+        return ImageVariants(key.hexdigest()[:32], make)
 
-
-def _alike(now: Prediction, then: Prediction) -> bool:
-    """Equal but for rounding, which may also swap detections that are nearly as sure as each other."""
-    return (
-        Counter(now.labels) == Counter(then.labels)
-        and np.allclose(np.sort(now.scores), np.sort(then.scores), atol=1e-3)
-        and np.allclose(np.sort(now.boxes, axis=0), np.sort(then.boxes, axis=0), atol=0.1)
-    )
-
-
-def _file(folder: Path, scene: Scene) -> Path:
-    return folder / "trials" / f"{hashlib.sha256(ascii(scene.record.source).encode()).hexdigest()[:32]}.json"
+    def _keep(self, record: ImageRecord, results: Mapping[str, Result]) -> None:
+        labels = GroundTruth.of(record)
+        self.scale_sources[record.source] = results[_key(None)]["scale_source"]
+        for name, level in self._levels.items():
+            visible = labels.visible.copy()
+            visible[results[name]["invisible"]] = False
+            detections = self._matcher.convert(Prediction.from_record(results[name]))
+            self._results[record.source, level] = replace(labels, visible=visible), detections
 
 
 def _key(level: Level | None) -> str:
-    return level.key if level else "clear"
-
-
-def _checksum(pixels: Pixels) -> int:
-    return zlib.crc32(np.ascontiguousarray(pixels).data)
+    """A level's name in the journal."""
+    return f"{level.weather} {level.value!r}" if level else "clear"

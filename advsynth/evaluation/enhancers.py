@@ -1,5 +1,0 @@
-"""Until training has moved."""
-
-from advsynth.evaluation.predictors.enhancers import load_enhancer
-
-__all__ = ["load_enhancer"]
