@@ -1,3 +1,0 @@
-from advsynth.reports.formatting import counted
-
-__all__ = ["counted"]
