@@ -37,7 +37,7 @@ class WeatherTransform(A.ImageOnlyTransform):
     whose usual heights set the scale where their labels are class names.
 
     Args:
-        preset: A preset's name, a recipe file or a recipe. Conditions are chosen by their shares.
+        preset: A preset's name, a recipe file or a recipe. Conditions are drawn by their weights.
         p: The chance that an image gets weather.
         channels: The order of the image's channels. OpenCV and Ultralytics use ``bgr``.
         camera: That of the image as it reaches this transform.

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from advsynth.errors import AdvsynthError, InputError
 from advsynth.pipeline.keypoints import FlipMaps
-from advsynth.pipeline.labels import LEAST_SHOWN, instance_mask
+from advsynth.pipeline.labels import MIN_VISIBILITY, instance_mask
 from advsynth.pipeline.mosaic import Mosaic
 from advsynth.pipeline.sample import Partners, Sample
 from advsynth.pipeline.steps import A, Group, build, leaves
@@ -146,7 +146,7 @@ def _inputs(transform: Any, sample: Sample, run: _Run) -> dict[str, Any]:
 
 def _repainted(sample: Sample, pixels: NDArray) -> Sample:
     if pixels.shape != sample.pixels.shape or pixels.dtype != np.uint8:
-        raise ValueError(f"it gave {pixels.dtype} of shape {pixels.shape}, not an RGB picture of the same size")
+        raise ValueError(f"it gave {pixels.dtype} of shape {pixels.shape}, not an RGB image of the same size")
     return replace(sample, pixels=np.ascontiguousarray(pixels))
 
 
@@ -157,7 +157,7 @@ def _without_erased(sample: Sample, params: Mapping[str, Any]) -> Sample:
         for left, top, right, bottom in np.asarray(params.get("holes", ()), dtype=int).reshape(-1, 4):
             erased[top:bottom, left:right] = True
     left_over = [1 - erased[instance_mask(annotation, sample.size)].mean() for annotation in sample.annotations]
-    kept = [each for each, share in zip(sample.annotations, left_over, strict=True) if share >= LEAST_SHOWN]
+    kept = [each for each, left in zip(sample.annotations, left_over, strict=True) if left >= MIN_VISIBILITY]
     return replace(sample, annotations=kept)
 
 

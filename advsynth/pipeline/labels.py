@@ -13,8 +13,8 @@ from advsynth.datasets.records import Annotation
 from advsynth.pipeline.keypoints import FlipMaps, keypoint_fields, keypoint_rows
 from advsynth.pipeline.warp import Points, Warp
 
-# An instance is dropped when less than this share of it is left in the picture.
-LEAST_SHOWN = 0.1
+# An instance is dropped when less than this fraction of it is left in the image.
+MIN_VISIBILITY = 0.1
 
 Box = tuple[float, float, float, float]
 Mask = NDArray[np.bool_]
@@ -38,17 +38,17 @@ def _by_matrix(annotation: Annotation, warp: Warp, flips: FlipMaps) -> Iterator[
     shown = _clipped(corners, warp.bounds)
     if not _area(shown):
         return
-    share, box = _area(shown) / _area(corners), _hull(shown)
+    fraction, box = _area(shown) / _area(corners), _hull(shown)
     fields: dict[str, Any] = {"area": box[2] * box[3]}
-    whole = share > 0.9999
+    whole = fraction > 0.9999
     if _segmented(annotation):
-        outline, share_of_mask, fields = _segmentation(annotation, warp)
-        if not whole and share_of_mask is not None:
-            share = share_of_mask
+        outline, mask_fraction, fields = _segmentation(annotation, warp)
+        if not whole and mask_fraction is not None:
+            fraction = mask_fraction
         # The box of a turned or cut box is too large; the mask knows better.
         if outline and not (whole and warp.keeps_boxes):
             box = outline
-    if share < LEAST_SHOWN:
+    if fraction < MIN_VISIBILITY:
         return
     if (points := _keypoints(annotation)) is not None:
         xy = warp.points(points[:, :2])
@@ -59,7 +59,7 @@ def _by_matrix(annotation: Annotation, warp: Warp, flips: FlipMaps) -> Iterator[
 
 
 def _segmentation(annotation: Annotation, warp: Warp) -> tuple[Box | None, float | None, dict[str, Any]]:
-    """The moved mask's box, the share of it that is left (None if it was empty), and its COCO fields."""
+    """The moved mask's box, the fraction of it that is left (None if it was empty), and its COCO fields."""
     segmentation = annotation.extra["segmentation"]
     if isinstance(segmentation, dict):
         source = annotation_mask(annotation, *warp.source_size)
@@ -90,7 +90,7 @@ def _by_pixels(annotation: Annotation, warp: Warp, flips: FlipMaps) -> Iterator[
     for label in range(1, count):
         piece = (pieces == label) & mask
         area = int(piece.sum())
-        if not area or area < LEAST_SHOWN * zoom * source.sum():
+        if not area or area < MIN_VISIBILITY * zoom * source.sum():
             continue
         box = _mask_box(piece)
         fields: dict[str, Any] = {"area": area if segmentation else box[2] * box[3]}

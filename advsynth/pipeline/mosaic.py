@@ -19,10 +19,10 @@ from advsynth.scene import Depth, ScaleSource
 
 @dataclass(frozen=True)
 class Mosaic:
-    """Cut the picture in four at a random point, and fill each part with an image, scaled to cover it.
+    """Cut the frame in four at a random point, and fill each part with a source image, scaled to cover it.
 
     Attributes:
-        center_range: Where the cuts fall, as shares of the width and the height.
+        center_range: Where the cuts fall, as fractions of the width and the height.
         target_size: Height and width of the result; None is the first image's.
     """
 

@@ -23,7 +23,7 @@ from advsynth.stylize.structure import check_structure
 if TYPE_CHECKING:
     from advsynth.pipeline.augmentation import Augmentation as Pipeline
 
-# The largest picture that a size or a mosaic may ask for.
+# The largest image that a size or a mosaic may ask for.
 MAX_SIDE_PX = 16_384
 
 

@@ -17,9 +17,9 @@ silence("albumentations")
 import albumentations as A  # noqa: E402
 
 _GROUPS = ("Compose", "Sequential", "OneOf", "OneOrOther", "SomeOf", "RandomOrder")
-_NOT_PICTURES = "its result is not an 8-bit picture; apply it in your training code"
+_NOT_IMAGES = "its result is not an 8-bit image; apply it in your training code"
 _REFUSED = {
-    **dict.fromkeys(("Normalize", "ToFloat", "FromFloat", "ToTensorV2", "ToTensor3D"), _NOT_PICTURES),
+    **dict.fromkeys(("Normalize", "ToFloat", "FromFloat", "ToTensorV2", "ToTensor3D"), _NOT_IMAGES),
     **dict.fromkeys(("TextImage", "OverlayElements"), "it needs data for each image, which a dataset does not hold"),
     "Lambda": "it needs Python code",
     "ReplayCompose": "every sample already replays from its seed",

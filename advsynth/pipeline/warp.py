@@ -47,8 +47,8 @@ class Warp:
     def from_positions(cls, source_size: tuple[int, int], moved: NDArray[np.float32]) -> Self:
         """The warp that turned `positions(source_size)` into `moved`, with linear interpolation and zero fill."""
         height, width = moved.shape[:2]
-        shares = (np.arange(_PROBES_A_SIDE) + 0.5) / _PROBES_A_SIDE
-        rows, columns = np.meshgrid((shares * height).astype(int), (shares * width).astype(int))
+        steps = (np.arange(_PROBES_A_SIDE) + 0.5) / _PROBES_A_SIDE
+        rows, columns = np.meshgrid((steps * height).astype(int), (steps * width).astype(int))
         probed = moved[rows, columns].astype(np.float64)
         inside = probed[..., 2] > 0.9999
         sources, targets = probed[inside][:, :2].copy(), np.stack([columns[inside], rows[inside]], axis=1) + 0.5

@@ -27,7 +27,7 @@ from advsynth.synthesis.layers import FILES_AN_IMAGE
 
 
 class Output(NamedTuple):
-    """One image to make of an image.
+    """One image to make of a source image.
 
     Attributes:
         copy: The augmented copy that it starts from; empty for the image itself.
@@ -42,7 +42,7 @@ class Output(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """Everything to make of one image, so that it is decoded and given its depth once."""
+    """Everything to make of one source image, so that it is decoded and given its depth once."""
 
     record: ImageRecord
     split: str
@@ -190,7 +190,7 @@ def _outputs(sources: list[str], recipe: Recipe, seed: int) -> dict[str, tuple[O
         for name, condition in recipe.output_conditions.items()
         if not (recipe.mix and name in recipe.conditions)
     }
-    # Few images differ in their outputs, so they share the tuples.
+    # Few source images differ in their outputs, so they share the tuples.
     shared: dict[tuple[Output, ...], tuple[Output, ...]] = {}
     outputs = {}
     for source, names in copies.items():
