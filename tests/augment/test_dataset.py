@@ -163,7 +163,8 @@ def test_mosaic_partners_stay_inside_the_split(source):
     dataset = WeatherDataset(source, MOSAICS, split="all")
     for index in range(6):
         sample = dataset.sample(index, 0).sample
-        assert len(sample.partners) == 3 and sample.source not in sample.partners
+        # As in `generate`, the image itself stands in only once its split has run out: val has one other image.
+        assert len(sample.partners) == 3 and len(set(sample.partners) - {sample.source}) == (3 if index < 4 else 1)
         assert {partner.split("/")[0] for partner in sample.partners} == {sample.source.split("/")[0]}
 
 

@@ -19,7 +19,7 @@ PAGE = (Path(__file__).parents[2] / "docs/dataloaders.md").read_text(encoding="u
 
 
 def example(heading):
-    return re.search(f"^## {heading}\n.*?^```\\w+\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)[1]
+    return re.search(f"^#+ {heading}\n.*?^```\\w+\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)[1]
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def run(source, tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("heading", ["A plain PyTorch loop", "torchvision"])
+@pytest.mark.parametrize("heading", ["Epochs", "WeatherDataset"])
 def test_a_loop_trains(run, heading):
     variables = run(heading)
     assert torch.isfinite(variables["loss"])
@@ -62,7 +62,7 @@ def test_the_transform_keeps_the_shape(run):
 
 def test_the_recipe_runs_its_steps(source):
     dataset = WeatherDataset(source, yaml.safe_load(example("Albumentations steps")))
-    applied = {name for epoch in range(20) for name in dataset.sample(0, epoch)[0].sample.applied}
+    applied = {name for epoch in range(20) for name in dataset.sample(0, epoch).sample.applied}
     assert applied == {"Mosaic", "HorizontalFlip", "Rotate", "Perspective", "ImageCompression"}
 
 
@@ -77,7 +77,7 @@ def test_ultralytics_trains_on_weather_rendered_in_rgb(tmp_path):
     # Without a font there, Ultralytics would go and fetch one.
     (tmp_path / "settings/Ultralytics/Arial.ttf").touch()
     watch = """
-import advsynth.augment.transform as module
+import advsynth.pipeline.sequence as module
 centres, render = [], module.render
 module.render = lambda image, *args, **options: centres.append(image[64, 64]) or render(image, *args, **options)
 """

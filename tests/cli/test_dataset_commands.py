@@ -49,7 +49,7 @@ def effects(out):
 def test_the_weather_commands_pin_what_is_given(advsynth, line, expected, bare):
     name = line.split()[0]
     status, printed, _ = advsynth(f"{line} samples --limit 1 --workers 1")
-    assert status == 0 and f"1 image in advsynth-{name}" in printed and "measured 1" in printed
+    assert status == 0 and f"1 image in advsynth-{name}" in printed and "measured for 1 image" in printed
     found = effects(f"advsynth-{name}")
     assert {key: found[name.capitalize()][key] for key in expected} == expected
     assert (len(found) == 1) == bare
@@ -127,7 +127,7 @@ def test_ctrl_c_says_whether_the_command_resumes(advsynth, line, last, monkeypat
 
 def test_a_dry_run_forecasts_and_writes_nothing(advsynth):
     status, printed, _ = advsynth("generate samples --preset robustness --limit 2 --dry-run")
-    assert status == 0 and "20 images from 2 images" in printed and "Time:" in printed and "Disk:" in printed
+    assert status == 0 and "20 images from 2 source images" in printed and "Time:" in printed and "Disk:" in printed
     assert [path.name for path in Path().iterdir()] == ["samples"]
 
 

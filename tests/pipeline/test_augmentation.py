@@ -264,7 +264,7 @@ def test_a_transform_of_chosen_channels(scene):
         (step("RandomCrop"), "RandomCrop: height"),
         (step("Mosaic", center_range=2), "two numbers"),
         (step("OneOf"), "list of steps"),
-        (step("Normalize"), "not an 8-bit picture"),
+        (step("Normalize"), "not an 8-bit image"),
     ],
 )
 def test_bad_steps_are_refused_in_one_line(bad, message):

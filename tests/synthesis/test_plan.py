@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from advsynth.datasets import Dataset, ImageRecord
 from advsynth.recipes import load_recipe
 from advsynth.synthesis import Options
+from advsynth.synthesis.layers import FILES_AN_IMAGE
 from advsynth.synthesis.plan import plan_run
 
 FLIP = {"steps": [{"transform": "HorizontalFlip"}]}
@@ -93,3 +94,10 @@ def test_no_two_outputs_share_a_file(stems, mix, copies, variants):
     tasks = plan([f"{stem}.{suffix}" for stem in sorted(stems) for suffix in ("jpg", "png")], recipe)
     files = [task.stem(output).lower() for task in tasks for output in task.outputs]
     assert len(set(files)) == len(files) >= 2 * len(stems)
+
+
+def test_no_folder_passes_the_hubs_limit_of_files():
+    recipe = {"variants": 3, "layers": True, "conditions": {"haze": {"effects": ["Haze"]}}}
+    tasks = plan([f"{n}.jpg" for n in range(1000)], recipe)
+    folders = Counter(task.stem(output).rpartition("/")[0] for task in tasks for output in task.outputs)
+    assert folders.total() == 3000 and max(folders.values()) * FILES_AN_IMAGE < 10_000
