@@ -203,7 +203,10 @@ class DepthCache:
                 predictions.append((path, stat))
             elif kind == "map":
                 map_bytes += stat.st_size
-                (maps if map_bytes > _MAPS_FRACTION * self.limit_bytes else newest_maps).append((path, stat))
+                if map_bytes <= _MAPS_FRACTION * self.limit_bytes:
+                    newest_maps.append((path, stat))
+                else:
+                    maps.append((path, stat))
         for path, stat in reversed(newest_maps + predictions + maps):
             if total <= _KEPT_FRACTION * self.limit_bytes:
                 break

@@ -78,7 +78,7 @@ class DepthNetwork:
 
         problem = f"cannot load the model {model.name}"
         try:
-            with _without_logging():
+            with without_logging():
                 processor = DPTImageProcessor.from_pretrained(folder, local_files_only=True)
                 module, report = DepthAnythingForDepthEstimation.from_pretrained(
                     folder, local_files_only=True, use_safetensors=True, dtype=torch.float32, output_loading_info=True
@@ -141,7 +141,7 @@ _last_network = functools.lru_cache(maxsize=1)(DepthNetwork)
 
 
 @contextmanager
-def _without_logging() -> Iterator[None]:
+def without_logging() -> Iterator[None]:
     """Keep transformers' progress bar and load report off the terminal, and leave its settings as they were."""
     from transformers.utils import logging
 

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from advsynth.datasets.pixels import turn_upright
+from advsynth.datasets.images import turn_upright
 from advsynth.datasets.records import Dataset, ImageRecord
 from advsynth.depth.arrays import resize
 from advsynth.depth.geometry.pose import pose_from_depth

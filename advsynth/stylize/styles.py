@@ -1,4 +1,4 @@
-"""The user's images of real weather, dealt out so that none lends its look to two splits."""
+"""The user's images of real weather, assigned to splits so that none serves two."""
 
 import hashlib
 from collections.abc import Collection, Mapping

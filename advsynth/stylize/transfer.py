@@ -11,7 +11,7 @@ from advsynth.models.devices import resolve_device
 from advsynth.models.hub import ModelFiles, fetch_model
 from advsynth.models.style_features import load_style_features
 from advsynth.recipes.documents import validated
-from advsynth.recipes.stylizers import VGG19, Stylize
+from advsynth.recipes import VGG19, Stylize
 from advsynth.stylize.arrays import (
     Pixels,
     carry_change,
@@ -35,7 +35,7 @@ class StyleTransfer:
 
     Args:
         features: A timm VGG or ResNet, as a hub id or a folder.
-        fast, size, steps, style_weight: See `advsynth.recipes.stylizers.Stylize`.
+        fast, size, steps, style_weight: See `advsynth.recipes.Stylize`.
     """
 
     def __init__(

@@ -7,7 +7,7 @@ from torch import nn
 
 from advsynth.errors import InputError
 from advsynth.models.cyclegan import Discriminator, Generator
-from advsynth.models.cyclegan_files import load_generator
+from advsynth.models.cyclegan import load_generator
 from advsynth.stylize import CycleGan
 from advsynth.stylize.translation import translate
 
