@@ -16,8 +16,7 @@ from harness import real_data, real_half, target
 
 from advsynth.datasets import ImageRecord, read_dataset, read_photo
 from advsynth.datasets.masks import box_window
-from advsynth.models.cyclegan import Generator
-from advsynth.models.cyclegan import load_generator
+from advsynth.models.cyclegan import Generator, load_generator
 from advsynth.stylize import CycleGan, StyleTransfer, check_structure
 from advsynth.stylize.translation import generator_file, translate
 

@@ -10,8 +10,8 @@ from torch.nn import functional
 from advsynth.models.devices import resolve_device
 from advsynth.models.hub import ModelFiles, fetch_model
 from advsynth.models.style_features import load_style_features
-from advsynth.recipes.documents import validated
 from advsynth.recipes import VGG19, Stylize
+from advsynth.recipes.documents import validated
 from advsynth.stylize.arrays import (
     Pixels,
     carry_change,

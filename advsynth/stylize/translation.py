@@ -19,8 +19,7 @@ from torch import Tensor, nn
 
 from advsynth.checks import whole_number
 from advsynth.errors import InputError
-from advsynth.models.cyclegan import NORM_EPSILON, STRIDE, Generator, to_image
-from advsynth.models.cyclegan import load_generator
+from advsynth.models.cyclegan import NORM_EPSILON, STRIDE, Generator, load_generator, to_image
 from advsynth.models.devices import resolve_device
 from advsynth.stylize.arrays import Pixels, carry_change, checked, on_device, padded, shrunk, to_pixels, to_tensor
 

@@ -6,8 +6,7 @@ import torch
 from torch import nn
 
 from advsynth.errors import InputError
-from advsynth.models.cyclegan import Discriminator, Generator
-from advsynth.models.cyclegan import load_generator
+from advsynth.models.cyclegan import Discriminator, Generator, load_generator
 from advsynth.stylize import CycleGan
 from advsynth.stylize.translation import translate
 
