@@ -135,25 +135,16 @@ def test_workers_write_the_same_bytes(source, tmp_path, write_generator, device)
 
 
 def test_the_rain_paper_makes_its_four_sets_or_names_the_ways_out(source, styles, features, eraser, tmp_path):
-    given = ("generate", source, "--preset", "paper-rtdetr-rain", "--out", tmp_path / "out", "--workers", 1)
+    given = ("generate", source, "--out", tmp_path / "out", "--workers", 1)
     with pytest.raises(InputError, match=r"--generator FILE.*--styles FOLDER.*--condition none --condition analytical"):
-        advsynth(*given)
+        advsynth(*given, "--preset", "paper-rtdetr-rain")
     assert not (tmp_path / "out").exists()
     shutil.rmtree(source / "train")
     record = load_recipe("paper-rtdetr-rain").to_record()
     record["conditions"]["style-transfer"]["stylize"]["steps"] = 2
     (tmp_path / "quick.yaml").write_text(json.dumps(record))
-    advsynth(
-        *given,
-        "--preset",
-        tmp_path / "quick.yaml",
-        "--generator",
-        eraser,
-        "--styles",
-        f"style-transfer={styles}",
-        "--features",
-        features,
-    )
+    weights = ("--generator", eraser, "--styles", f"style-transfer={styles}", "--features", features)
+    assert advsynth(*given, "--preset", tmp_path / "quick.yaml", *weights).exit_code == 0
     made = [image["advsynth"]["condition"] for image in labels(tmp_path / "out", "val")["images"]]
     assert made == ["none", "analytical", "cyclegan", "style-transfer"]
 
