@@ -77,19 +77,19 @@ def run_arm(name: str, options: argparse.Namespace) -> None:
 
 def quality(model: Any, config: Any, options: argparse.Namespace) -> dict[str, dict[str, float]]:
     """PSNR and SSIM on the held-out images at their own size. Every enhancer of a recipe gets the same pixels."""
-    from advsynth.augment import WeatherDataset
+    from advsynth.depth import DepthProvider, DepthSettings
     from advsynth.evaluation.predictors.enhancers import load_enhancer
     from advsynth.evaluation.quality import compare, mean_by_condition
+    from advsynth.pipeline import ImageSet, Pipeline
     from advsynth.training.splits import read_splits
 
     enhancer = load_enhancer(model, options.device)
-    weather = WeatherDataset(
-        read_splits(config.data, print).val, config.weather.recipe, split="all", depth=options.depth
-    )
+    val, pipeline = read_splits(config.data, print).val, Pipeline(config.weather.recipes()[0])
+    images = ImageSet(val.images, DepthProvider(val, DepthSettings(options.depth)))  # `prepare` has filled its cache
     compared = []
-    for condition in weather.recipe.conditions:
-        for draw in range(DRAWS * len(weather)):
-            done, _ = weather.sample(draw % len(weather), draw // len(weather), condition)
+    for condition in pipeline.recipe.conditions:
+        for draw in range(DRAWS * len(images)):
+            done = pipeline.item(images, draw % len(images), draw // len(images), condition)
             compared.append((condition, compare(done.sample.pixels, enhancer(done.sample.pixels), done.clear.pixels)))
     return mean_by_condition(compared)
 

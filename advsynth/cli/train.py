@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from advsynth.cli import console, options
-from advsynth.cli.console import print_table
 from advsynth.cli.options import reading, running
 from advsynth.errors import InputError
 
@@ -32,9 +31,12 @@ def command(
     size: Annotated[str | None, reading("--size", "PX", "The long side that the network sees, or native.")] = None,
     crop: Annotated[int | None, reading("--crop", "PX", "Train on random squares of this side.")] = None,
     weather: Annotated[str | None, _weather("--weather", "NAME|FILE", "Render this preset or recipe live.")] = None,
-    render: Annotated[str | None, _weather("--render", "PLACE", "Where it is rendered: workers or device.")] = None,
+    render: Annotated[
+        str | None, _weather("--render", "PLACE", "Where --weather is rendered: workers or device.")
+    ] = None,
     depth: Annotated[
-        str | None, _weather("--depth", "SOURCE", "Its depth. For a camera or a unit, --set weather.depth.KEY.")
+        str | None,
+        _weather("--depth", "SOURCE", "Depth source for --weather. Set a camera or unit with --set weather.depth.KEY."),
     ] = None,
     model: Annotated[str | None, _model("--model", "MODEL", _MODELS)] = None,
     backbone: Annotated[
@@ -47,12 +49,17 @@ def command(
         int | None, _schedule("--batch-size", "N", "Images in a step, over all passes and processes.")
     ] = None,
     accumulate: Annotated[
-        int | None, _schedule("--accumulate", "N", "Take each step in this many passes, to save memory.")
+        int | None, _schedule("--accumulate", "N", "Gradient accumulation: split each batch into this many passes.")
     ] = None,
-    lr: Annotated[float | None, _schedule("--lr", "RATE", "The highest learning rate.")] = None,
-    out: Annotated[Path | None, options.out_option("A stopped run there is resumed. Default: runs/CONFIG.")] = None,
+    lr: Annotated[float | None, _schedule("--lr", "RATE", "Peak learning rate.")] = None,
+    out: Annotated[
+        Path | None, options.out_option("Output folder; a stopped run there is resumed. Default: runs/CONFIG.")
+    ] = None,
+    overwrite: options.OverwriteOption = False,
     as_json: options.JsonOption = False,
-    seed: Annotated[list[int] | None, running("--seed", "N", "Repeat it for a mean and a deviation.", min=0)] = None,
+    seed: Annotated[
+        list[int] | None, running("--seed", "N", "Random seed. Repeat it for a mean and standard deviation.", min=0)
+    ] = None,
     workers: Annotated[
         int | None, running("--workers", "N", "Loader processes. Default: up to 12 for a GPU.", min=0)
     ] = None,
@@ -107,6 +114,7 @@ def command(
         results = training.train(
             loaded,
             out=out,
+            overwrite=overwrite,
             device=device,
             precision=precision,
             workers=workers,
@@ -116,6 +124,7 @@ def command(
         )
     if not results.runs:  # one of a launcher's other processes
         return
+    console.print_notes(results.notes)
     if as_json:
         console.print_json(results.to_record())
     else:
@@ -142,14 +151,14 @@ def _setting(text: str) -> tuple[str, Any]:
 
 
 def _print_table(results: "TrainingResults") -> None:
-    from advsynth.datasets.listings import VAL_FILE
+    from advsynth.datasets.writer import VAL_FILE
 
     rows = {
         arm: [[group, *map(_cell, metrics.values())] for group, metrics in groups.items()]
         for arm, groups in results.summary().items()
     }
     names = list(next(iter(results.runs[-1].figures.values())))
-    print_table(["", *names], rows)
+    console.print_table(["", *names], rows)
     seeds = len({run.seed for run in results.runs})
     spread = f", as the mean and deviation of {seeds} seeds" if seeds > 1 else ""
     console.out.print(

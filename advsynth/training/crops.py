@@ -1,4 +1,4 @@
-"""The part of an image that one training example shows: its scale, its window and its handedness."""
+"""The part of an image that one training example shows: its zoom, its crop and its flip."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from advsynth.datasets import Annotation
 from advsynth.models.detector import fitted_shape, resize
 from advsynth.pipeline.warp import Warp
-from advsynth.training.detection.config import DataConfig
+from advsynth.recipes import sample_seed
+from advsynth.training.config import DataConfig
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +33,11 @@ class CropWindow:
             matrix[0] = -matrix[0] + (0, 0, self.size[0])
         return Warp(self.source, self.size, matrix)
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it leaves the image as it is."""
+        return self.source == self.scaled == self.size and not self.mirrored
+
     def apply(self, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
         """What it shows of an H x W x 3 image."""
         (left, top), (width, height) = self.corner, self.size
@@ -40,9 +46,10 @@ class CropWindow:
 
 
 def draw_window(
-    config: DataConfig, width: int, height: int, objects: Sequence[Annotation], rng: np.random.Generator
+    config: DataConfig, source_size: tuple[int, int], objects: Sequence[Annotation], seed: int, source: str, epoch: int
 ) -> CropWindow:
-    """A random frame, no larger than the resized image or the crop. Zooming out may make it smaller."""
+    """A source image's random window in one epoch: no larger than the resized image or the crop, but maybe smaller."""
+    (width, height), rng = source_size, np.random.default_rng(sample_seed(seed, source, "frame", 0, epoch))
     fitted = np.array(fitted_shape(height, width, config.long_side)[::-1])
     scaled = np.maximum(np.rint(fitted * np.exp(rng.uniform(*np.log(config.zoom)))), 1).astype(int)
     size = np.minimum(scaled, config.crop or fitted)

@@ -16,10 +16,11 @@ from accelerate.utils import check_cuda_p2p_ib_support
 
 from advsynth.checks import unknown
 from advsynth.errors import AdvsynthError, InputError
+from advsynth.runs import usable_cores
 
 PRECISIONS = {"fp32": "no", "bf16": "bf16", "fp16": "fp16"}
 # The other processes wait while the main one computes depth or validates.
-_PATIENCE = timedelta(hours=6)
+_TIMEOUT = timedelta(hours=6)
 
 # Hands a named event and its arguments from a training process to the one that started it.
 Send = Callable[..., None]
@@ -39,10 +40,9 @@ def choose_precision(precision: str, device: torch.device) -> str:
     return "bf16" if device.type == "cpu" and capabilities.get("avx512_bf16") else "fp32"
 
 
-def default_workers(device: torch.device, processes: int) -> int:
-    """No loader processes on the CPU, where the network uses every core; else the cores divided among the processes."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return 0 if device.type == "cpu" else max(0, min(12, cores // processes - 1))
+def default_loader_workers(device: torch.device, processes: int) -> int:
+    """None on the CPU, where the network uses every core; else the job's cores, divided among the processes."""
+    return 0 if device.type == "cpu" else max(0, min(12, usable_cores() // processes - 1))
 
 
 def make_accelerator(device: torch.device, precision: str) -> Accelerator:
@@ -51,7 +51,7 @@ def make_accelerator(device: torch.device, precision: str) -> Accelerator:
     AcceleratorState._reset_state(reset_partial_state=True)
     if device.index is not None and device.type == "cuda":
         torch.cuda.set_device(device)
-    waiting = InitProcessGroupKwargs(backend=None, timeout=_PATIENCE)
+    waiting = InitProcessGroupKwargs(backend=None, timeout=_TIMEOUT)
     return Accelerator(cpu=device.type == "cpu", mixed_precision=PRECISIONS[precision], kwargs_handlers=[waiting])
 
 
@@ -72,7 +72,7 @@ def run_in_processes(job: Callable[[Send], None], count: int, device: torch.devi
         )
     events = torch.multiprocessing.get_context("spawn").Queue()
     with tempfile.TemporaryDirectory() as scratch:
-        arguments = (job, count, device, Path(scratch, "meeting").as_uri(), events)
+        arguments = (job, count, device, Path(scratch, "rendezvous").as_uri(), events)
         group = torch.multiprocessing.start_processes(_process, arguments, count, join=False)
         try:
             finished = 0
@@ -96,7 +96,7 @@ def run_in_processes(job: Callable[[Send], None], count: int, device: torch.devi
 
 
 def _process(
-    rank: int, job: Callable[[Send], None], count: int, device: torch.device, meeting: str, events: Any
+    rank: int, job: Callable[[Send], None], count: int, device: torch.device, rendezvous: str, events: Any
 ) -> None:
     loopback = next((name for _, name in socket.if_nameindex() if name in ("lo", "lo0")), None)
     if loopback:
@@ -108,9 +108,9 @@ def _process(
         torch.cuda.set_device(rank)
         if not check_cuda_p2p_ib_support():
             os.environ.update(NCCL_P2P_DISABLE="1", NCCL_IB_DISABLE="1")
-    # Meeting in a file opens no port for the purpose.
+    # A rendezvous in a file opens no port for the purpose.
     backend = "nccl" if device.type == "cuda" else "gloo"
-    torch.distributed.init_process_group(backend, meeting, _PATIENCE, world_size=count, rank=rank)
+    torch.distributed.init_process_group(backend, rendezvous, _TIMEOUT, world_size=count, rank=rank)
     try:
         job(lambda name, *values: events.put((name, values)))
     except (AdvsynthError, OSError) as error:

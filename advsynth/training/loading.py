@@ -3,16 +3,16 @@
 import itertools
 import math
 import os
-import pkgutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from advsynth.checks import unknown
 from advsynth.errors import InputError
 from advsynth.files import PRESETS_DIR
 from advsynth.recipes.documents import read_yaml, validated
-from advsynth.training.config import TrainConfig
+from advsynth.training.config import TrainConfig, leaves
+from advsynth.training.tasks import configs
 
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any] | TrainConfig
 
@@ -20,31 +20,16 @@ CONFIGS_DIR = PRESETS_DIR / "train"
 MAX_ARMS = 256
 
 
-class TaskEntry(NamedTuple):
-    """Where a task's `TrainConfig` and `Task` subclasses are: apart, so that reading a config needs no torch."""
-
-    config: str
-    task: str
-
-
-TASKS = {
-    "detection": TaskEntry(
-        "advsynth.training.detection.config:DetectionConfig", "advsynth.training.detection.task:DetectionTask"
-    ),
-    "pcw-udm": TaskEntry(
-        "advsynth.training.distillation.config:DistillationConfig",
-        "advsynth.training.distillation.task:DistillationTask",
-    ),
-    "enhancement": TaskEntry(
-        "advsynth.training.enhancement.config:EnhancementConfig", "advsynth.training.enhancement.task:EnhancementTask"
-    ),
-    "cyclegan": TaskEntry(
-        "advsynth.training.cyclegan.config:CycleGanConfig", "advsynth.training.cyclegan.task:CycleGanTask"
-    ),
+# By name: its config, and where its `Task` is. A task is imported only when it runs, since it needs torch.
+TASKS: dict[str, tuple[type[TrainConfig], str]] = {
+    "detection": (configs.DetectionConfig, "advsynth.training.tasks.detection:DetectionTask"),
+    "pcw-udm": (configs.DistillationConfig, "advsynth.training.tasks.distillation:DistillationTask"),
+    "enhancement": (configs.EnhancementConfig, "advsynth.training.tasks.enhancement:EnhancementTask"),
+    "cyclegan": (configs.CycleGanConfig, "advsynth.training.tasks.cyclegan:CycleGanTask"),
 }
 
 # Setting one of these unsets the other.
-_RIVALS = {"epochs": "steps", "steps": "epochs"}
+_EXCLUSIVE = {"epochs": "steps", "steps": "epochs"}
 
 
 def config_names() -> list[str]:
@@ -60,8 +45,8 @@ def load_config(config: ConfigLike | None = None, changes: Mapping[str, Any] | N
     """
     written, origin = _written(config)
     loaded = _checked(changed(written, changes or {}), origin)
-    set_by_arms = {key for arms in loaded.compare.values() for arm in arms.values() for key in _leaves(arm)}
-    if clash := set_by_arms.intersection(_leaves(changes or {})):
+    set_by_arms = {key for arms in loaded.compare.values() for arm in arms.values() for key, _ in leaves(arm)}
+    if clash := set_by_arms.intersection(dict(leaves(changes or {}))):
         raise InputError(f"{origin} compares values of {min(clash)}; change it for one arm, under compare")
     return loaded
 
@@ -92,8 +77,8 @@ def changed(written: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
             other_model = key == "model" and value.get("name", before.get("name")) != before.get("name")
             whole = key == "recipe" and not rest
             value = dict(value) if whole else changed({} if other_model and "name" in before else before, value)
-        elif value is not None and _RIVALS.get(key) not in changes:
-            result.pop(_RIVALS.get(key, ""), None)
+        elif value is not None and _EXCLUSIVE.get(key) not in changes:
+            result.pop(_EXCLUSIVE.get(key, ""), None)
         result[key] = os.fspath(value) if isinstance(value, os.PathLike) else value
     return result
 
@@ -120,9 +105,4 @@ def _checked(written: dict[str, Any], origin: str) -> TrainConfig:
     task = written.get("task") or "detection"
     if not isinstance(task, str) or task not in TASKS:
         raise unknown("task", task, TASKS)
-    return validated(pkgutil.resolve_name(TASKS[task].config), written | {"task": task}, origin)
-
-
-def _leaves(changes: Mapping[str, Any]) -> Iterator[str]:
-    for key, value in changes.items():
-        yield from (f"{key}.{leaf}" for leaf in _leaves(value)) if isinstance(value, Mapping) else [key]
+    return validated(TASKS[task][0], written | {"task": task}, origin)

@@ -3,8 +3,10 @@
 import itertools
 import math
 import time
+import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -19,12 +21,13 @@ from advsynth.errors import AdvsynthError
 from advsynth.models.checkpoint import MODEL_FILE, save_model
 from advsynth.recipes import sample_seed
 from advsynth.training.batches import BatchOrder, training_batches
-from advsynth.training.config import TrainConfig, without_paths
+from advsynth.training.config import without_paths
 from advsynth.training.optimizers import lr_multiplier, make_optimizer, parameters_of
 from advsynth.training.state import RunState, load_state, save_state
-from advsynth.training.task import OVERALL, RunContext, Task
+from advsynth.training.task import OVERALL, MetricsByGroup, RunContext, Task
 
 BEST_FILE = "best.safetensors"
+LOG_FOLDER = "tensorboard"
 # Reading a loss makes the host wait for the device, so losses are read in bunches of this many steps.
 LOG_EVERY = 20
 
@@ -33,16 +36,39 @@ class DivergedError(AdvsynthError):
     """A loss or a weight is no longer a finite number."""
 
 
-def fit(task: Task, config: TrainConfig, context: RunContext, accelerator: Accelerator) -> RunState:
-    """Train to the end of the schedule, from the state in the context's folder if there is one.
+class _EventLog:
+    """TensorBoard's log. Its file grows in place, so it is adopted at each checkpoint and at the end."""
+
+    def __init__(self, context: RunContext, first_step: int) -> None:
+        self._context, self._suffix = context, f".{uuid.uuid4().hex[:8]}"
+        self._writer = SummaryWriter(context.folder / LOG_FOLDER, purge_step=first_step, filename_suffix=self._suffix)
+
+    def add(self, groups: MetricsByGroup, step: int) -> None:
+        for group, values in groups.items():
+            for name, value in values.items():
+                self._writer.add_scalar(f"{group}/{name}", value, step)
+
+    def adopt(self) -> None:
+        self._writer.flush()
+        for path in (self._context.folder / LOG_FOLDER).glob(f"*{self._suffix}"):
+            self._context.out.adopt(self._context.name(f"{LOG_FOLDER}/{path.name}"))
+
+    def close(self) -> None:
+        self._writer.close()
+        self.adopt()
+
+
+def fit(task: Task, accelerator: Accelerator) -> RunState:
+    """Train to the end of the schedule, from the stored state if the run is resumed.
 
     Every process calls this. The main one alone validates and writes, so only its state is complete.
     """
+    config, context = task.config, task.context
     task.to(context.device).to(memory_format=torch.channels_last).train()
     optimizers = {
         name: make_optimizer(groups, config.optimizer, context.device) for name, groups in task.learners().items()
     }
-    state = load_state(context.folder, task, optimizers)
+    state = load_state(task, optimizers)
     if accelerator.scaler and state.scaler:
         accelerator.scaler.load_state_dict(state.scaler)
     accelerator.wait_for_everyone()  # so that none reads a state that the main process has already moved on from
@@ -60,7 +86,7 @@ def fit(task: Task, config: TrainConfig, context: RunContext, accelerator: Accel
         batches = stack.enter_context(closing(training_batches(task.examples, keys, context)))
         board = None
         if accelerator.is_main_process and left:
-            board = stack.enter_context(SummaryWriter(context.folder / "tensorboard", purge_step=state.step + 1))
+            board = stack.enter_context(closing(_EventLog(context, state.step + 1)))
         unread: list[dict[str, Tensor]] = []
         saved_at = logged_at = time.monotonic()
         for step in left:
@@ -85,16 +111,17 @@ def fit(task: Task, config: TrainConfig, context: RunContext, accelerator: Accel
             if board is None:
                 continue
             speed_and_rate = {"images_per_s": speed / (time.monotonic() - logged_at), "learning_rate": rate}
-            _log(board, {"loss": losses | {"total": sum(losses.values())}, "run": speed_and_rate}, state.step)
+            board.add({"loss": losses | {"total": sum(losses.values())}, "run": speed_and_rate}, state.step)
             if validating or time.monotonic() - saved_at >= 60 * config.checkpoint_minutes:
                 _check_weights(task, state.step)
                 if validating:
-                    _validate(task, config, context, state, sum(losses.values()), steps)
-                    metrics = state.validations[-1]["figures"]
-                    _log(board, {f"val-{group}": values for group, values in metrics.items()}, state.step)
+                    metrics = _validate(task, state, sum(losses.values()), steps)
+                    board.add({f"val-{group}": values for group, values in metrics.items()}, state.step)
                 state.scaler = accelerator.scaler.state_dict() if accelerator.scaler else {}
                 # Last, so that a run whose state says that it is done has all its other files.
-                save_state(context.folder, task, optimizers, state)
+                save_state(task, optimizers, replace(state, skipped=sorted({*state.skipped, *task.skipped})))
+                board.adopt()
+                context.out.commit()
                 saved_at = time.monotonic()
             logged_at = time.monotonic()
     accelerator.wait_for_everyone()
@@ -117,13 +144,13 @@ def take_step(
     means: dict[str, Tensor] = {}
     stepping: dict[str, Optimizer] = {}
     for batch in batches:
-        turns = task.losses(batch, done)
+        pending = task.losses(batch, done)
         while True:
             with accelerator.autocast():
-                turn = next(turns, None)
-            if turn is None:
+                named = next(pending, None)
+            if named is None:
                 break
-            name, losses = turn
+            name, losses = named
             stepping[name] = optimizers[name]
             terms = torch.stack([loss.float() for loss in losses.values()]) / len(batches)
             accelerator.backward(terms.sum(), inputs=parameters_of(optimizers[name]))
@@ -185,27 +212,19 @@ def _diverged(what: str) -> DivergedError:
     )
 
 
-def _validate(task: Task, config: TrainConfig, context: RunContext, state: RunState, loss: float, steps: int) -> None:
+def _validate(task: Task, state: RunState, loss: float, steps: int) -> MetricsByGroup:
     """Score the model, add that to the state, and write it as the latest and, if it is, the best."""
+    context = task.context
     with torch.no_grad():
         metrics = task.eval().validate()
     task.train()
     best = max((earlier["figures"][OVERALL][task.headline] for earlier in state.validations), default=-math.inf)
     state.validations.append({"step": state.step, "loss": loss, "figures": metrics})
-    record: dict[str, Any] = {
-        "advsynth": __version__,
-        "config": without_paths(config.to_record()),
-        "seed": context.seed,
-    }
+    record = {"advsynth": __version__, "config": without_paths(task.config.to_record()), "seed": context.seed}
     record |= {**task.about, "steps": steps, **state.validations[-1]}
-    save_model(task.model, context.folder / MODEL_FILE, training=record)
-    if metrics[OVERALL][task.headline] > best:
-        save_model(task.model, context.folder / BEST_FILE, training=record)
+    for file in (MODEL_FILE, BEST_FILE) if metrics[OVERALL][task.headline] > best else (MODEL_FILE,):
+        with context.out.writing(context.name(file)) as path:
+            save_model(task.model, path, training=record)
     scores = ", ".join(f"{name} {value:.3f}" for name, value in metrics[OVERALL].items())
     context.on_message(f"step {state.step}/{steps}: loss {loss:.3f}, {scores}")
-
-
-def _log(board: SummaryWriter, groups: dict[str, dict[str, float]], step: int) -> None:
-    for group, values in groups.items():
-        for name, value in values.items():
-            board.add_scalar(f"{group}/{name}", value, step)
+    return metrics

@@ -37,10 +37,15 @@ class RunResult:
 
 @dataclass(frozen=True, slots=True)
 class TrainingResults:
-    """Every run of a config, in the order of its arms and then its seeds."""
+    """Every run of a config, in the order of its arms and then its seeds.
+
+    Attributes:
+        notes: What became of files in `out` that were edited, or that advsynth did not write.
+    """
 
     out: Path
     runs: Sequence[RunResult]
+    notes: Sequence[str] = ()
 
     def summary(self) -> dict[str, dict[str, dict[str, dict[str, float | None]]]]:
         """By arm, group and metric: the ``mean`` and sample ``deviation`` over seeds, and ``change_percent``.

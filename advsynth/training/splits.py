@@ -1,24 +1,24 @@
 """Which images are learned from, which are scored, and which classes there are."""
 
 import hashlib
-import itertools
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from advsynth.checks import unknown
-from advsynth.datasets import Annotation, Dataset, ImageRecord, problem_report, read_dataset
-from advsynth.datasets.coco import annotation_to_coco, coco_writer, image_to_coco
-from advsynth.datasets.listings import ROOT_FIELD
-from advsynth.datasets.provenance import additions, source_image_of
-from advsynth.datasets.selection import Selection, choose_split, narrow
-from advsynth.datasets.splits import duplicates_across_splits, hold_out
-from advsynth.datasets.yolo import class_index
+from advsynth.datasets import Annotation, Dataset, ImageRecord, class_index, problem_report, read_dataset
+from advsynth.datasets.outputs import ROOT_FIELD
+from advsynth.datasets.provenance import additions, leaking_images, source_hashes, source_key, source_keys
+from advsynth.datasets.selection import Selection, evaluation_split, find_split, select_split
+from advsynth.datasets.splits import hold_out
 from advsynth.errors import InputError
-from advsynth.evaluation.leakage import record_hashes, source_hashes
-from advsynth.training.detection.config import DataConfig
+from advsynth.training.config import DataConfig
+
+# The fields of an annotation that `is_target` reads.
+TARGET_FIELDS = ("iscrowd", "ignore", "advsynth")
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,11 +26,13 @@ class TrainingSplits:
     """The data of one run.
 
     Attributes:
+        source: The whole dataset that `train` is a part of.
         held_out: False only if `val` is the training images themselves.
         labels: The detector's label index by the training set's category id.
         skipped: Why each image that these splits list could not be read.
     """
 
+    source: Dataset
     train: Dataset
     val: Dataset
     held_out: bool
@@ -42,11 +44,19 @@ class TrainingSplits:
         """By label index."""
         return [self.train.class_names[category_id] for category_id in self.labels]
 
+    @property
+    def trained_on(self) -> frozenset[str]:
+        """The hashes by which a checkpoint knows its training images."""
+        return source_hashes(self.train.images, among=self.source.images)
 
-def read_splits(config: DataConfig, on_message: Callable[[str], None], *, labelled: bool = True) -> TrainingSplits:
-    """Read the datasets and divide them, so that no image is both learned from and scored.
+
+def read_splits(
+    config: DataConfig, on_message: Callable[[str], None], listing: Path | None = None, *, labelled: bool = True
+) -> TrainingSplits:
+    """Read the datasets and divide them, so that no source image is both learned from and scored.
 
     Args:
+        listing: The val.json of a begun run. The images in it stay held out, whatever rule picked them.
         labelled: Whether the task needs labelled objects on both sides.
     """
     if config.source is None:
@@ -55,36 +65,24 @@ def read_splits(config: DataConfig, on_message: Callable[[str], None], *, labell
     other = read_dataset(config.val, orientation=config.orientation) if config.val else None
     for line in problem_report(source.problems + (other.problems if other else [])):
         on_message(line)
-    names = list(dict.fromkeys(record.split or "train" for record in source.images))
-    if config.split not in names:
-        raise InputError(f"{source.root} has no split {config.split}; choose from {', '.join(names)} with data.split")
-    train = [record for record in source.images if (record.split or "train") == config.split]
-    val = [record for record in source.images if record.split == "val" != config.split]
-    scored = Selection(source, "val", val)
+    train, val = select_split(source, config.split), Selection(source, "val", [])
     if other:
-        has_val = any(record.split == "val" and record.annotations for record in other.images)
-        scored = choose_split(other, "val" if has_val else None)
-        val = list(scored.images)
-    elif not val and config.val_share:
-        train, val = _hold_out(replace(source, images=train), config, labelled)
-    if held_out := bool(val):
-        train = _without_leaks(replace(source, images=train), val, other is None, on_message)
+        val = evaluation_split(other, prefer=("val", "test"))
+    elif find_split(source, "val") not in (None, train.split):
+        val = select_split(source, "val")
+    elif config.val_share:
+        train, val = _hold_out(train, config, listing, labelled)
+    if held_out := bool(val.images):
+        train = _without_leaks(train, val, on_message)
     else:
         val = train
         on_message("warning: nothing is held out, so the scores are those of the training images")
-    learned = narrow(Selection(source, config.split, train), config.conditions)
-    train = list(learned.images)
-    parts = TrainingSplits(
-        replace(source, images=train),
-        replace(other or source, images=val),
-        held_out,
-        _labels(source, config),
-        sorted({": ".join(lost.values()) for lost in learned.skipped() + scored.skipped()}),
-    )
-    objects = (label for record in train for label in record.annotations)
-    if labelled and not any(is_target(label) and label.category_id in parts.labels for label in objects):
+    train, labels = train.filter(config.conditions), _labels(source, config)
+    objects = (label for record in train.images for label in record.annotations)
+    if labelled and not any(is_target(label) and label.category_id in labels for label in objects):
         raise InputError(f"the training images of {source.root} have no labelled objects to learn")
-    return parts
+    skipped = sorted({": ".join(lost.values()) for lost in train.skipped() + val.skipped()})
+    return TrainingSplits(source, train.to_dataset(), val.to_dataset(), held_out, labels, skipped)
 
 
 def is_target(label: Annotation) -> bool:
@@ -93,8 +91,8 @@ def is_target(label: Annotation) -> bool:
     return not flagged and additions(label).get("visible", True)
 
 
-def digest(dataset: Dataset, *more: object) -> str:
-    """A hash of the images' names, file sizes and labels, and of any further plain values."""
+def data_digest(dataset: Dataset, *more: object) -> str:
+    """A hash of the images' names, file sizes and labels, and of any further plain values. Stored states hold it."""
     total = hashlib.sha256(json.dumps([dataset.class_names, more]).encode())
     for record in dataset.images:
         labels = [(label.category_id, label.bbox, is_target(label)) for label in record.annotations]
@@ -102,68 +100,45 @@ def digest(dataset: Dataset, *more: object) -> str:
     return total.hexdigest()[:32]
 
 
-def write_listing(dataset: Dataset, path: Path) -> None:
-    """A COCO file that points at the images where they are, so that other commands can be given just these."""
-    ids, here = itertools.count(1), path.parent.resolve()
-    about = {ROOT_FIELD: Path(os.path.relpath(dataset.root, here)).as_posix()}
-    with coco_writer(path, dataset.categories, about) as add:
-        for number, record in enumerate(dataset.images, 1):
-            name = Path(os.path.relpath(record.path, here)).as_posix()
-            labels = [
-                annotation_to_coco(one, next(ids), number, one.extra.get("advsynth")) for one in record.annotations
-            ]
-            add(image_to_coco(record, number, name, record.extra.get("advsynth")), labels)
-
-
-def _hold_out(dataset: Dataset, config: DataConfig, labelled: bool) -> tuple[list[ImageRecord], list[ImageRecord]]:
-    everything = dict.fromkeys((record.source for record in dataset.images), "train")
-    splits = hold_out(dataset, everything, config.val_share, seed=config.split_seed, group_by=config.group_by)
-    train, val = ([record for record in dataset.images if splits[record.source] == name] for name in ("train", "val"))
-    held = set(map(source_image_of, val))
-    val = [record for record in val if _shown(record) <= held]
+def _hold_out(
+    whole: Selection, config: DataConfig, listing: Path | None, labelled: bool
+) -> tuple[Selection, Selection]:
+    dataset = whole.to_dataset()
+    held = set(map(source_key, _listed(dataset, listing) if listing else ()))
+    if not held:
+        everything = dict.fromkeys((record.source for record in dataset.images), "train")
+        splits = hold_out(dataset, everything, config.val_share, seed=config.split_seed, group_by=config.group_by)
+        held = {source_key(record) for record in dataset.images if splits[record.source] == "val"}
+    train = [record for record in dataset.images if source_key(record) not in held]
+    val = [record for record in dataset.images if source_keys(record) <= held]
     if not train or not any(record.annotations or not labelled for record in val):
         raise InputError(
             f"{dataset.root} has too few {'labelled ' * labelled}images to hold out {config.val_share:.0%}; "
             "name others with --val SRC, or score the training images with --set data.val_share=0"
         )
-    return train, val
+    return replace(whole, images=train), replace(whole, images=val)
 
 
-def _without_leaks(
-    train: Dataset, val: Sequence[ImageRecord], same_source: bool, on_message: Callable[[str], None]
-) -> list[ImageRecord]:
-    """The training images but for those that show a validation image: its copies, variants and mosaics."""
-    both = [replace(record, source=f"\0{record.source}", split="val") for record in val]
-    both += [replace(record, split="train") for record in train.images]
-    copies = {source for group in duplicates_across_splits(replace(train, images=both)) for source in group}
-    copies |= _related(train.images, val)
-    scored = {source_image_of(record) for record in train.images if record.source in copies}
-    if same_source:  # Names say nothing across datasets, where each may have its own 0001.jpg.
-        scored |= set(map(source_image_of, val))
-    kept = [record for record in train.images if not _shown(record) & scored]
-    if not kept:
+def _listed(dataset: Dataset, listing: Path) -> list[ImageRecord]:
+    """The images that a run's val.json names. They are matched below the dataset's root, which may have moved."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        coco = json.loads(listing.read_bytes())
+        here = listing.parent.resolve()
+        names = {os.path.relpath(here / image["file_name"], here / coco[ROOT_FIELD]) for image in coco["images"]}
+        return [record for record in dataset.images if os.path.relpath(record.path, dataset.root) in names]
+    return []
+
+
+def _without_leaks(train: Selection, val: Selection, on_message: Callable[[str], None]) -> Selection:
+    leaking = leaking_images(train.to_dataset(), val.to_dataset())
+    if len(leaking) == len(train.images):
         raise InputError(
-            "every training image is also a validation image, or comes from the same image; "
+            "every training image is also a validation image, or comes from the same source image; "
             "leave out --val to hold some out"
         )
-    if len(kept) < len(train.images):
-        on_message(
-            f"note: {len(train.images) - len(kept)} training image(s) left out, since they are also validated on"
-        )
-    return kept
-
-
-def _shown(record: ImageRecord) -> set[str]:
-    """The images in an image: its own, and those that a mosaic took in."""
-    return {source_image_of(record), *additions(record).get("partners", ())}
-
-
-def _related(train: Sequence[ImageRecord], val: Sequence[ImageRecord]) -> set[str]:
-    """The training images whose image is a validation image's, where advsynth wrote either from it."""
-    if not any("source_sha256" in additions(record) for record in (*train, *val)):
-        return set()
-    scored = source_hashes(val)
-    return {record.source for record in train if record_hashes(record) & scored}
+    if leaking:
+        on_message(f"note: {len(leaking)} training image(s) left out, since they are also validated on")
+    return replace(train, images=[record for record in train.images if record.source not in leaking])
 
 
 def _labels(dataset: Dataset, config: DataConfig) -> dict[int, int]:

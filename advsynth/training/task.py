@@ -1,18 +1,30 @@
 """What the loop needs to know about a kind of training. Detection is one; `loading.TASKS` lists them all."""
 
+import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from advsynth.progress import OnProgress
+from advsynth.datasets import Dataset
+from advsynth.errors import InputError
+from advsynth.progress import OnProgress, quiet
+from advsynth.runs import OutputDirectory, prefetch
 
 # Validation metrics by group, then by name. The group `OVERALL` holds every image.
 MetricsByGroup = dict[str, dict[str, float]]
 OVERALL = "all"
+# For each optimiser by name: groups of parameters, each with its learning-rate multiplier.
+ParameterGroups = dict[str, list[tuple[Iterator[nn.Parameter], float]]]
+# The name of an optimiser and the named losses that it lowers, for one optimiser after another.
+Losses = Iterator[tuple[str, dict[str, Tensor]]]
+# A validation image's index, and the condition to see it in.
+View = tuple[int, str]
+
+T = TypeVar("T")
 
 
 class Examples(Protocol):
@@ -33,17 +45,34 @@ class RunContext:
     """Where one run takes place, and who hears of it.
 
     Attributes:
-        folder: The run's own folder. It exists once training begins, not while the task is built.
+        out: The output directory of all the config's runs. Only the main process writes, and only through it.
+        subfolder: This run's place in it, such as ``mixed/seed-1``; empty if it is the only run.
+        job_id: The same in all the config's runs, and in none that they overwrote; empty if 0.2.0 began them.
+        resumed: Whether the run has a state to go on from.
+        val_listing: The val.json whose images it must hold out, since it or a run beside it has begun with them.
         workers: How many loader processes may be used.
         on_message: Takes a line for the user; lines that begin with ``warning:`` need attention.
     """
 
     seed: int
     device: torch.device
-    folder: Path
-    workers: int
-    on_progress: OnProgress
-    on_message: Callable[[str], None]
+    out: OutputDirectory
+    subfolder: str = ""
+    job_id: str = ""
+    resumed: bool = False
+    val_listing: Path | None = None
+    workers: int = 0
+    on_progress: OnProgress = quiet
+    on_message: Callable[[str], None] = lambda line: None
+
+    @property
+    def folder(self) -> Path:
+        """The run's own folder."""
+        return self.out.path / self.subfolder
+
+    def name(self, file: str) -> str:
+        """What `out` calls one of this run's files."""
+        return posixpath.join(self.subfolder, file)
 
 
 class Task(nn.Module):
@@ -59,6 +88,7 @@ class Task(nn.Module):
         about: Plain values for the results and the checkpoint, such as the starting weights and the image counts.
             Arms are compared only if their ``val_digest`` is the same.
         headline: The validation metric that picks the best checkpoint; higher is better.
+        val_dataset: The validation images, if there are any to list in val.json.
         skipped: Why each image that the task itself had to leave out could not be used.
     """
 
@@ -67,18 +97,26 @@ class Task(nn.Module):
     fingerprint: str
     about: dict[str, Any]
     headline: str
-    skipped: list[str]
+    val_dataset: Dataset | None = None
+
+    def __init__(self, config: Any, context: RunContext) -> None:
+        super().__init__()
+        self.config, self.context = config, context
+        self.skipped: list[str] = []
 
     def describe(self) -> str:
         """One line on what is about to be trained, from what and on what."""
+        return (
+            f"training {self.config.model.name} from {self.about['started_from'] or 'random weights'} "
+            f"with {self.about['train_images']:,} images, scoring {self.about['val_images']:,}"
+        )
+
+    def learners(self) -> ParameterGroups:
+        """What each optimiser updates."""
         raise NotImplementedError
 
-    def learners(self) -> dict[str, list[tuple[Iterator[nn.Parameter], float]]]:
-        """For each optimiser by name: groups of parameters, each with its learning-rate multiplier."""
-        raise NotImplementedError
-
-    def losses(self, batch: dict[str, Any], done: float) -> Iterator[tuple[str, dict[str, Tensor]]]:
-        """Yield the name of an optimiser and the named losses that it lowers, for each that learns from this batch.
+    def losses(self, batch: dict[str, Any], done: float) -> Losses:
+        """Yield the losses of each optimiser that learns from this batch.
 
         Each sum is differentiated, for that optimiser's parameters alone, before the next is asked for, and the
         optimisers step together afterwards. `done` is the fraction of the run that lies behind, for staged training.
@@ -88,3 +126,26 @@ class Task(nn.Module):
     def validate(self) -> MetricsByGroup:
         """Score `model` as it stands. Called on the main process, in evaluation mode and without gradients."""
         raise NotImplementedError
+
+    def load_views(
+        self, load: Callable[[int, str], T], views: Sequence[View], ahead: int = 2
+    ) -> Iterator[tuple[View, T]]:
+        """Each view with what `load` makes of it on other threads. Unusable ones are reported and left out."""
+
+        def attempt(view: View) -> T | InputError:
+            try:
+                return load(*view)
+            except InputError as error:
+                return error
+
+        usable = False
+        for done, (view, loaded) in enumerate(zip(views, prefetch(attempt, views, max(2, ahead)), strict=True), 1):
+            self.context.on_progress("validating", done, len(views))
+            if not isinstance(loaded, InputError):
+                usable = True
+                yield view, loaded
+            elif str(loaded) not in self.skipped:
+                self.skipped.append(str(loaded))
+                self.context.on_message(f"warning: not validated on {loaded}")
+        if not usable:
+            raise InputError(f"no validation image can be used; the last: {self.skipped[-1]}")

@@ -1,36 +1,49 @@
-"""`train`: every run that a config asks for, one after another."""
+"""`train`: every run that a config asks for, one after another, in one output directory."""
 
 import functools
+import itertools
 import json
 import os
 import pkgutil
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import Accelerator
+from accelerate.utils import broadcast_object_list
 
 from advsynth.checks import whole_number
+from advsynth.datasets.writer import VAL_FILE, write_listing
 from advsynth.errors import InputError
-from advsynth.files import write_whole
 from advsynth.models.devices import resolve_device
 from advsynth.progress import OnProgress, quiet
-from advsynth.training import distributed, folder
-from advsynth.training.config import TrainConfig
+from advsynth.recipes.documents import write_yaml
+from advsynth.runs import OtherRunError, OutputDirectory, check_output, claim
+from advsynth.training import distributed
+from advsynth.training.config import TrainConfig, leaves, without_paths
 from advsynth.training.loading import TASKS, ConfigLike, arms_of, load_config
 from advsynth.training.loop import fit
 from advsynth.training.results import RESULTS_FILE, RunResult, TrainingResults
+from advsynth.training.state import STATE_FILE, read_header
 from advsynth.training.task import RunContext, Task
+
+CONFIG_FILE = "config.yaml"
+
+# These change nothing that is learned, so they are no part of a run's identity.
+_FREE_TO_CHANGE = ("name", "description", "checkpoint_minutes")
+# Arms that agree on these keys of `data` hold out the same images.
+_SPLIT_KEYS = ("source", "split", "val", "val_share", "group_by", "split_seed")
 
 
 @dataclass(frozen=True, slots=True)
-class _Plan:
+class _Job:
     config: TrainConfig
     arms: dict[str, TrainConfig]
-    out: Path
+    out: Path | None
+    overwrite: bool
     device: torch.device
     precision: str
     workers: int
@@ -41,6 +54,7 @@ def train(
     *,
     data: str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
     changes: Mapping[str, Any] | None = None,
     device: str = "auto",
     precision: str = "auto",
@@ -54,7 +68,8 @@ def train(
     Args:
         config: A shipped config's name, a YAML file or a mapping; None is the defaults.
         data: The dataset; short for the change ``data.source``.
-        out: By default ``runs/<the config's name>``.
+        out: By default ``runs/<the config's name>``, numbered if that holds another run.
+        overwrite: Replace another run in `out`, once this one has a first checkpoint.
         changes: Values by dotted key, such as ``{"optimizer.lr": 0.001}``.
         precision: ``auto``, ``fp32``, ``bf16`` or ``fp16``.
         workers: Loader processes for each training process. They never change the result.
@@ -62,96 +77,173 @@ def train(
         on_message: Takes each line for the user: what is trained, validation scores, warnings.
     """
     loaded = load_config(config, {**({} if data is None else {"data.source": data}), **(changes or {})})
-    where = resolve_device(device)
+    arms, where = arms_of(loaded), resolve_device(device)
     launched = distributed.launched_processes()
     if launched and processes != 1:
         raise InputError("a launcher has already started the processes; leave out --processes")
     count = launched or whole_number("the number of processes", processes, 1, 64)
-    plan = _Plan(
-        config=loaded,
-        arms=arms_of(loaded),
-        out=Path(Path("runs", Path(loaded.name).name or loaded.task) if out is None else out).expanduser(),
-        device=where,
-        precision=distributed.choose_precision(precision, where),
-        workers=distributed.default_workers(where, count)
-        if workers is None
-        else whole_number("workers", workers, 0, 256),
-    )
-    for arm in plan.arms.values():
+    workers = distributed.default_loader_workers(where, count) if workers is None else workers
+    precision, workers = distributed.choose_precision(precision, where), whole_number("workers", workers, 0, 256)
+    for arm in arms.values():
         if arm.batch_size % (arm.accumulate * count):
             raise InputError(
                 f"a batch of {arm.batch_size} does not divide evenly among {count} process(es) "
                 f"with {arm.accumulate} pass(es) each"
             )
-    folder.check_folder(plan.out, loaded)
+    check_output(out, "train")
+    job = _Job(loaded, arms, None if out is None else Path(out), overwrite, where, precision, workers)
 
-    runs: list[RunResult] = []
-    listeners: dict[str, Callable[..., None]] = {"progress": on_progress, "message": on_message, "run": runs.append}
+    results: list[TrainingResults] = []
+    listeners: dict[str, Callable[..., None]] = {"progress": on_progress, "message": on_message, "done": results.append}
 
     def receive(event: str, *values: Any) -> None:
         listeners[event](*values)
 
     if launched or count == 1:
-        _train_all(plan, receive)
+        _train_all(job, receive)
     else:
-        distributed.run_in_processes(functools.partial(_train_all, plan), count, where, receive)
-    return TrainingResults(plan.out, runs)
+        distributed.run_in_processes(functools.partial(_train_all, job), count, where, receive)
+    return max(results, key=lambda each: len(each.runs))  # Only the main process has runs.
 
 
-def _train_all(plan: _Plan, send: distributed.Send) -> None:
+def _train_all(job: _Job, send: distributed.Send) -> None:
+    send("done", _Trainer(job, send).run())
+
+
+class _Trainer:
     """The work of one process. Only the main one writes or reports, but any may warn."""
-    accelerator = distributed.make_accelerator(plan.device, plan.precision)
-    main = accelerator.is_main_process
-    said: set[str] = set()
 
-    def context_of(arm: str, seed: int) -> RunContext:
-        parts = [*filter(None, [arm]), *([f"seed-{seed}"] if len(plan.config.seeds) > 1 else [])]
-        label = "".join(f"{part}: " for part in ["/".join(parts)] if part)
+    def __init__(self, job: _Job, send: distributed.Send) -> None:
+        self._job, self._send = job, send
+        self._accelerator = distributed.make_accelerator(job.device, job.precision)
+        self._main = self._accelerator.is_main_process
+        self._job_id = uuid.uuid4().hex
+        self._said: set[str] = set()
+        # The arm and the seed of each run, by its subfolder.
+        self._runs = {
+            "/".join(filter(None, [arm, f"seed-{seed}" * (len(job.config.seeds) > 1)])): (arm, seed)
+            for arm in job.arms
+            for seed in job.config.seeds
+        }
+        # The runs that have a state, and the task that was last built to check one.
+        self._begun: list[str] = []
+        self._checked: Task | None = None
 
-        def on_message(line: str) -> None:
-            if line.startswith(("warning:", "note:", "left out:")):  # Every run would find the same faults.
-                if line not in said:
-                    send("message", line)
-                said.add(line)
-            elif main:
-                send("message", label + line)
+    def run(self) -> TrainingResults:
+        """Claim the folder, and bring every run to its end."""
+        with self._claim() if self._main else nullcontext() as claimed:
+            out, self._begun = broadcast_object_list([claimed, self._begun])
+            out = claimed or out
+            if len(self._job.arms) > 1:  # A fault in the last arm should not wait for the others to be trained.
+                for name in self._one_of_each_arm(list(self._runs)):
+                    self._task(out, name)
+            runs: list[RunResult] = []
+            for name in self._runs:
+                result = self._fit(self._task(out, name))
+                if not self._main:
+                    continue
+                runs.append(result)
+                # Written again for each earlier run, results that are there already would be cut short.
+                if name not in self._begun[:-1]:
+                    out.write(RESULTS_FILE, json.dumps(TrainingResults(out.path, runs).to_record(), indent=1))
+            if self._main:
+                out.finish(keep_earlier=True)
+        return TrainingResults(out.path, runs, out.notes)
 
-        def on_progress(stage: str, done: int, total: int) -> None:
-            if main:
-                send("progress", label + stage, done, total)
+    def _claim(self) -> AbstractContextManager[OutputDirectory]:
+        job = self._job
+        # Without paths, so that a dataset may move. Each run's fingerprint watches what is in it.
+        identity = without_paths({k: v for k, v in job.config.to_record().items() if k not in _FREE_TO_CHANGE})
+        return claim(
+            job.out,
+            "train",
+            identity,
+            default=Path("runs", Path(job.config.name).name or job.config.task),
+            overwrite=job.overwrite,
+            inputs=[path for arm in job.arms.values() for path in _inputs(arm)],
+            resume=self._check_begun,
+        )
 
-        return RunContext(seed, accelerator.device, plan.out.joinpath(*parts), plan.workers, on_progress, on_message)
+    def _check_begun(self, out: OutputDirectory) -> None:
+        """Find the runs that have a state, all of which must have had this data."""
+        states = {
+            name: read_header(out.path / name)[0] for name in self._runs if (out.path / name / STATE_FILE).exists()
+        }
+        # Overwriting a folder of 0.2.0 leaves its states in place, until each is in the way.
+        job_id = next((state.job_id for state in states.values()), self._job_id)
+        self._begun = [name for name, state in states.items() if state.job_id == job_id]
+        for name in reversed(self._one_of_each_arm(self._begun)):
+            self._checked = self._build(out, name)
+            if self._checked.fingerprint != states[name].fingerprint:
+                self._begun, self._checked = [], None
+                raise OtherRunError("the images, labels or weather have changed since it was begun")
+        self._job_id = job_id
 
-    if len(plan.arms) > 1:  # A fault in the last arm should not wait for the others to be trained.
-        for arm, config in plan.arms.items():
-            _build_task(config, context_of(arm, config.seeds[0]), accelerator)
-    runs: list[RunResult] = []
-    with ExitStack() as held:
-        for arm, config in plan.arms.items():
-            for seed in config.seeds:
-                context = context_of(arm, seed)
-                task = _build_task(config, context, accelerator)
-                if main and not runs:
-                    held.enter_context(folder.claimed(plan.out, plan.config))
-                accelerator.wait_for_everyone()
-                machines = f"{accelerator.num_processes} x " * (accelerator.num_processes > 1)
-                context.on_message(f"{task.describe()}, on {machines}{context.device.type} in {plan.precision}")
-                accelerator = distributed.make_accelerator(plan.device, plan.precision)  # for a fresh loss scaler
-                try:
-                    state = fit(task, config, context, accelerator)
-                except torch.OutOfMemoryError as error:
-                    raise InputError(f"the GPU is out of memory; try --accumulate {2 * config.accumulate}") from error
-                if main:
-                    skipped = sorted({*state.skipped, *task.skipped})
-                    runs.append(RunResult(arm, seed, context.folder, task.about, state.validations, skipped))
-                    write_whole(
-                        plan.out / RESULTS_FILE, json.dumps(TrainingResults(plan.out, runs).to_record(), indent=1)
-                    )
-                    send("run", runs[-1])
+    def _one_of_each_arm(self, names: list[str]) -> list[str]:
+        return [next(group) for _, group in itertools.groupby(names, key=lambda name: self._runs[name][0])]
+
+    def _task(self, out: OutputDirectory, name: str) -> Task:
+        """The main process goes first, and fills the caches."""
+        checked, self._checked = self._checked, None
+        with self._accelerator.main_process_first():
+            return checked if checked and checked.context.subfolder == name else self._build(out, name)
+
+    def _build(self, out: OutputDirectory, name: str) -> Task:
+        arm, seed = self._runs[name]
+        config, label = self._job.arms[arm], f"{name}: " if name else ""
+        alike = (other for other in self._begun if _split(self._job.arms[self._runs[other][0]]) == _split(config))
+        context = RunContext(
+            seed,
+            self._accelerator.device,
+            out,
+            subfolder=name,
+            job_id=self._job_id,
+            resumed=name in self._begun,
+            val_listing=next(filter(Path.is_file, (out.path / other / VAL_FILE for other in alike)), None),
+            workers=self._job.workers,
+            on_progress=lambda stage, *counts: self._send("progress", label + stage, *counts) if self._main else None,
+            on_message=functools.partial(self._say, label),
+        )
+        torch.manual_seed(seed)  # so that every process starts from the same weights
+        return pkgutil.resolve_name(TASKS[config.task][1])(config, context)
+
+    def _fit(self, task: Task) -> RunResult:
+        job, context, processes = self._job, task.context, self._accelerator.num_processes
+        if self._main:
+            self._prepare_folder(task)
+        devices = f"{processes} x " * (processes > 1) + context.device.type
+        context.on_message(f"{task.describe()}, on {devices} in {job.precision}")
+        self._accelerator = distributed.make_accelerator(job.device, job.precision)  # for a fresh loss scaler
+        try:
+            state = fit(task, self._accelerator)
+        except torch.OutOfMemoryError as error:
+            raise InputError(f"the GPU is out of memory; try --accumulate {2 * task.config.accumulate}") from error
+        skipped = sorted({*state.skipped, *task.skipped})
+        return RunResult(*self._runs[context.subfolder], context.folder, task.about, state.validations, skipped)
+
+    def _prepare_folder(self, task: Task) -> None:
+        context, out = task.context, task.context.out
+        out.write(CONFIG_FILE, write_yaml(self._job.config.to_record()))
+        if task.val_dataset:
+            write_listing(task.val_dataset, lambda file: out.open(context.name(file)), context.folder)
+        if context.resumed:
+            out.adopt(context.name(STATE_FILE))  # It has passed as this run's, and 0.2.0 kept no hash of it.
+
+    def _say(self, label: str, line: str) -> None:
+        if line.startswith(("warning:", "note:", "left out:")):  # Every run would find the same faults.
+            if line not in self._said:
+                self._send("message", line)
+            self._said.add(line)
+        elif self._main:
+            self._send("message", label + line)
 
 
-def _build_task(config: TrainConfig, context: RunContext, accelerator: Accelerator) -> Task:
-    """The same seed gives every process the same starting weights. The main one goes first and fills the caches."""
-    with accelerator.main_process_first():
-        torch.manual_seed(context.seed)
-        return pkgutil.resolve_name(TASKS[config.task].task)(config, context)
+def _split(config: TrainConfig) -> list[Any]:
+    return [config.to_record()["data"].get(key) for key in _SPLIT_KEYS]
+
+
+def _inputs(config: TrainConfig) -> Iterator[Path]:
+    """The datasets and the weights that a config names."""
+    for key, value in leaves(config.model_dump()):
+        if isinstance(value, Path) or (key.endswith("weights") and value not in ("auto", "none")):
+            yield Path(value).expanduser()

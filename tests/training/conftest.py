@@ -1,4 +1,5 @@
 import json
+import pkgutil
 
 import numpy as np
 import pytest
@@ -77,13 +78,14 @@ def make_task(tmp_path):
     """Builds a config's task on the CPU. Its messages are kept in `task.said`."""
     import torch
 
-    from advsynth.progress import quiet
-    from advsynth.training.detection.task import DetectionTask
+    from advsynth.runs import OutputDirectory
+    from advsynth.training.loading import TASKS
     from advsynth.training.task import RunContext
 
     def build(config, seed=0):
         said = []
-        task = DetectionTask(config, RunContext(seed, torch.device("cpu"), tmp_path, 0, quiet, said.append))
+        context = RunContext(seed, torch.device("cpu"), OutputDirectory(tmp_path), on_message=said.append)
+        task = pkgutil.resolve_name(TASKS[config.task][1])(config, context)
         task.said = said
         return task
 

@@ -1,11 +1,13 @@
 import json
 
 import pytest
+import torch
 import yaml
 from typer.testing import CliRunner
 
 from advsynth.cli.app import app
 from advsynth.errors import InputError
+from advsynth.training import distributed
 
 TINY = "small --backbone test_resnet --weights none --size 96 --batch-size 2 --steps 1 --device cpu"
 
@@ -22,6 +24,19 @@ def test_trains_from_flags_into_the_default_folder(shapes, tmp_path, monkeypatch
     printed = json.loads(advsynth_train(f"{TINY} --seed 3 --seed 4 --json --data", shapes).stdout)
     metric = printed["summary"][""]["all"]["map50"]
     assert f"{metric['mean']:.3f} +/- {metric['deviation']:.3f}" in table.stdout
+
+
+def test_overwrite_replaces_another_run_and_names_what_it_kept(shapes, tmp_path):
+    advsynth_train(f"{TINY} --out", tmp_path, "--data", shapes)
+    (tmp_path / "notes.txt").write_text("mine")
+    assert (
+        "notes.txt in place" in advsynth_train(f"{TINY} --lr 0.1 --overwrite --out", tmp_path, "--data", shapes).stderr
+    )
+
+
+def test_loader_workers_keep_to_the_jobs_own_cores(monkeypatch):
+    monkeypatch.setattr(distributed, "usable_cores", lambda: 8)
+    assert [distributed.default_loader_workers(torch.device(name), 2) for name in ("cuda", "cpu")] == [3, 0]
 
 
 @pytest.mark.parametrize("missing", [False, True])

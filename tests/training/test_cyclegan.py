@@ -8,8 +8,8 @@ from advsynth.errors import InputError, OutputError
 from advsynth.models.checkpoint import load_model
 from advsynth.stylize import CycleGan
 from advsynth.training import load_config, train
-from advsynth.training.cyclegan.task import ImagePool
 from advsynth.training.optimizers import lr_multiplier
+from advsynth.training.tasks.cyclegan import ImagePool
 
 TINY = {
     "model": {"width": 4, "blocks": 1, "discriminator_width": 4, "discriminator_layers": 1},

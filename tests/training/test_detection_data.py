@@ -1,3 +1,4 @@
+import json
 import shutil
 from hashlib import sha256
 
@@ -6,17 +7,20 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
-from advsynth.datasets import Annotation
-from advsynth.datasets.listings import read_labelled
-from advsynth.datasets.provenance import condition_of, source_image_of
+from advsynth.datasets import Annotation, read_dataset
+from advsynth.datasets.provenance import additions, condition_of, every_label, source_image_of
 from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.errors import InputError
+from advsynth.models.checkpoint import load_model
+from advsynth.pipeline.keypoints import FlipMaps
 from advsynth.pipeline.labels import move_annotations
+from advsynth.synthesis import generate
+from advsynth.training import train
+from advsynth.training.config import DataConfig
 from advsynth.training.crops import draw_window
-from advsynth.training.detection.config import DataConfig
-from advsynth.training.detection.examples import NO_KEYPOINTS
-from advsynth.training.splits import read_splits, write_listing
+from advsynth.training.splits import is_target, read_splits
 
 STILL = {"data.zoom": [1, 1], "data.flip": 0, "data.val_share": 0}
 
@@ -36,9 +40,9 @@ def test_boxes_stay_on_their_objects(size, crop, seed):
     pixels[20:50, 70:100] = 255
     objects = [Annotation(1, 1, (70, 20, 30, 30))]
     config = DataConfig(size=size, crop=crop, zoom=(0.6, 1.3), crop_on_objects=1)
-    frame = draw_window(config, 130, 90, objects, np.random.default_rng(seed))
-    shown = frame.apply(pixels)[..., 0] > 127
-    (moved,) = move_annotations(objects, frame.warp, NO_KEYPOINTS)
+    window = draw_window(config, (130, 90), objects, seed, "a.png", 0)
+    shown = window.apply(pixels)[..., 0] > 127
+    (moved,) = move_annotations(objects, window.warp, FlipMaps(()))
     rows, columns = np.nonzero(shown)
     x, y, width, height = moved.bbox
     assert [x, y, x + width, y + height] == pytest.approx(
@@ -50,14 +54,14 @@ def test_boxes_stay_on_their_objects(size, crop, seed):
 def test_native_crops_are_the_images_own_pixels():
     pixels = np.random.default_rng(0).integers(0, 256, (90, 130, 3), np.uint8)
     config = DataConfig(size="native", crop=32, zoom=(1, 1))
-    frames = [draw_window(config, 130, 90, [], np.random.default_rng(seed)) for seed in range(20)]
-    for frame in frames:
-        left, top = frame.corner
+    windows = [draw_window(config, (130, 90), [], 0, "a.png", epoch) for epoch in range(20)]
+    for window in windows:
+        left, top = window.corner
         assert np.array_equal(
-            frame.apply(pixels)[:, :: -1 if frame.mirrored else 1], pixels[top : top + 32, left : left + 32]
+            window.apply(pixels)[:, :: -1 if window.mirrored else 1], pixels[top : top + 32, left : left + 32]
         )
-    assert len({frame.corner for frame in frames}) > 15
-    assert {frame.mirrored for frame in frames} == {False, True}
+    assert len({window.corner for window in windows}) > 15
+    assert {window.mirrored for window in windows} == {False, True}
 
 
 def test_invisible_ignored_and_crowd_objects_are_not_targets(tiny, make_shapes, make_task):
@@ -107,7 +111,7 @@ def test_another_dataset_validates_by_class_name_and_its_copies_are_not_learned(
         ({"count": 1}, {}, "too few labelled images"),
         ({"edit": lambda coco: coco["annotations"].clear()}, {"val_share": 0}, "no labelled objects"),
         ({}, {"classes": ["rad"]}, "did you mean 'red'"),
-        ({}, {"split": "test"}, "has no split test"),
+        ({}, {"split": "test"}, "unknown split 'test'"),
     ],
 )
 def test_data_that_cannot_train_is_refused(options, changes, message, make_shapes):
@@ -180,8 +184,8 @@ def test_weather_made_from_a_validation_image_is_not_learned_nor_the_reverse(mak
 
     hazy = make_shapes("hazy", count=3, seed=1, edit=made_from_clear)
     for source, val, learned in ((hazy, clear, ["2.png", "3.png"]), (clear, hazy, ["1.png", "3.png"])):
-        parts = read_splits(DataConfig(source=source, val=val), print)
-        assert [record.path.name for record in parts.train.images] == learned
+        splits = read_splits(DataConfig(source=source, val=val), print)
+        assert [record.path.name for record in splits.train.images] == learned
 
 
 def test_no_mosaic_joins_the_two_sides(make_shapes):
@@ -190,17 +194,116 @@ def test_no_mosaic_joins_the_two_sides(make_shapes):
             partners = [f"photo-{(index // 2 + 1) % 10}"] * (index % 2)
             image["advsynth"] = {"source": f"photo-{index // 2}", "partners": partners}
 
-    parts = read_splits(DataConfig(source=make_shapes(count=20, edit=as_mosaics)), print)
-    train, val = (
+    splits = read_splits(DataConfig(source=make_shapes(count=20, edit=as_mosaics)), print)
+    learned, scored = (
         {name for record in side.images for name in (source_image_of(record), *record.extra["advsynth"]["partners"])}
-        for side in (parts.train, parts.val)
+        for side in (splits.train, splits.val)
     )
-    assert (len(train), len(val), train & val) == (8, 2, set())
+    assert (len(learned), len(scored), learned & scored) == (8, 2, set())
 
 
-def test_the_list_of_validation_images_keeps_their_names_and_depth_maps(shapes, tmp_path):
+def test_the_list_of_validation_images_keeps_their_names_and_depth_maps(tiny, shapes, tmp_path):
     val = read_splits(DataConfig(source=shapes), print).val
-    write_listing(val, tmp_path / "val.json")
-    listed = read_labelled(tmp_path / "val.json", "auto")
+    listed = read_dataset(train(tiny(), out=tmp_path, device="cpu").out / "val.json")
     assert (listed.root, listed.images[0].source) == (val.root, val.images[0].source)
     assert DepthProvider(listed, DepthSettings()).describe()["source"] == "files"
+
+
+def behind_a_pole(coco):
+    """Gives the red objects masks of their left quarters, and makes a crowd of one blue object."""
+    for label in coco["annotations"][::2]:
+        x, y, width, height = label["bbox"]
+        label["segmentation"] = [[x, y, x + width // 4, y, x + width // 4, y + height, x, y + height]]
+    coco["annotations"][1]["iscrowd"] = 1
+
+
+@pytest.fixture
+def masked_shapes(make_shapes):
+    """Each red object is far away, but most of its box shows something near. Depth has a lower resolution."""
+    source = make_shapes(count=2, edit=behind_a_pole)
+    for record in read_dataset(source).images:
+        depth = np.full((64, 96), 3, np.float32)
+        x, y, width, height = map(int, record.annotations[0].bbox)
+        depth[max(y - 2, 0) : y + height + 2, max(x - 2, 0) : x + width // 4 + 2] = 500
+        np.save(source / f"depth/{record.path.stem}.npy", depth[::2, ::2])
+    return source
+
+
+FOG_AND_SNOW = {
+    "fog": {"effects": [{"effect": "Haze", "visibility_m": {"uniform": [80, 120]}, "patchiness": 0.2}]},
+    "snow": {"effects": [{"effect": "Snow", "rate_mm_h": 3}]},
+}
+
+
+@pytest.mark.parametrize("condition", FOG_AND_SNOW)
+def test_live_weather_is_what_generate_writes(condition, tiny, masked_shapes, make_task, tmp_path):
+    recipe = {"conditions": {condition: FOG_AND_SNOW[condition]}}
+    generate(masked_shapes, recipe, tmp_path / "out", workers=1, image_format="png")
+    task = make_task(tiny({"data.source": masked_shapes, "weather": {"recipe": recipe, "share": 1}, **STILL}))
+    flags = []
+    for index, record in enumerate(read_dataset(tmp_path / "out").images):
+        pixels, labels = np.asarray(Image.open(record.path)), sorted(every_label(record), key=lambda each: each.bbox)
+        visible = [additions(each)["visible"] for each in labels]
+        example, scored = task.examples.load(index, 0), task.val_images.whole(index, condition)
+        assert np.array_equal(example.pixels, pixels)
+        assert [each.bbox for each in example.objects] == [each.bbox for each in labels if is_target(each)]
+        assert np.array_equal(scored.sample.pixels, pixels)
+        assert [state.visible for state in scored.states] == visible
+        flags += visible
+    assert set(flags) == {False, True}
+
+
+def test_masks_decide_what_is_visible_in_a_flipped_image_too_and_never_change_a_box(tiny, masked_shapes, make_task):
+    flipped = {"data.source": masked_shapes, **STILL, "data.flip": 1, "weather.share": 1}
+    in_fog = make_task(tiny(flipped | {"weather.recipe": {"conditions": {"fog": haze(100)}}}))
+    assert [each.category_id for each in in_fog.examples.load(1, 0).objects] == [7]
+    cropped = flipped | {"data.crop": 40}
+    plain = make_task(tiny(cropped))
+    thin = make_task(tiny(cropped | {"weather.recipe": {"conditions": {"fog": haze(50_000)}}}))
+    for epoch in range(8):
+        torch.testing.assert_close(batch_of(plain, [0, 1], epoch)[1], batch_of(thin, [0, 1], epoch)[1])
+
+
+def test_an_output_trains_the_same_whichever_of_its_files_is_named(tiny, shapes, tmp_path):
+    recipe = {"splits": {"train": 1, "val": 1}, "conditions": {"thin": haze(500), "thick": haze(2)}}
+    generate(shapes, recipe, tmp_path / "out", workers=1, label_format="yolo")
+    folder, file = (
+        train(tiny({"data.source": tmp_path / "out" / name}), out=tmp_path / f"run{name}", device="cpu").runs[0]
+        for name in ("", "data.yaml")
+    )
+    assert set(folder.figures) == {"all", "thin", "thick"}
+    assert (file.about, file.validations) == (folder.about, folder.validations)
+    ours, theirs = load_model(file.folder), load_model(folder.folder)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
+    assert ours.trained_on == theirs.trained_on
+
+
+def test_roboflow_copies_of_a_validation_image_are_not_learned(make_shapes, tmp_path):
+    for seed, (split, stems) in enumerate({"train": "aabc", "valid": "ad"}.items()):
+        made, folder = make_shapes(split, count=len(stems), seed=seed), tmp_path / "export" / split
+        folder.mkdir(parents=True)
+        coco = json.loads((made / "annotations.json").read_text())
+        for image, stem in zip(coco["images"], stems, strict=True):
+            name = f"{stem}_jpg.rf.{sha256(f'{split}{image}'.encode()).hexdigest()[:32]}.png"
+            shutil.copy(made / "images" / image["file_name"], folder / name)
+            image["file_name"] = name
+        (folder / "_annotations.coco.json").write_text(json.dumps(coco))
+    export = tmp_path / "export"
+    for config in (DataConfig(source=export), DataConfig(source=export / "train", val=export / "valid")):
+        splits = read_splits(config, print)
+        assert [[each.path.name[0] for each in side.images] for side in (splits.train, splits.val)] == [
+            ["b", "c"],
+            ["a", "d"],
+        ]
+
+
+def test_weather_on_an_output_of_an_output_of_a_validation_image_is_not_learned(make_shapes, tmp_path):
+    clear, val = make_shapes("clear", count=3), make_shapes("val", count=1)  # The one image is clear's first.
+    generate(clear, {"conditions": {"a": haze(500), "b": haze(900)}}, tmp_path / "once", workers=1)
+    generate(tmp_path / "once", "haze", tmp_path / "twice", workers=1, depth=DepthSettings("geometry"))
+    splits = read_splits(DataConfig(source=tmp_path / "twice", val=val), print)
+    assert sorted(map(source_image_of, splits.train.images)) == ["images/2.png"] * 2 + ["images/3.png"] * 2
+    reverse = read_splits(DataConfig(source=make_shapes("more", count=4), val=tmp_path / "twice"), print)
+    assert [record.path.name for record in reverse.train.images] == ["4.png"]
+    held = read_splits(DataConfig(source=tmp_path / "twice", val_share=0.4), print)
+    assert not set(map(source_image_of, held.train.images)) & set(map(source_image_of, held.val.images))

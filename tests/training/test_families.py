@@ -6,7 +6,7 @@ import torch
 from advsynth.datasets import read_photo
 from advsynth.models.checkpoint import load_model, read_tensors
 from advsynth.training import train
-from advsynth.training.detection.task import DetectionTask
+from advsynth.training.tasks.detection import DetectionTask
 
 FAMILIES = ["fcos", "faster-rcnn", "rtdetr", "yolov8n", "yolov9t", "rtdetr-l"]
 

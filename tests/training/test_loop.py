@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from advsynth.progress import quiet
+from advsynth.runs import OutputDirectory
 from advsynth.training.batches import BatchOrder
 from advsynth.training.config import ScheduleConfig, TrainConfig
 from advsynth.training.distributed import make_accelerator
@@ -31,8 +31,8 @@ class Ones:
 class Rivals(Task):
     """The model chases its rival, which joins halfway and makes for 5. Each loss reaches both."""
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, config, context):
+        super().__init__(config, context)
         self.model, self.rival = nn.Linear(1, 1, bias=False), nn.Linear(1, 1, bias=False)
         for network, start in ((self.model, 0.0), (self.rival, 1.0)):
             nn.init.constant_(network.weight, start)
@@ -56,7 +56,7 @@ def test_each_optimiser_learns_from_its_own_losses_alone(tmp_path):
     schedule = {"steps": 2, "decay": "constant"}
     config = TrainConfig(task="rivals", batch_size=4, accumulate=2, optimizer=plain, schedule=schedule)
     cpu = torch.device("cpu")
-    state = fit(Rivals(), config, RunContext(0, cpu, tmp_path, 0, quiet, print), make_accelerator(cpu, "fp32"))
+    state = fit(Rivals(config, RunContext(0, cpu, OutputDirectory(tmp_path))), make_accelerator(cpu, "fp32"))
     metrics = [validation["figures"]["all"] for validation in state.validations]
     assert metrics == [{"weight": 0.5, "rival": 1.0}, {"weight": 0.75, "rival": 2.0}]
 

@@ -6,14 +6,10 @@ from PIL import Image
 from advsynth.errors import InputError
 from advsynth.models.checkpoint import load_model
 from advsynth.models.enhancers.base import unveil
-from advsynth.progress import quiet
 from advsynth.recipes import draw, load_recipe
 from advsynth.synthesis import generate
 from advsynth.training import load_config, train
-from advsynth.training.distillation.task import DistillationTask
-from advsynth.training.enhancement.task import EnhancementTask
 from advsynth.training.loading import arms_of
-from advsynth.training.task import RunContext
 
 SLIM_DCPDN = {"model.width": 4, "model.growth": 4, "model.layers": 1, "model.airlight_width": 2}
 SLIM_DCPDN |= {"dcpdn.edge_weights": "none", "dcpdn.discriminator_width": 4}
@@ -29,11 +25,6 @@ def written(shapes, tmp_path_factory):
     out = tmp_path_factory.mktemp("written") / "fog"
     generate(shapes, fog("linear"), out, workers=1, image_format="png", layers=True)
     return out
-
-
-@pytest.fixture
-def context(tmp_path):
-    return RunContext(0, torch.device("cpu"), tmp_path, 0, quiet, lambda line: None)
 
 
 def enhancing(name, source, changes=None):
@@ -85,11 +76,11 @@ def test_pcw_udms_three_severities_lie_about_its_training_weather():
 
 
 @pytest.mark.parametrize("origin", ["workers", "device", "written", "written fog alone"])
-def test_the_teacher_is_shown_the_same_view_without_weather(tiny, written, context, origin):
+def test_the_teacher_is_shown_the_same_view_without_weather(tiny, written, make_task, origin):
     changes = {"weather.render": origin}
     if origin.startswith("written"):
         changes = {"weather.recipe": None, "data.source": written, "data.conditions": origin.split()[1:2]}
-    examples = DistillationTask(distilling(tiny, changes | {"data.zoom": [1.1, 1.5]}), context).examples
+    examples = make_task(distilling(tiny, changes | {"data.zoom": [1.1, 1.5]})).examples
     pairs, _ = examples.unpack(examples.collate([examples.load(index, 0) for index in range(len(examples))]))
     brighter = [(pair[:3] - pair[3:]).mean() > 0.05 for pair in pairs]
     assert sum(brighter) == len(pairs) / (2 if origin == "written" else 1)
@@ -97,25 +88,25 @@ def test_the_teacher_is_shown_the_same_view_without_weather(tiny, written, conte
     assert min(torch.corrcoef(pair.diff(dim=2).reshape(2, -1))[0, 1] for pair in pairs) > 0.85
 
 
-def test_the_teacher_is_the_model_as_it_was_after_its_clear_stage(tiny, context):
-    task = DistillationTask(distilling(tiny), context).train()
+def test_the_teacher_is_the_model_as_it_was_after_its_clear_stage(tiny, make_task):
+    task = make_task(distilling(tiny)).train()
     batch, backbone = batch_of(task), task.model.net.backbone
     assert list(next(task.losses(batch, 0.3))[1]) == ["class", "box", "centreness"]
     wanted = {key: value.clone() for key, value in backbone.state_dict().items()}
     losses = next(task.losses(batch, 0.34))[1]
     assert min(losses["spatial"], losses["frequency"]) > 0
 
-    resumed = DistillationTask(distilling(tiny), context).train()
+    resumed = make_task(distilling(tiny)).train()
     resumed.load_state_dict(task.state_dict())
     next(resumed.losses(batch, 0.9))
     torch.testing.assert_close(resumed.teacher.state_dict(), wanted, rtol=0, atol=0)
     assert not all(map(torch.equal, backbone.state_dict().values(), wanted.values()))
 
 
-def test_a_named_teacher_is_also_where_the_student_starts(tiny, context, tmp_path):
+def test_a_named_teacher_is_also_where_the_student_starts(tiny, make_task, tmp_path):
     clear = train(tiny(), out=tmp_path / "clear", device="cpu").runs[0].folder
     config = distilling(tiny, {"teacher": {"checkpoint": clear, "frequency_weight": 0}, "model.weights": "auto"})
-    task = DistillationTask(config, context)
+    task = make_task(config)
     for backbone in (task.teacher, task.model.net.backbone):
         torch.testing.assert_close(backbone.state_dict(), load_model(clear).net.backbone.state_dict())
     assert list(next(task.losses(batch_of(task), 0))[1])[3:] == ["spatial"]
@@ -123,23 +114,23 @@ def test_a_named_teacher_is_also_where_the_student_starts(tiny, context, tmp_pat
     assert all(cleaner.widen.weight.any() for cleaner in student.cleaners)
 
 
-def test_without_pairs_there_is_no_distillation(tiny, context):
+def test_without_pairs_there_is_no_distillation(tiny, make_task):
     with pytest.raises(InputError, match="needs a clear pair"):
-        DistillationTask(distilling(tiny, {"weather.recipe": None}), context)
+        make_task(distilling(tiny, {"weather.recipe": None}))
 
 
 @pytest.mark.parametrize("live", [True, False])
-def test_dcpdn_is_given_layers_that_explain_the_haze_in_their_own_colour_space(shapes, written, context, live):
+def test_dcpdn_is_given_layers_that_explain_the_haze_in_their_own_colour_space(shapes, written, make_task, live):
     changes = {"weather.recipe": fog("srgb") if live else None}
-    task = EnhancementTask(enhancing("dcpdn", shapes if live else written, changes), context)
+    task = make_task(enhancing("dcpdn", shapes if live else written, changes))
     assert task.model.blend == ("srgb" if live else "linear")
     pair = {key: value.permute(0, 3, 1, 2) for key, value in batch_of(task).items()}
     restored = unveil(pair["image"] / 255, pair["transmission"], pair["airlight"] / 255, task.model.blend)
     assert (restored - pair["clear"] / 255).abs().mean() < 0.02 < 0.1 < (pair["image"] / 255 - restored).abs().mean()
 
 
-def test_dcpdns_networks_learn_apart_and_then_together(shapes, context):
-    task = EnhancementTask(enhancing("dcpdn", shapes, {"weather.recipe": fog()}), context).train()
+def test_dcpdns_networks_learn_apart_and_then_together(shapes, make_task):
+    task = make_task(enhancing("dcpdn", shapes, {"weather.recipe": fog()})).train()
     networks = [task.model.transmission.refine.bias, task.model.airlight.last.bias]
 
     def reached(loss):
@@ -171,7 +162,7 @@ def test_pcw_udm_trains_on_a_gpu(tiny, tmp_path, precision):
     assert load_model(tmp_path / "run").cleaners[0].widen.weight.any()
 
 
-def test_an_enhancer_trains_on_two_folders_of_unlabelled_images_and_goes_on_from_a_checkpoint(tmp_path, context):
+def test_an_enhancer_trains_on_two_folders_of_unlabelled_images_and_goes_on_from_a_checkpoint(tmp_path, make_task):
     for folder, lift in (("hazy", 60), ("clear", 0)):
         (tmp_path / folder).mkdir()
         for index in range(5):
@@ -180,9 +171,9 @@ def test_an_enhancer_trains_on_two_folders_of_unlabelled_images_and_goes_on_from
     changes = {"weather.recipe": None, "data.clear": tmp_path / "clear"}
     run = train(enhancing("aod-net", tmp_path / "hazy", changes), out=tmp_path / "run", device="cpu").runs[0]
     assert run.figures["all"]["input_psnr"] == pytest.approx(20 * np.log10(255 / 60))
-    task = EnhancementTask(enhancing("aod-net", tmp_path / "hazy", changes | {"model.weights": run.folder}), context)
+    task = make_task(enhancing("aod-net", tmp_path / "hazy", changes | {"model.weights": run.folder}))
     torch.testing.assert_close(task.model.state_dict(), load_model(run.folder).state_dict())
     with pytest.raises(InputError, match="--layers"):
-        EnhancementTask(enhancing("dcpdn", tmp_path / "hazy", changes), context)
+        make_task(enhancing("dcpdn", tmp_path / "hazy", changes))
     with pytest.raises(InputError, match="has a clear pair"):
-        EnhancementTask(enhancing("aod-net", tmp_path / "hazy", {"weather.recipe": None}), context)
+        make_task(enhancing("aod-net", tmp_path / "hazy", {"weather.recipe": None}))

@@ -8,14 +8,14 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from advsynth.errors import InputError, OutputError
-from advsynth.evaluation import evaluate, folders
+from advsynth.errors import InputError
+from advsynth.evaluation import evaluate
 from advsynth.models.checkpoint import load_model, read_tensors
 from advsynth.models.fcos import Fcos
 from advsynth.recipes.documents import write_yaml
 from advsynth.training import load_config, train
-from advsynth.training.detection.task import DetectionTask
 from advsynth.training.loop import DivergedError
+from advsynth.training.tasks.detection import DetectionTask
 
 KILLED_AT_STEP_3 = """
 import os, sys
@@ -143,31 +143,6 @@ def test_evaluate_gives_the_same_score_on_the_listed_images(tiny, tmp_path):
     assert len(scored.scores.matches.images) == trained.about["val_images"] == 3
     assert scored.map50 == pytest.approx(trained.figures["all"]["map50"])
     assert scored.map50 > 0
-
-
-def test_folders_of_others_are_refused_and_left_alone(tiny, make_shapes, tmp_path):
-    source = make_shapes()
-    config, out = tiny({"data.source": source}), tmp_path / "run"
-    with pytest.raises(OutputError, match="did not write"):
-        run(config, source)
-    with folders.claimed(out, "train"), pytest.raises(OutputError, match="another advsynth is writing"):
-        run(config, out)
-    run(config, out)
-    before = {path: path.read_bytes() for path in out.rglob("*") if path.is_file() and path.name != "lock"}
-    with pytest.raises(OutputError, match=r"optimizer.lr was 0.001 and is now 0.5"):
-        run(config, out, changes={"optimizer.lr": 0.5})
-    labels = json.loads((source / "annotations.json").read_text())
-    labels["annotations"][0]["bbox"][2] -= 1
-    (source / "annotations.json").write_text(json.dumps(labels))
-    with pytest.raises(OutputError, match="labels or weather have changed"):
-        run(config, out)
-    assert {path: path.read_bytes() for path in before} == before
-
-
-def test_a_run_that_saved_nothing_does_not_hold_its_folder(tiny, tmp_path):
-    with pytest.raises(KeyboardInterrupt):
-        run(tiny(), tmp_path, on_progress=stop_at(1))
-    assert run(tiny({"accumulate": 2}), tmp_path).runs[0].validations
 
 
 def test_arms_and_seeds_give_means_deviations_and_changes(tiny, tmp_path):

@@ -1,1 +1,0 @@
-"""Training a CycleGAN between clear and adverse images."""

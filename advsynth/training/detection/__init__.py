@@ -1,1 +1,0 @@
-"""Training a detector: its settings, its data, its weather and its validation."""

@@ -1,1 +1,0 @@
-"""Training FCOS beside a frozen teacher that sees the clear image, as PCW-UDM is trained."""

@@ -1,0 +1,1 @@
+"""The kinds of training: detection, distillation, enhancement and CycleGAN. `configs` has their settings."""

@@ -1,0 +1,241 @@
+"""Training a detector: its batches, its losses and its mAP in each condition."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from advsynth.datasets import Annotation, Dataset, ImageRecord
+from advsynth.errors import InputError
+from advsynth.evaluation.classes import ClassMatcher
+from advsynth.evaluation.metrics import GroupMetrics, score
+from advsynth.evaluation.predictors import Prediction
+from advsynth.models.checkpoint import start_detector
+from advsynth.models.detector import PAD_GREY, Detector, Target
+from advsynth.pipeline import Pipeline, WeatheredSample
+from advsynth.pipeline.sequence import NO_WEATHER
+from advsynth.pipeline.warp import PADDING_INVERSE
+from advsynth.runs import batched
+from advsynth.training.images import SplitImages, shrunk, without_augment
+from advsynth.training.splits import TrainingSplits, data_digest, read_splits
+from advsynth.training.state import read_header
+from advsynth.training.task import OVERALL, Losses, MetricsByGroup, ParameterGroups, RunContext, Task
+from advsynth.training.tasks.configs import DetectionConfig
+
+_THUMBNAIL_PX = 160
+
+
+@dataclass(frozen=True, slots=True)
+class DetectionExample:
+    """An H x W x C image, the objects to learn in it, and whatever a subclass needs to finish it."""
+
+    pixels: NDArray[np.uint8]
+    objects: list[Annotation]
+    pending: Any = None
+
+
+class DetectionExamples:
+    """Randomly cropped images, with any live weather already rendered. Objects that it erased are not learned."""
+
+    def __init__(self, images: SplitImages) -> None:
+        self.images = images
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def load(self, index: int, epoch: int) -> DetectionExample:
+        """One example, which depends only on the seed, the source image and the epoch."""
+        done = self.images.cropped(index, epoch)
+        return DetectionExample(self.pixels(done), self.images.targets(_visible(done)))
+
+    def pixels(self, done: WeatheredSample) -> NDArray[np.uint8]:
+        """What the network is shown: RGB, to which a subclass may add channels."""
+        return done.sample.pixels
+
+    def collate(self, examples: Sequence[DetectionExample]) -> dict[str, Any]:
+        """Letterboxed images as B x H x W x C, and all objects in one table, which is one transfer."""
+        objects = [[each for each in example.objects if min(each.bbox[2:]) >= 1] for example in examples]
+        rows = [(*each.bbox, self.images.labels[each.category_id]) for some in objects for each in some]
+        table = np.array(rows, np.float32).reshape(-1, 5)
+        table[:, 2:4] += table[:, :2]
+        return {
+            "images": _letterboxed([example.pixels for example in examples], PAD_GREY),
+            "objects": torch.from_numpy(table),
+            "counts": [len(some) for some in objects],
+        }
+
+    def unpack(self, batch: dict[str, Any]) -> tuple[torch.Tensor, list[Target]]:
+        """A batch on the device as a detector takes it. The images are channels-last with no copy."""
+        boxes, labels = batch["objects"][:, :4].contiguous(), batch["objects"][:, 4].long()
+        pairs = zip(boxes.split(batch["counts"]), labels.split(batch["counts"]), strict=True)
+        return batch["images"].permute(0, 3, 1, 2) / 255, [Target(boxes=some, labels=own) for some, own in pairs]
+
+
+class DeviceExamples(DetectionExamples):
+    """The same draws, but workers hand over clear images with their depth, and whole batches are rendered."""
+
+    def __init__(self, images: SplitImages) -> None:
+        if images.pipeline.after:
+            raise InputError("this recipe has steps after its weather, which run on the CPU; use --render workers")
+        super().__init__(images)
+        self._effects_only = Pipeline(without_augment(images.pipeline.recipe))
+
+    def load(self, index: int, epoch: int) -> DetectionExample:
+        """A clear example, with what its weather will be."""
+        done = self.images.cropped(index, epoch, weather=False)
+        return DetectionExample(done.clear.pixels, self.images.targets(self._surviving(done)), (done.clear, done.draw))
+
+    def collate(self, examples: Sequence[DetectionExample]) -> dict[str, Any]:
+        """Also the depth, and each image's draw, boxes and camera as seen on the batch's larger canvas."""
+        batch = super().collate(examples)
+        height, width = batch["images"].shape[1:3]
+        samples, draws = zip(*(example.pending for example in examples), strict=True)
+        cameras = [each.camera.with_intrinsics(each.camera.intrinsics(*each.size), width, height) for each in samples]
+        depth = _letterboxed([each.inverse_depth.astype(np.float16) for each in samples], PADDING_INVERSE)
+        boxes = [each.boxes for each in samples]
+        return batch | {"weather": {"draws": draws, "inverse_depth": depth, "cameras": cameras, "boxes": boxes}}
+
+    def unpack(self, batch: dict[str, Any]) -> tuple[torch.Tensor, list[Target]]:
+        """Render, leaving the padding as it is."""
+        images, targets = super().unpack(batch)
+        rendered = self.images.pipeline.render_batch(images, **batch["weather"])
+        return rendered.contiguous(memory_format=torch.channels_last), targets
+
+    def _surviving(self, done: WeatheredSample) -> list[Annotation]:
+        """Weather looks alike at any size, so a thumbnail tells what it erases without a wait for the device."""
+        clear = done.clear
+        if not (done.draw.effects and clear.annotations):
+            return clear.annotations
+        small = self._effects_only.apply(shrunk(clear, _THUMBNAIL_PX), replace(done.draw, condition=NO_WEATHER))
+        visible = {each.id for each in _visible(small)}
+        return [each for each in clear.annotations if each.id in visible]
+
+
+class DetectionTask(Task):
+    """One detector, lowering the sum of its own losses."""
+
+    config: DetectionConfig
+    model: Detector
+    examples: DetectionExamples
+    headline = "map50_95"
+
+    def __init__(self, config: DetectionConfig, context: RunContext) -> None:
+        super().__init__(config, context)
+        recipe, val_recipe = config.weather.recipes()
+        splits = read_splits(config.data, context.on_message, context.val_listing)
+        self._matcher = _class_matcher(splits.val, splits.class_names)
+        spec = config.model.spec | {"class_names": splits.class_names, "input_size": config.data.long_side}
+        self.model, weights = _start(spec, config, context)
+        self.model.trained_on |= splits.trained_on
+        if weights is None and config.model.weights != "none":
+            context.on_message(f"warning: {spec['name']} starts from random weights; name a .pt file with --weights")
+        images = SplitImages(splits.train, recipe, config.data, config.weather, context, labels=splits.labels)
+        self.examples = self.make_examples(images, splits)
+        self.val_images = SplitImages(splits.val, val_recipe, config.data, config.weather, context, validation=True)
+        self.val_dataset, self.skipped = splits.val, splits.skipped
+        val_weather = val_recipe and val_recipe.to_record()["conditions"]
+        self.about = {
+            "started_from": weights,
+            "train_images": len(splits.train.images),
+            "val_images": len(splits.val.images),
+            "held_out": splits.held_out,
+            "val_digest": data_digest(splits.val, splits.class_names, val_weather),
+        }
+        self.fingerprint = data_digest(splits.train, self.about["val_digest"], recipe and recipe.to_record())
+
+    def make_examples(self, images: SplitImages, splits: TrainingSplits) -> DetectionExamples:
+        """The training data. A subclass may want more in each example."""
+        on_device = self.config.weather.recipe and self.config.weather.render == "device"
+        return DeviceExamples(images) if on_device else DetectionExamples(images)
+
+    def learners(self) -> ParameterGroups:
+        """One optimiser, with the backbone at its own rate."""
+        backbone = set(self.model.backbone_parameters())
+        rest = (parameter for parameter in self.model.parameters() if parameter not in backbone)
+        return {"detector": [(self.model.backbone_parameters(), self.config.model.backbone_lr_share), (rest, 1.0)]}
+
+    def losses(self, batch: dict[str, Any], done: float) -> Losses:
+        """The detector's losses."""
+        yield "detector", self.model.loss(*self.examples.unpack(batch))
+
+    def validate(self) -> MetricsByGroup:
+        """Precision, recall and mAP on the images as they are, and in each live condition.
+
+        Labels of the detector's classes are all scored, so an object that the weather erased is a false negative.
+        """
+        # Images are held at their full size until they are batched, so batches stay small.
+        size = 1 if self.context.device.type == "cpu" else min(8, self.config.batch_size // self.config.accumulate)
+        conditions = self.val_images.pipeline.recipe.conditions.items()
+        names = [NO_WEATHER, *(name for name, own in conditions if own.effects or own.before or own.after)]
+        views = [(index, name) for name in names for index in range(len(self.val_images))]
+        records, detections = [], []
+        for batch in batched((loaded for _, loaded in self.load_views(self._load_view, views, size)), size):
+            for (record, _), own in zip(batch, self.model.detect([pixels for _, pixels in batch]), strict=True):
+                classes = [self.model.class_names[label] for label in own.labels.tolist()]
+                records.append(record)
+                detections.append(self._matcher.convert(Prediction.from_corners(own.boxes, own.scores, classes)))
+        scores = score(records, detections, self._matcher.scored)
+        by_condition = scores.by_condition if len(scores.by_condition) > 1 else {}
+        groups = {OVERALL: scores.overall} | {name: group for name, group in by_condition.items() if name != OVERALL}
+        return {name: _metrics(group) for name, group in groups.items()}
+
+    def _load_view(self, index: int, condition: str) -> tuple[ImageRecord, NDArray[np.uint8]]:
+        record = self.val_images.record(index)
+        if condition == NO_WEATHER:
+            return record, self.val_images.load(index).pixels
+        sample = self.val_images.whole(index, condition).sample
+        width, height = sample.size
+        made = {"advsynth": {"condition": condition, "source": record.source}}
+        return replace(record, width=width, height=height, annotations=sample.annotations, extra=made), sample.pixels
+
+
+def _start(spec: dict[str, Any], config: DetectionConfig, context: RunContext) -> tuple[Detector, str | None]:
+    """`start_detector`. A resumed run keeps the layers that it began with, though a new one would get others."""
+    stored = read_header(context.folder)[1] if context.resumed else {}
+    head_norm = any(key.endswith("classification_head.conv.1.weight") for key in stored)
+    model, weights = start_detector(spec, config.model.weights, on_crops=bool(config.data.crop) and not head_norm)
+    shapes = {key: list(tensor.shape) for key, tensor in model.state_dict(prefix="task/model.").items()}
+    if stored and any(stored.get(key) != shape for key, shape in shapes.items()):
+        trained_on = model.trained_on
+        model = start_detector({key: value for key, value in model.spec.items() if key != "class_width"}, "none")[0]
+        model.trained_on = trained_on
+    return model, weights
+
+
+def _visible(done: WeatheredSample) -> list[Annotation]:
+    """The annotations that the weather did not erase."""
+    if not done.draw.effects:
+        return done.sample.annotations
+    return [each for each, state in zip(done.sample.annotations, done.states, strict=True) if state.visible]
+
+
+def _letterboxed(arrays: Sequence[NDArray[Any]], fill: float) -> torch.Tensor:
+    """Arrays of different heights and widths as one tensor, padded below and to the right."""
+    shape = np.max([array.shape for array in arrays], axis=0)
+    batch = np.full((len(arrays), *shape), fill, arrays[0].dtype)
+    for place, array in zip(batch, arrays, strict=True):
+        place[: array.shape[0], : array.shape[1]] = array
+    return torch.from_numpy(batch)
+
+
+def _class_matcher(dataset: Dataset, class_names: list[str]) -> ClassMatcher:
+    """Scores only the classes that the detector and the validation set have in common."""
+    try:
+        common = ClassMatcher(dataset.class_names, dataset.images, class_names).to_record()["matched"].values()
+        return ClassMatcher(dataset.class_names, dataset.images, class_names, only=common)
+    except InputError as error:
+        raise InputError(f"no validation image of {dataset.root} has a label of the classes being trained") from error
+
+
+def _metrics(group: GroupMetrics) -> dict[str, float]:
+    return {
+        "precision": group.precision,
+        "recall": group.recall,
+        "map50": group.map50,
+        "map50_95": group.map50_95,
+        "weighted_map50": group.weighted.map50,
+        "weighted_map50_95": group.weighted.map50_95,
+    }
