@@ -1,7 +1,7 @@
 """The sections of a training config that several tasks have in common. `tasks.configs` puts them together."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -20,6 +20,7 @@ from advsynth.checks import unknown
 from advsynth.errors import InputError
 from advsynth.recipes import Recipe, load_recipe
 from advsynth.recipes.documents import Section
+from advsynth.weather import Effect
 
 FORMAT_VERSION = 1  # of configs and results
 DEFAULT_EPOCHS = 50
@@ -173,9 +174,10 @@ class WeatherConfig(ConfigSection):
                 raise InputError("camera and object_sizes each map names to numbers") from None
         return depth
 
-    def recipes(self) -> tuple[Recipe | None, Recipe | None]:
-        """What is rendered for training, and for validation."""
-        learned, scored = (load_recipe(each) if each else None for each in (self.recipe, self.val_recipe))
+    def recipes(self, effects: Iterable[type[Effect]] = ()) -> tuple[Recipe | None, Recipe | None]:
+        """What is rendered for training, and for validation. `effects` are the user's own, which they may name."""
+        settings = self.recipe, self.val_recipe
+        learned, scored = (load_recipe(each, effects=effects) if each else None for each in settings)
         return learned, scored or learned
 
 

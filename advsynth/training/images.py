@@ -11,8 +11,7 @@ from advsynth.models.detector import fitted_shape
 from advsynth.pipeline import ImageSet, Pipeline, Sample, WeatheredSample
 from advsynth.pipeline.keypoints import FlipMaps
 from advsynth.pipeline.labels import move_annotations
-from advsynth.recipes import Recipe, load_recipe, refuse_stylizers
-from advsynth.recipes.schema import CLEAR, Augment
+from advsynth.recipes import CLEAR, Augment, Recipe, load_recipe, refuse_stylizers
 from advsynth.rendering import warm_up
 from advsynth.training.config import DataConfig, WeatherConfig
 from advsynth.training.crops import CropWindow, draw_window

@@ -13,6 +13,7 @@ from advsynth.datasets import Dataset
 from advsynth.errors import InputError
 from advsynth.progress import OnProgress, quiet
 from advsynth.runs import OutputDirectory, prefetch
+from advsynth.weather import Effect
 
 # Validation metrics by group, then by name. The group `OVERALL` holds every image.
 MetricsByGroup = dict[str, dict[str, float]]
@@ -50,6 +51,7 @@ class RunContext:
         job_id: The same in all the config's runs, and in none that they overwrote; empty if 0.2.0 began them.
         resumed: Whether the run has a state to go on from.
         val_listing: The val.json whose images it must hold out, since it or a run beside it has begun with them.
+        effects: The user's own effect classes, which recipes may name.
         workers: How many loader processes may be used.
         on_message: Takes a line for the user; lines that begin with ``warning:`` need attention.
     """
@@ -61,6 +63,7 @@ class RunContext:
     job_id: str = ""
     resumed: bool = False
     val_listing: Path | None = None
+    effects: tuple[type[Effect], ...] = ()
     workers: int = 0
     on_progress: OnProgress = quiet
     on_message: Callable[[str], None] = lambda line: None

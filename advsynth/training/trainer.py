@@ -6,7 +6,7 @@ import json
 import os
 import pkgutil
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +29,7 @@ from advsynth.training.loop import fit
 from advsynth.training.results import RESULTS_FILE, RunResult, TrainingResults
 from advsynth.training.state import STATE_FILE, read_header
 from advsynth.training.task import RunContext, Task
+from advsynth.weather import Effect
 
 CONFIG_FILE = "config.yaml"
 
@@ -44,6 +45,7 @@ class _Job:
     arms: dict[str, TrainConfig]
     out: Path | None
     overwrite: bool
+    effects: tuple[type[Effect], ...]
     device: torch.device
     precision: str
     workers: int
@@ -56,6 +58,7 @@ def train(
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     changes: Mapping[str, Any] | None = None,
+    effects: Iterable[type[Effect]] = (),
     device: str = "auto",
     precision: str = "auto",
     workers: int | None = None,
@@ -71,6 +74,7 @@ def train(
         out: By default ``runs/<the config's name>``, numbered if that holds another run.
         overwrite: Replace another run in `out`, once this one has a first checkpoint.
         changes: Values by dotted key, such as ``{"optimizer.lr": 0.001}``.
+        effects: Your own effect classes, which the config's recipes may name.
         precision: ``auto``, ``fp32``, ``bf16`` or ``fp16``.
         workers: Loader processes for each training process. They never change the result.
         processes: How many GPUs to use. Processes are spawned, so a script needs ``if __name__ == "__main__":``.
@@ -91,7 +95,7 @@ def train(
                 f"with {arm.accumulate} pass(es) each"
             )
     check_output(out, "train")
-    job = _Job(loaded, arms, None if out is None else Path(out), overwrite, where, precision, workers)
+    job = _Job(loaded, arms, None if out is None else Path(out), overwrite, tuple(effects), where, precision, workers)
 
     results: list[TrainingResults] = []
     listeners: dict[str, Callable[..., None]] = {"progress": on_progress, "message": on_message, "done": results.append}
@@ -154,6 +158,8 @@ class _Trainer:
         job = self._job
         # Without paths, so that a dataset may move. Each run's fingerprint watches what is in it.
         identity = without_paths({k: v for k, v in job.config.to_record().items() if k not in _FREE_TO_CHANGE})
+        if job.effects:
+            identity["effects"] = {effect.__name__: effect.VERSION for effect in job.effects}
         return claim(
             job.out,
             "train",
@@ -200,6 +206,7 @@ class _Trainer:
             job_id=self._job_id,
             resumed=name in self._begun,
             val_listing=next(filter(Path.is_file, (out.path / other / VAL_FILE for other in alike)), None),
+            effects=self._job.effects,
             workers=self._job.workers,
             on_progress=lambda stage, *counts: self._send("progress", label + stage, *counts) if self._main else None,
             on_message=functools.partial(self._say, label),

@@ -266,7 +266,7 @@ def test_masks_decide_what_is_visible_in_a_flipped_image_too_and_never_change_a_
 
 def test_an_output_trains_the_same_whichever_of_its_files_is_named(tiny, shapes, tmp_path):
     recipe = {"splits": {"train": 1, "val": 1}, "conditions": {"thin": haze(500), "thick": haze(2)}}
-    generate(shapes, recipe, tmp_path / "out", workers=1, label_format="yolo")
+    generate(shapes, recipe, tmp_path / "out", workers=1, format="yolo")
     folder, file = (
         train(tiny({"data.source": tmp_path / "out" / name}), out=tmp_path / f"run{name}", device="cpu").runs[0]
         for name in ("", "data.yaml")

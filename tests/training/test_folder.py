@@ -109,7 +109,7 @@ def test_the_default_folder_is_numbered_for_other_settings_or_data(tiny, make_sh
     before = contents(tmp_path / "runs/mine")
     assert [run(second, None, overwrite=True).out.name, run(second, None).out.name] == ["mine-2", "mine-2"]
     move_a_box(source)
-    assert run(first, None, processes=2).out == Path("runs/mine-3")
+    assert run(first, None).out == Path("runs/mine-3")
     assert contents(tmp_path / "runs/mine") == before
 
 
@@ -122,7 +122,7 @@ def test_edits_survive_the_same_command_which_says_so(tiny, tmp_path):
     (tmp_path / "seed-1/val.json").unlink()
     (note,) = run(config, tmp_path).notes
     assert contents(tmp_path) == before
-    assert "config.yaml (and 2 more) as changed" in note
+    assert "config.yaml as changed" in note and "(and 2 more)" in note
 
 
 def test_a_state_is_read_whole_only_once(tiny, tmp_path, monkeypatch):

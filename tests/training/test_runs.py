@@ -3,12 +3,14 @@ import signal
 import statistics
 import subprocess
 import sys
+from dataclasses import dataclass
 
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from advsynth.errors import InputError
+from advsynth import PixelEffect
+from advsynth.errors import InputError, OutputError
 from advsynth.evaluation import evaluate
 from advsynth.models.checkpoint import load_model, read_tensors
 from advsynth.models.fcos import Fcos
@@ -90,17 +92,19 @@ def test_a_network_that_has_normalisation_keeps_it_on_crops(tiny, tmp_path, monk
     assert all("head_norm" not in load_model(tmp_path / name).spec for name in ("stopped", "onward"))
 
 
-def test_two_processes_learn_what_one_does_in_two_passes(tiny, tmp_path):
+def test_two_processes_learn_what_one_does_in_two_passes(tiny, tmp_path, monkeypatch):
     same = {"batch_size": 4, "model.freeze_norm": True, "optimizer.name": "sgd", "optimizer.lr": 0.01}
     said = []
-    two = run(tiny(same), tmp_path / "two", processes=2, on_message=said.append)
+    monkeypatch.chdir(tmp_path)
+    half = run(tiny(same | {"batch_size": 2}), None)
+    two = run(tiny(same), None, processes=2, on_message=said.append)
     one = run(tiny(same | {"accumulate": 2}), tmp_path / "one")
-    run(tiny(same | {"batch_size": 2}), tmp_path / "half")
+    assert two.out.as_posix() == "runs/detection-2"
     assert sum("on 2 x cpu" in line for line in said) == 1
-    torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), rtol=0, atol=1e-6)
+    torch.testing.assert_close(weights(two.out), weights(tmp_path / "one"), rtol=0, atol=1e-6)
     assert two.runs[0].validations[0]["loss"] == pytest.approx(one.runs[0].validations[0]["loss"])
     with pytest.raises(AssertionError):
-        torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "half"), rtol=0, atol=1e-6)
+        torch.testing.assert_close(weights(two.out), weights(half.out), rtol=0, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -204,3 +208,20 @@ def test_a_run_can_start_from_another(tiny, tmp_path):
     first, second = load_model(tmp_path / "first"), load_model(tmp_path / "second")
     assert second.class_names == ["blue"]
     torch.testing.assert_close(second.resnet.state_dict(), first.resnet.state_dict(), rtol=0, atol=0)
+
+
+def test_a_users_own_effect_is_rendered_and_its_version_is_part_of_the_run(tiny, tmp_path, monkeypatch):
+    seen = []
+
+    @dataclass(frozen=True)
+    class Negative(PixelEffect):
+        def apply(self, image, depth, rng):
+            seen.append(image.shape)
+            return 1 - image
+
+    config = tiny({"weather": {"recipe": {"conditions": {"odd": {"effects": [{"effect": "Negative"}]}}}, "share": 1}})
+    (result,) = run(config, tmp_path, effects=[Negative]).runs
+    assert len(seen) == 4 + result.about["val_images"]
+    monkeypatch.setattr(Negative, "VERSION", 2)
+    with pytest.raises(OutputError, match=r"effects\.Negative was 1 and is now 2"):
+        run(config, tmp_path, effects=[Negative])

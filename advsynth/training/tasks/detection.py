@@ -124,7 +124,7 @@ class DetectionTask(Task):
 
     def __init__(self, config: DetectionConfig, context: RunContext) -> None:
         super().__init__(config, context)
-        recipe, val_recipe = config.weather.recipes()
+        recipe, val_recipe = config.weather.recipes(context.effects)
         splits = read_splits(config.data, context.on_message, context.val_listing)
         self._matcher = _class_matcher(splits.val, splits.class_names)
         spec = config.model.spec | {"class_names": splits.class_names, "input_size": config.data.long_side}

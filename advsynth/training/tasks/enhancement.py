@@ -93,7 +93,7 @@ class EnhancementTask(Task):
     def __init__(self, config: EnhancementConfig, context: RunContext) -> None:
         super().__init__(config, context)
         data, physical = config.data, config.model.name == "dcpdn"
-        recipe, val_recipe = config.weather.recipes()
+        recipe, val_recipe = config.weather.recipes(context.effects)
         # Every condition is read, since the clear copies are the pairs of the others.
         every = data.model_copy(update={"conditions": ()})
         splits = read_splits(every, context.on_message, context.val_listing, labelled=False)
