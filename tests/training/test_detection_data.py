@@ -209,7 +209,7 @@ def test_the_list_of_validation_images_keeps_their_names_and_depth_maps(tiny, sh
     assert DepthProvider(listed, DepthSettings()).describe()["source"] == "files"
 
 
-def behind_a_pole(coco):
+def add_masks_and_a_crowd(coco):
     """Gives the red objects masks of their left quarters, and makes a crowd of one blue object."""
     for label in coco["annotations"][::2]:
         x, y, width, height = label["bbox"]
@@ -220,7 +220,7 @@ def behind_a_pole(coco):
 @pytest.fixture
 def masked_shapes(make_shapes):
     """Each red object is far away, but most of its box shows something near. Depth has a lower resolution."""
-    source = make_shapes(count=2, edit=behind_a_pole)
+    source = make_shapes(count=2, edit=add_masks_and_a_crowd)
     for record in read_dataset(source).images:
         depth = np.full((64, 96), 3, np.float32)
         x, y, width, height = map(int, record.annotations[0].bbox)
@@ -265,8 +265,9 @@ def test_masks_decide_what_is_visible_in_a_flipped_image_too_and_never_change_a_
 
 
 def test_an_output_trains_the_same_whichever_of_its_files_is_named(tiny, shapes, tmp_path):
-    recipe = {"splits": {"train": 1, "val": 1}, "conditions": {"thin": haze(500), "thick": haze(2)}}
+    recipe = {"splits": {"train": 1, "val": 1}, "conditions": {"thin": haze(500), "thick": haze(15)}}
     generate(shapes, recipe, tmp_path / "out", workers=1, format="yolo")
+    assert not all(is_target(each) for record in read_dataset(tmp_path / "out").images for each in every_label(record))
     folder, file = (
         train(tiny({"data.source": tmp_path / "out" / name}), out=tmp_path / f"run{name}", device="cpu").runs[0]
         for name in ("", "data.yaml")
