@@ -164,7 +164,7 @@ class WeatherConfig(ConfigSection):
         from advsynth.depth import DepthSettings
 
         depth = {"source": depth} if isinstance(depth, str) else depth
-        known = [field.name for field in fields(DepthSettings) if field.name not in ("device", "cache_dir")]
+        known = [each.name for each in fields(DepthSettings) if each.name not in ("device", "cache_dir", "cache_gb")]
         if isinstance(depth, dict):
             for key in depth.keys() - set(known):
                 raise unknown("key", key, known)

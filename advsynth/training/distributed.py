@@ -36,7 +36,8 @@ def choose_precision(precision: str, device: torch.device) -> str:
         return precision
     if device.type == "cuda":
         return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # Older versions of torch do not tell.
+    # Older versions of torch do not tell.
+    capabilities = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
     return "bf16" if device.type == "cpu" and capabilities.get("avx512_bf16") else "fp32"
 
 

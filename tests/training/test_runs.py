@@ -141,11 +141,11 @@ def test_a_finished_run_has_its_files_and_is_not_trained_again(tiny, tmp_path):
     assert run(config, tmp_path, on_progress=lambda *_: pytest.fail("trained again")).runs == [first]
 
 
-def test_evaluate_gives_the_same_score_on_the_listed_images(tiny, make_shapes, tmp_path):
-    config = tiny({"data.source": make_shapes(count=10), "schedule.steps": 4, "data.val_share": 0.5})
+def test_evaluate_gives_the_same_score_on_the_listed_images(tiny, tmp_path):
+    config = tiny({"schedule.steps": 4, "data.val_share": 0.5})
     trained = run(config, tmp_path / "run").runs[0]
     scored = evaluate(trained.folder / "val.json", trained.folder, device="cpu", count_flops=False)
-    assert len(scored.scores.matches.images) == trained.about["val_images"] == 5
+    assert len(scored.scores.matches.images) == trained.about["val_images"] == 6 - trained.about["train_images"]
     assert scored.map50 == pytest.approx(trained.figures["all"]["map50"])
     assert scored.map50 > 0
 

@@ -62,7 +62,7 @@ class UnpairedExamples:
         rng, crop, squares = np.random.default_rng([self._seed, epoch, index]), self._config.crop, {}
         for weather, records in self.domains.items():
             count = len(records)
-            image = self.resized(records[index if count == len(self) else rng.integers(count)])
+            image = self.resized(records[index if count == len(self) else int(rng.integers(count))])
             top, left = (rng.integers(length - crop + 1) for length in image.shape[:2])
             square = image[top : top + crop, left : left + crop]
             squares[weather] = square[:, ::-1] if rng.random() < self._config.flip else square
