@@ -8,7 +8,6 @@ from pathlib import PurePosixPath
 from typing import Any, Self
 
 from advsynth.checks import unknown, whole_number
-from advsynth.datasets.paths import PathLike as PathLike
 from advsynth.datasets.paths import named_split, path_split
 from advsynth.datasets.provenance import condition_of, every_label, source_image_of
 from advsynth.datasets.records import Dataset, ImageRecord, Problem, count_problems
@@ -129,7 +128,3 @@ def _lost_from(skipped: Problem) -> str | None:
 
 def _spelt(split: str) -> str:
     return _SPELLINGS.get(split.lower(), split.lower())
-
-
-# Until evaluation and training have moved to the names above.
-EVERY_SPLIT, choose_split, narrow = ALL_SPLITS, evaluation_split, Selection.filter

@@ -11,9 +11,7 @@ import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from advsynth.checks import number, unknown
-from advsynth.datasets.paths import folder_of
-from advsynth.datasets.paths import named_split as named_split
-from advsynth.datasets.provenance import origin_of as origin_of
+from advsynth.datasets.paths import folder_of, named_split
 from advsynth.datasets.provenance import source_groups, source_key
 from advsynth.datasets.records import Dataset, ImageRecord
 from advsynth.errors import InputError
