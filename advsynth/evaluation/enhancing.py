@@ -8,7 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from advsynth import __version__
-from advsynth.datasets import Dataset, ImageRecord, Photo, count_problems, encode_image, read_dataset, read_photo
+from advsynth.checks import unknown
+from advsynth.datasets import (
+    IMAGE_FORMATS,
+    Dataset,
+    ImageRecord,
+    Photo,
+    count_problems,
+    encode_image,
+    read_dataset,
+    read_photo,
+)
 from advsynth.datasets.names import output_names
 from advsynth.datasets.paths import PathLike
 from advsynth.datasets.privacy import strip_private
@@ -23,7 +33,6 @@ from advsynth.evaluation.quality import compare, mean_by_condition
 from advsynth.files import digest
 from advsynth.progress import OnProgress, quiet
 from advsynth.runs import JournalEntry, OtherRunError, OutputDirectory, check_output, claim, prefetch
-from advsynth.synthesis.options import Options
 
 DEFAULT_OUT = Path("advsynth-enhanced")
 REPORT_FILE = "enhance.json"
@@ -91,7 +100,8 @@ def enhance(
         include_trained: Also score the images that a checkpoint was trained on. They are always restored.
         overwrite: Replace another run of `enhance` in `out`.
     """
-    image_format = Options(image_format=image_format).image_format
+    if (image_format := image_format.lower().replace("jpeg", "jpg")) not in IMAGE_FORMATS:
+        raise unknown("--image-format", image_format, IMAGE_FORMATS)
     check_output(out, "enhance")
     dataset = read_dataset(Path(src).expanduser(), orientation=orientation)
     originals = read_dataset(Path(clear).expanduser(), orientation=orientation).images if clear else []

@@ -3,8 +3,7 @@
 from collections.abc import Set
 from dataclasses import dataclass, replace
 
-from advsynth.datasets import ImageRecord
-from advsynth.datasets.provenance import source_hashes, source_image_of, trained_images
+from advsynth.datasets.provenance import source_image_of, trained_images
 from advsynth.datasets.selection import Selection
 from advsynth.datasets.writer import VAL_FILE
 from advsynth.errors import InputError
@@ -53,8 +52,3 @@ def without_leakage(
             "or score these anyway with --include-trained"
         )
     return replace(selection, images=kept).filter(limit=limit), Leakage(trained, include_trained)
-
-
-def record_hashes(record: ImageRecord) -> Set[str]:
-    """Until training has moved to advsynth.datasets.provenance."""
-    return source_hashes([record])

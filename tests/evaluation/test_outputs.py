@@ -104,3 +104,5 @@ def test_data_yaml_means_the_same_as_its_folder(dataset, finder, tmp_path):
     assert scored["by_condition"]["fog"]["labels"] == 18 > scored["by_condition"]["fog"]["visible"]["labels"]
     assert (swept["dataset"]["images"], restored["paired_images"]) == (6, 6)
     assert all(extra["advsynth"]["source_sha256"] for *_, extra in images)
+    again = evaluate(tmp_path / "yaml/data.yaml", lambda image: None, split="all").scores
+    assert {name: row.labels for name, row in again.by_condition.items()} == {"clear": 18, "fog": 18}

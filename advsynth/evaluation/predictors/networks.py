@@ -18,6 +18,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 from torchvision.ops import box_convert
 
+from advsynth.depth.inference import without_logging
 from advsynth.errors import InputError
 from advsynth.evaluation.predictors.base import MIN_SCORE, InferenceSettings, Pixels, Prediction, Predictor, eval_mode
 from advsynth.files import file_hash
@@ -202,24 +203,17 @@ class TransformersPredictor(TorchPredictor):
         files = fetch_model(name, ways_out=f"Give {_KINDS}")
         silence("huggingface")
         from transformers import AutoImageProcessor, AutoModelForObjectDetection
-        from transformers.utils import logging
 
         local = {"local_files_only": True, "trust_remote_code": False}
-        verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-        logging.set_verbosity_error()
-        logging.disable_progress_bar()
         try:
-            model, loading = AutoModelForObjectDetection.from_pretrained(
-                files.folder, use_safetensors=True, output_loading_info=True, dtype=torch.float32, **local
-            )
-            self._processor = AutoImageProcessor.from_pretrained(files.folder, **local)
+            with without_logging():
+                model, loading = AutoModelForObjectDetection.from_pretrained(
+                    files.folder, use_safetensors=True, output_loading_info=True, dtype=torch.float32, **local
+                )
+                self._processor = AutoImageProcessor.from_pretrained(files.folder, **local)
         except Exception as error:  # Each architecture fails in its own way.
             reason = str(error).partition("\n")[0][:200]
             raise InputError(f"{name} is not an object detector that transformers can load: {reason}") from error
-        finally:
-            logging.set_verbosity(verbosity)
-            if bars:
-                logging.enable_progress_bar()
         if missing := sorted(loading["missing_keys"]):
             raise InputError(f"{name} lacks {len(missing)} of a detector's weights, such as {missing[0]}")
         about = {"name": files.name, "kind": "transformers", "revision": files.revision, "licence": files.licence}
