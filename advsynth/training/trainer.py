@@ -18,6 +18,7 @@ from accelerate.utils import broadcast_object_list
 from advsynth.checks import whole_number
 from advsynth.datasets.writer import VAL_FILE, write_listing
 from advsynth.errors import InputError
+from advsynth.models.checkpoint import MODEL_FILE
 from advsynth.models.devices import resolve_device
 from advsynth.progress import OnProgress, quiet
 from advsynth.recipes.documents import write_yaml
@@ -175,6 +176,8 @@ class _Trainer:
         states = {
             name: read_header(out.path / name)[0] for name in self._runs if (out.path / name / STATE_FILE).exists()
         }
+        if not states and any((out.path / name / MODEL_FILE).exists() for name in self._runs):
+            raise OtherRunError(f"its weights are there, but no {STATE_FILE} to go on from")
         # Overwriting a folder of 0.2.0 leaves its states in place, until each is in the way.
         job_id = next((state.job_id for state in states.values()), self._job_id)
         self._begun = [name for name, state in states.items() if state.job_id == job_id]

@@ -67,6 +67,13 @@ def test_folders_of_others_are_refused_and_left_alone(tiny, make_shapes, tmp_pat
     assert contents(out) == before
 
 
+def test_weights_whose_state_was_deleted_are_not_trained_over(tiny, tmp_path):
+    run(tiny(), tmp_path)
+    (tmp_path / "state.safetensors").unlink()
+    with pytest.raises(OutputError, match=r"no state\.safetensors"):
+        run(tiny(), tmp_path)
+
+
 def test_a_run_that_saved_nothing_does_not_hold_its_folder(tiny, tmp_path):
     stop(tiny(), tmp_path, 1)
     assert run(tiny({"accumulate": 2}), tmp_path).runs[0].validations

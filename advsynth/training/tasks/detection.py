@@ -199,6 +199,7 @@ def _start(spec: dict[str, Any], config: DetectionConfig, context: RunContext) -
     model, weights = start_detector(spec, config.model.weights, on_crops=bool(config.data.crop) and not head_norm)
     shapes = {key: list(tensor.shape) for key, tensor in model.state_dict(prefix="task/model.").items()}
     if stored and any(stored.get(key) != shape for key, shape in shapes.items()):
+        # 0.2.0 gave YOLO's class branch its default width, whatever the starting weights had.
         trained_on = model.trained_on
         model = start_detector({key: value for key, value in model.spec.items() if key != "class_width"}, "none")[0]
         model.trained_on = trained_on
