@@ -5,6 +5,7 @@ import sys
 from dataclasses import dataclass
 
 import cloudpickle
+import numpy as np
 import pytest
 
 from advsynth import CompositeEffect, InputError, Overcast, PixelEffect, Rain, parameter
@@ -117,3 +118,17 @@ def test_a_file_names_only_the_classes_that_the_caller_gives(tmp_path, monkeypat
 def test_mistakes_are_refused_when_the_recipe_loads(build, message):
     with pytest.raises(InputError, match=message):
         build()
+
+
+@dataclass(frozen=True)
+class Blackout(PixelEffect):
+    def apply(self, image, depth, rng):
+        return image * 0
+
+
+def test_a_pickled_albumentations_transform_renders_it():
+    from advsynth.augment import WeatherTransform
+
+    transform = pickle.loads(pickle.dumps(WeatherTransform({"conditions": {"a": {"effects": [Blackout]}}}, p=1)))
+    out = transform(image=np.full((32, 32, 3), 200, np.uint8), depth=np.full((32, 32), 0.1, np.float32))
+    assert not out["image"].any()
