@@ -125,15 +125,15 @@ def _download(name: str, revision: str | None) -> ModelFiles:
 
 
 def _download_file(name: str, file: str, revision: str | None) -> Path:
-    """The client's download and its retries. It leaves out one case: a server error in reply to the content's GET."""
+    """The client's download and retries, and ours for what it leaves out: a 5xx for the content, or a dropped reply."""
     from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import HfHubHTTPError
+    from huggingface_hub.errors import LocalEntryNotFoundError
 
     for wait_s in (1, 4):
         try:
             return Path(hf_hub_download(name, file, revision=revision))
-        except HfHubHTTPError as error:
-            if not _is_transient(error):
+        except Exception as error:
+            if isinstance(error, LocalEntryNotFoundError) or not _is_transient(error):  # The first follows its retries.
                 raise
         time.sleep(wait_s)
     return Path(hf_hub_download(name, file, revision=revision))
