@@ -4,10 +4,10 @@ import os
 import queue
 import socket
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from accelerate import Accelerator, InitProcessGroupKwargs
@@ -22,8 +22,7 @@ PRECISIONS = {"fp32": "no", "bf16": "bf16", "fp16": "fp16"}
 # The other processes wait while the main one computes depth or validates.
 _TIMEOUT = timedelta(hours=6)
 
-# Hands a named event and its arguments from a training process to the one that started it.
-Send = Callable[..., None]
+T = TypeVar("T")
 
 
 def choose_precision(precision: str, device: torch.device) -> str:
@@ -61,10 +60,12 @@ def launched_processes() -> int | None:
     return int(os.environ.get("WORLD_SIZE", "1")) if "LOCAL_RANK" in os.environ else None
 
 
-def run_in_processes(job: Callable[[Send], None], count: int, device: torch.device, receive: Send) -> None:
-    """Run `job` in `count` new processes that form a group over loopback, and pass on what they send.
+def run_in_processes(
+    job: Callable[..., T], count: int, device: torch.device, callbacks: Sequence[Callable[..., None]]
+) -> T:
+    """Run ``job(*callbacks)`` in `count` new processes that form a group over loopback, and return the first's result.
 
-    If one fails, the others are stopped. An error of ours is raised here as it was there.
+    The callbacks run in this process. If one fails, the others are stopped. An error of ours is raised here.
     """
     if device.type != "cpu" and (device != torch.device("cuda") or count > torch.cuda.device_count()):
         raise InputError(
@@ -73,23 +74,25 @@ def run_in_processes(job: Callable[[Send], None], count: int, device: torch.devi
         )
     events = torch.multiprocessing.get_context("spawn").Queue()
     with tempfile.TemporaryDirectory() as scratch:
-        arguments = (job, count, device, Path(scratch, "rendezvous").as_uri(), events)
+        arguments = (job, len(callbacks), count, device, Path(scratch, "rendezvous").as_uri(), events)
         group = torch.multiprocessing.start_processes(_process, arguments, count, join=False)
         try:
-            finished = 0
-            while finished < count:
+            results: dict[int, T] = {}
+            while len(results) < count:
                 try:
-                    name, values = events.get(timeout=0.5)
+                    kind, index, values = events.get(timeout=0.5)
                 except queue.Empty:
                     group.join(timeout=0)  # raises if a process has crashed
                     continue
-                if name == "failed":
+                if kind == "failed":
                     raise values
-                finished += name == "finished"
-                if name != "finished":
-                    receive(name, *values)
+                if kind == "finished":
+                    results[index] = values
+                else:
+                    callbacks[index](*values)
             while not group.join():
                 pass
+            return results[0]
         finally:
             for process in group.processes:
                 process.kill()
@@ -97,7 +100,7 @@ def run_in_processes(job: Callable[[Send], None], count: int, device: torch.devi
 
 
 def _process(
-    rank: int, job: Callable[[Send], None], count: int, device: torch.device, rendezvous: str, events: Any
+    rank: int, job: Callable[..., Any], callbacks: int, count: int, device: torch.device, rendezvous: str, events: Any
 ) -> None:
     loopback = next((name for _, name in socket.if_nameindex() if name in ("lo", "lo0")), None)
     if loopback:
@@ -113,12 +116,12 @@ def _process(
     backend = "nccl" if device.type == "cuda" else "gloo"
     torch.distributed.init_process_group(backend, rendezvous, _TIMEOUT, world_size=count, rank=rank)
     try:
-        job(lambda name, *values: events.put((name, values)))
+        result = job(*(lambda *values, at=at: events.put(("call", at, values)) for at in range(callbacks)))
     except (AdvsynthError, OSError) as error:
-        events.put(("failed", error))
+        events.put(("failed", rank, error))
         # Leaving would break the others' connections, and their tracebacks could arrive before this message.
         if parent := torch.multiprocessing.parent_process():
             parent.join()
         return
     torch.distributed.destroy_process_group()
-    events.put(("finished", ()))
+    events.put(("finished", rank, result))

@@ -11,7 +11,7 @@ from pathlib import Path
 from advsynth.checks import unknown
 from advsynth.datasets import Annotation, Dataset, ImageRecord, class_index, problem_report, read_dataset
 from advsynth.datasets.outputs import ROOT_FIELD
-from advsynth.datasets.provenance import additions, leaking_images, source_hashes, source_key, source_keys
+from advsynth.datasets.provenance import additions, leaking_images, source_key, source_keys
 from advsynth.datasets.selection import Selection, evaluation_split, find_split, select_split
 from advsynth.datasets.splits import hold_out
 from advsynth.errors import InputError
@@ -43,11 +43,6 @@ class TrainingSplits:
     def class_names(self) -> list[str]:
         """By label index."""
         return [self.train.class_names[category_id] for category_id in self.labels]
-
-    @property
-    def trained_on(self) -> frozenset[str]:
-        """The hashes by which a checkpoint knows its training images."""
-        return source_hashes(self.train.images, among=self.source.images)
 
 
 def read_splits(

@@ -10,9 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from advsynth.datasets import Dataset
+from advsynth.datasets.provenance import source_hashes
 from advsynth.errors import InputError
 from advsynth.progress import OnProgress, quiet
 from advsynth.runs import OutputDirectory, prefetch
+from advsynth.training.splits import TrainingSplits
 from advsynth.weather import Effect
 
 # Validation metrics by group, then by name. The group `OVERALL` holds every image.
@@ -106,6 +108,14 @@ class Task(nn.Module):
         super().__init__()
         self.config, self.context = config, context
         self.skipped: list[str] = []
+
+    def record_data(self, splits: TrainingSplits, started_from: str | None, val_images: int, val_digest: str) -> None:
+        """Note what a task with a validation set learns from and is scored on, once it has `model` and `examples`."""
+        model: Any = self.model
+        model.trained_on |= source_hashes(splits.train.images, among=splits.source.images)
+        self.val_dataset, self.skipped = splits.val, splits.skipped
+        self.about = {"started_from": started_from, "train_images": len(self.examples), "val_images": val_images}
+        self.about |= {"held_out": splits.held_out, "val_digest": val_digest}
 
     def describe(self) -> str:
         """One line on what is about to be trained, from what and on what."""

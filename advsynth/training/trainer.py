@@ -40,18 +40,6 @@ _FREE_TO_CHANGE = ("name", "description", "checkpoint_minutes")
 _SPLIT_KEYS = ("source", "split", "val", "val_share", "group_by", "split_seed")
 
 
-@dataclass(frozen=True, slots=True)
-class _Job:
-    config: TrainConfig
-    arms: dict[str, TrainConfig]
-    out: Path | None
-    overwrite: bool
-    effects: tuple[type[Effect], ...]
-    device: torch.device
-    precision: str
-    workers: int
-
-
 def train(
     config: ConfigLike | None = None,
     *,
@@ -96,50 +84,47 @@ def train(
                 f"with {arm.accumulate} pass(es) each"
             )
     check_output(out, "train")
-    job = _Job(loaded, arms, None if out is None else Path(out), overwrite, tuple(effects), where, precision, workers)
-
-    results: list[TrainingResults] = []
-    listeners: dict[str, Callable[..., None]] = {"progress": on_progress, "message": on_message, "done": results.append}
-
-    def receive(event: str, *values: Any) -> None:
-        listeners[event](*values)
-
+    trainer = _Trainer(loaded, arms, out, overwrite, tuple(effects), where, precision, workers)
     if launched or count == 1:
-        _train_all(job, receive)
-    else:
-        distributed.run_in_processes(functools.partial(_train_all, job), count, where, receive)
-    return max(results, key=lambda each: len(each.runs))  # Only the main process has runs.
+        return trainer.run(on_progress, on_message)
+    return distributed.run_in_processes(trainer.run, count, where, [on_progress, on_message])
 
 
-def _train_all(job: _Job, send: distributed.Send) -> None:
-    send("done", _Trainer(job, send).run())
-
-
+@dataclass
 class _Trainer:
     """The work of one process. Only the main one writes or reports, but any may warn."""
 
-    def __init__(self, job: _Job, send: distributed.Send) -> None:
-        self._job, self._send = job, send
-        self._accelerator = distributed.make_accelerator(job.device, job.precision)
-        self._main = self._accelerator.is_main_process
+    config: TrainConfig
+    arms: dict[str, TrainConfig]
+    out: str | os.PathLike[str] | None
+    overwrite: bool
+    effects: tuple[type[Effect], ...]
+    device: torch.device
+    precision: str
+    workers: int
+
+    def __post_init__(self) -> None:
         self._job_id = uuid.uuid4().hex
         self._said: set[str] = set()
         # The arm and the seed of each run, by its subfolder.
         self._runs = {
-            "/".join(filter(None, [arm, f"seed-{seed}" * (len(job.config.seeds) > 1)])): (arm, seed)
-            for arm in job.arms
-            for seed in job.config.seeds
+            "/".join(filter(None, [arm, f"seed-{seed}" * (len(self.config.seeds) > 1)])): (arm, seed)
+            for arm in self.arms
+            for seed in self.config.seeds
         }
         # The runs that have a state, and the task that was last built to check one.
         self._begun: list[str] = []
         self._checked: Task | None = None
 
-    def run(self) -> TrainingResults:
-        """Claim the folder, and bring every run to its end."""
+    def run(self, on_progress: OnProgress, on_message: Callable[[str], None]) -> TrainingResults:
+        """Claim the folder, and bring every run to its end. Only the main process's results have runs."""
+        self._accelerator = distributed.make_accelerator(self.device, self.precision)
+        self._main = self._accelerator.is_main_process
+        self._on_progress, self._on_message = on_progress if self._main else quiet, on_message
         with self._claim() if self._main else nullcontext() as claimed:
             out, self._begun = broadcast_object_list([claimed, self._begun])
             out = claimed or out
-            if len(self._job.arms) > 1:  # A fault in the last arm should not wait for the others to be trained.
+            if len(self.arms) > 1:  # A fault in the last arm should not wait for the others to be trained.
                 for name in self._one_of_each_arm(list(self._runs)):
                     self._task(out, name)
             runs: list[RunResult] = []
@@ -156,18 +141,17 @@ class _Trainer:
         return TrainingResults(out.path, runs, out.notes)
 
     def _claim(self) -> AbstractContextManager[OutputDirectory]:
-        job = self._job
         # Without paths, so that a dataset may move. Each run's fingerprint watches what is in it.
-        identity = without_paths({k: v for k, v in job.config.to_record().items() if k not in _FREE_TO_CHANGE})
-        if job.effects:
-            identity["effects"] = {effect.__name__: effect.VERSION for effect in job.effects}
+        identity = without_paths({k: v for k, v in self.config.to_record().items() if k not in _FREE_TO_CHANGE})
+        if self.effects:
+            identity["effects"] = {effect.__name__: effect.VERSION for effect in self.effects}
         return claim(
-            job.out,
+            self.out,
             "train",
             identity,
-            default=Path("runs", Path(job.config.name).name or job.config.task),
-            overwrite=job.overwrite,
-            inputs=[path for arm in job.arms.values() for path in _inputs(arm)],
+            default=Path("runs", Path(self.config.name).name or self.config.task),
+            overwrite=self.overwrite,
+            inputs=[path for arm in self.arms.values() for path in _inputs(arm)],
             resume=self._check_begun,
         )
 
@@ -199,8 +183,8 @@ class _Trainer:
 
     def _build(self, out: OutputDirectory, name: str) -> Task:
         arm, seed = self._runs[name]
-        config, label = self._job.arms[arm], f"{name}: " if name else ""
-        alike = (other for other in self._begun if _split(self._job.arms[self._runs[other][0]]) == _split(config))
+        config, label = self.arms[arm], f"{name}: " if name else ""
+        alike = (other for other in self._begun if _split(self.arms[self._runs[other][0]]) == _split(config))
         context = RunContext(
             seed,
             self._accelerator.device,
@@ -209,21 +193,21 @@ class _Trainer:
             job_id=self._job_id,
             resumed=name in self._begun,
             val_listing=next(filter(Path.is_file, (out.path / other / VAL_FILE for other in alike)), None),
-            effects=self._job.effects,
-            workers=self._job.workers,
-            on_progress=lambda stage, *counts: self._send("progress", label + stage, *counts) if self._main else None,
+            effects=self.effects,
+            workers=self.workers,
+            on_progress=lambda stage, *counts: self._on_progress(label + stage, *counts),
             on_message=functools.partial(self._say, label),
         )
         torch.manual_seed(seed)  # so that every process starts from the same weights
         return pkgutil.resolve_name(TASKS[config.task][1])(config, context)
 
     def _fit(self, task: Task) -> RunResult:
-        job, context, processes = self._job, task.context, self._accelerator.num_processes
+        context, processes = task.context, self._accelerator.num_processes
         if self._main:
             self._prepare_folder(task)
         devices = f"{processes} x " * (processes > 1) + context.device.type
-        context.on_message(f"{task.describe()}, on {devices} in {job.precision}")
-        self._accelerator = distributed.make_accelerator(job.device, job.precision)  # for a fresh loss scaler
+        context.on_message(f"{task.describe()}, on {devices} in {self.precision}")
+        self._accelerator = distributed.make_accelerator(self.device, self.precision)  # for a fresh loss scaler
         try:
             state = fit(task, self._accelerator)
         except torch.OutOfMemoryError as error:
@@ -233,7 +217,7 @@ class _Trainer:
 
     def _prepare_folder(self, task: Task) -> None:
         context, out = task.context, task.context.out
-        out.write(CONFIG_FILE, write_yaml(self._job.config.to_record()))
+        out.write(CONFIG_FILE, write_yaml(self.config.to_record()))
         if task.val_dataset:
             write_listing(task.val_dataset, lambda file: out.open(context.name(file)), context.folder)
         if context.resumed:
@@ -242,10 +226,10 @@ class _Trainer:
     def _say(self, label: str, line: str) -> None:
         if line.startswith(("warning:", "note:", "left out:")):  # Every run would find the same faults.
             if line not in self._said:
-                self._send("message", line)
+                self._on_message(line)
             self._said.add(line)
         elif self._main:
-            self._send("message", label + line)
+            self._on_message(label + line)
 
 
 def _split(config: TrainConfig) -> list[Any]:

@@ -19,7 +19,7 @@ from advsynth.pipeline.labels import move_annotations
 from advsynth.synthesis import generate
 from advsynth.training import train
 from advsynth.training.config import DataConfig
-from advsynth.training.crops import draw_window
+from advsynth.training.images import draw_window
 from advsynth.training.splits import is_target, read_splits
 
 STILL = {"data.zoom": [1, 1], "data.flip": 0, "data.val_share": 0}

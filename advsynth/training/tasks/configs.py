@@ -85,6 +85,11 @@ class TeacherConfig(ConfigSection):
     spatial_weight: Amount = 0.2
     frequency_weight: Amount = 0.05
 
+    @property
+    def is_on(self) -> bool:
+        """Whether either loss counts."""
+        return bool(self.spatial_weight or self.frequency_weight)
+
 
 class DistillationConfig(DetectionConfig):
     """A config whose task is ``pcw-udm``."""

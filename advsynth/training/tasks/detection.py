@@ -38,10 +38,16 @@ class DetectionExample:
 
 
 class DetectionExamples:
-    """Randomly cropped images, with any live weather already rendered. Objects that it erased are not learned."""
+    """Randomly cropped images, with any live weather already rendered. Objects that it erased are not learned.
 
-    def __init__(self, images: SplitImages) -> None:
-        self.images = images
+    Args:
+        with_clear: Add the same view without weather, as three more channels.
+    """
+
+    def __init__(self, images: SplitImages, with_clear: bool = False) -> None:
+        if with_clear:
+            images.check_alignment()
+        self.images, self._with_clear = images, with_clear
 
     def __len__(self) -> int:
         return len(self.images)
@@ -49,11 +55,8 @@ class DetectionExamples:
     def load(self, index: int, epoch: int) -> DetectionExample:
         """One example, which depends only on the seed, the source image and the epoch."""
         done = self.images.cropped(index, epoch)
-        return DetectionExample(self.pixels(done), self.images.targets(_visible(done)))
-
-    def pixels(self, done: WeatheredSample) -> NDArray[np.uint8]:
-        """What the network is shown: RGB, to which a subclass may add channels."""
-        return done.sample.pixels
+        pixels = np.dstack([done.sample.pixels, done.clear.pixels]) if self._with_clear else done.sample.pixels
+        return DetectionExample(pixels, self.images.targets(_visible(done)))
 
     def collate(self, examples: Sequence[DetectionExample]) -> dict[str, Any]:
         """Letterboxed images as B x H x W x C, and all objects in one table, which is one transfer."""
@@ -77,10 +80,10 @@ class DetectionExamples:
 class DeviceExamples(DetectionExamples):
     """The same draws, but workers hand over clear images with their depth, and whole batches are rendered."""
 
-    def __init__(self, images: SplitImages) -> None:
+    def __init__(self, images: SplitImages, with_clear: bool = False) -> None:
         if images.pipeline.after:
             raise InputError("this recipe has steps after its weather, which run on the CPU; use --render workers")
-        super().__init__(images)
+        super().__init__(images, with_clear)
         self._effects_only = Pipeline(without_augment(images.pipeline.recipe))
 
     def load(self, index: int, epoch: int) -> DetectionExample:
@@ -102,6 +105,7 @@ class DeviceExamples(DetectionExamples):
         """Render, leaving the padding as it is."""
         images, targets = super().unpack(batch)
         rendered = self.images.pipeline.render_batch(images, **batch["weather"])
+        rendered = torch.cat([rendered, images], 1) if self._with_clear else rendered
         return rendered.contiguous(memory_format=torch.channels_last), targets
 
     def _surviving(self, done: WeatheredSample) -> list[Annotation]:
@@ -129,27 +133,19 @@ class DetectionTask(Task):
         self._matcher = _class_matcher(splits.val, splits.class_names)
         spec = config.model.spec | {"class_names": splits.class_names, "input_size": config.data.long_side}
         self.model, weights = _start(spec, config, context)
-        self.model.trained_on |= splits.trained_on
         if weights is None and config.model.weights != "none":
             context.on_message(f"warning: {spec['name']} starts from random weights; name a .pt file with --weights")
         images = SplitImages(splits.train, recipe, config.data, config.weather, context, labels=splits.labels)
         self.examples = self.make_examples(images, splits)
         self.val_images = SplitImages(splits.val, val_recipe, config.data, config.weather, context, validation=True)
-        self.val_dataset, self.skipped = splits.val, splits.skipped
-        val_weather = val_recipe and val_recipe.to_record()["conditions"]
-        self.about = {
-            "started_from": weights,
-            "train_images": len(splits.train.images),
-            "val_images": len(splits.val.images),
-            "held_out": splits.held_out,
-            "val_digest": data_digest(splits.val, splits.class_names, val_weather),
-        }
-        self.fingerprint = data_digest(splits.train, self.about["val_digest"], recipe and recipe.to_record())
+        val_digest = data_digest(splits.val, splits.class_names, val_recipe and val_recipe.to_record()["conditions"])
+        self.record_data(splits, weights, len(self.val_images), val_digest)
+        self.fingerprint = data_digest(splits.train, val_digest, recipe and recipe.to_record())
 
-    def make_examples(self, images: SplitImages, splits: TrainingSplits) -> DetectionExamples:
+    def make_examples(self, images: SplitImages, splits: TrainingSplits, with_clear: bool = False) -> DetectionExamples:
         """The training data. A subclass may want more in each example."""
         on_device = self.config.weather.recipe and self.config.weather.render == "device"
-        return DeviceExamples(images) if on_device else DetectionExamples(images)
+        return (DeviceExamples if on_device else DetectionExamples)(images, with_clear)
 
     def learners(self) -> ParameterGroups:
         """One optimiser, with the backbone at its own rate."""

@@ -7,22 +7,20 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from advsynth.datasets.provenance import clear_pairs, is_clear_copy
 from advsynth.errors import InputError
 from advsynth.files import file_hash
 from advsynth.models.checkpoint import load_model, model_file
-from advsynth.models.detector import Target
 from advsynth.models.fcos import Fcos
 from advsynth.models.pcw import PcwFcos, frequency_loss, spatial_loss
-from advsynth.pipeline import WeatheredSample, load_sample
+from advsynth.pipeline import load_sample
 from advsynth.training.images import SplitImages
 from advsynth.training.splits import TrainingSplits
 from advsynth.training.task import Losses, RunContext
 from advsynth.training.tasks.configs import DistillationConfig
-from advsynth.training.tasks.detection import DetectionExample, DetectionExamples, DetectionTask, DeviceExamples
+from advsynth.training.tasks.detection import DetectionExample, DetectionExamples, DetectionTask
 
 
 class StoredPairExamples(DetectionExamples):
@@ -50,23 +48,6 @@ class StoredPairExamples(DetectionExamples):
         return replace(example, pixels=np.dstack([example.pixels, clear]))
 
 
-class RenderedPairExamples(DetectionExamples):
-    """With weather rendered in the loader's workers."""
-
-    def pixels(self, done: WeatheredSample) -> NDArray[np.uint8]:
-        """What the renderer gave back, and what it was given."""
-        return np.dstack([done.sample.pixels, done.clear.pixels])
-
-
-class DevicePairExamples(DeviceExamples):
-    """With weather rendered on the training device."""
-
-    def unpack(self, batch: dict[str, Any]) -> tuple[torch.Tensor, list[Target]]:
-        """The batch arrives clear, so the pair costs nothing."""
-        images, targets = super().unpack(batch)
-        return torch.cat([images, DetectionExamples.unpack(self, batch)[0]], 1), targets
-
-
 class DistillationTask(DetectionTask):
     """The detector's losses, and two that distil a frozen teacher's features of the clear image into its own.
 
@@ -88,7 +69,7 @@ class DistillationTask(DetectionTask):
         if given and given.spec["width"] != self.model.spec["width"]:
             raise InputError(f"the teacher is {given.spec['width']} wide, and the student {self.model.spec['width']}")
         self.teacher: nn.Module | None = None
-        if self._has_teacher():
+        if config.teacher.is_on:
             self.teacher = copy.deepcopy((given or self.model).net.backbone).requires_grad_(False)
         self.register_buffer("taught", torch.tensor(given is not None))
         self._clear_until = 0.0 if given else config.teacher.clear_share
@@ -96,17 +77,11 @@ class DistillationTask(DetectionTask):
         if checkpoint:
             self.fingerprint += str(file_hash(model_file(checkpoint)))
 
-    def _has_teacher(self) -> bool:
-        return bool(self.config.teacher.spatial_weight or self.config.teacher.frequency_weight)
-
-    def make_examples(self, images: SplitImages, splits: TrainingSplits) -> DetectionExamples:
-        """Each with its clear view as three more channels, if there is a teacher to see it."""
-        if not self._has_teacher():
-            return super().make_examples(images, splits)
-        if not self.config.weather.recipe:
+    def make_examples(self, images: SplitImages, splits: TrainingSplits, with_clear: bool = False) -> DetectionExamples:
+        """Each with its clear view, if there is a teacher to see it."""
+        if self.config.teacher.is_on and not self.config.weather.recipe:
             return StoredPairExamples(images, splits)
-        images.check_alignment()
-        return (DevicePairExamples if self.config.weather.render == "device" else RenderedPairExamples)(images)
+        return super().make_examples(images, splits, self.config.teacher.is_on)
 
     def losses(self, batch: dict[str, Any], done: float) -> Losses:
         """Plain FCOS on the clear images until there is a teacher; then the paper's sum."""
