@@ -1,6 +1,5 @@
 """Where shipped and cached files live, hashes, and writing a file whole or not at all."""
 
-import functools
 import hashlib
 import json
 import os
@@ -16,17 +15,9 @@ _PACKAGE = Path(__file__).parent
 # A wheel carries the presets inside the package; a checkout keeps them beside it.
 PRESETS_DIR = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "presets"
 
-PARTIAL_SUFFIX = ".partial"
 SCRATCH_NAME = re.compile(r"\.[0-9a-f]{32}\.partial")
 # What a folder may hold and still count as empty.
 LITTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini", "lost+found", ".gitkeep"})
-
-
-@functools.cache
-def source_digest(*patterns: str) -> str:
-    """A hash of the package's files that match, which tells apart checkouts that carry the same version number."""
-    files = sorted(path for pattern in patterns for path in _PACKAGE.glob(pattern))
-    return hashlib.sha256("".join(path.read_text(encoding="utf-8") for path in files).encode()).hexdigest()
 
 
 def file_hash(path: Path) -> str | None:
@@ -59,7 +50,7 @@ def is_inside(name: str) -> bool:
 def scratch_beside(path: Path) -> Iterator[Path]:
     """Yield a hidden path in the folder of `path`. It is removed if the block fails."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         yield scratch
     except BaseException:

@@ -11,8 +11,7 @@ from torch import Tensor
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from advsynth.errors import InputError
-from advsynth.pipeline.keypoints import keypoint_rows
-from advsynth.pipeline.labels import instance_mask
+from advsynth.pipeline.labels import instance_mask, keypoint_rows
 from advsynth.pipeline.sample import Sample
 
 _INLINE_BYTES = 16_384

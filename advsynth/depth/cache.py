@@ -49,11 +49,6 @@ class CacheEntry(NamedTuple):
     notes: dict[str, Any]
 
 
-def cache_folder(chosen: Path | None = None) -> Path:
-    """Goes with synthesis/stamps.py."""
-    return cache_root(chosen) / "depth"
-
-
 def make_key(*parts: object) -> str:
     """A name for the result of these plain values."""
     return hashlib.sha256(json.dumps([FORMAT_VERSION, *parts], sort_keys=True).encode()).hexdigest()[:40]

@@ -15,8 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from advsynth.errors import AdvsynthError, InputError
-from advsynth.pipeline.keypoints import FlipMaps
-from advsynth.pipeline.labels import MIN_VISIBILITY, instance_mask
+from advsynth.pipeline.labels import MIN_VISIBILITY, FlipMaps, instance_mask
 from advsynth.pipeline.mosaic import Mosaic
 from advsynth.pipeline.sample import Partners, Sample
 from advsynth.pipeline.steps import A, Group, build, leaves

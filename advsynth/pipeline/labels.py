@@ -1,6 +1,7 @@
 """Labels through a warp. An instance's box, mask, keypoints and class stay together, or go together."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,26 +11,71 @@ from numpy.typing import NDArray
 
 from advsynth.datasets.masks import annotation_mask, mask_to_rle, polygons_of
 from advsynth.datasets.records import Annotation
-from advsynth.pipeline.keypoints import FlipMaps, keypoint_fields, keypoint_rows
+from advsynth.errors import InputError
 from advsynth.pipeline.warp import Points, Warp
 
 # An instance is dropped when less than this fraction of it is left in the image.
 MIN_VISIBILITY = 0.1
 
+_OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
+
 Box = tuple[float, float, float, float]
 Mask = NDArray[np.bool_]
 
 
-def move_annotations(annotations: Iterable[Annotation], warp: Warp, flips: FlipMaps) -> list[Annotation]:
+class FlipMaps:
+    """For each category, the order of its keypoints in a mirror: its ``flip_idx``, or else what its names say."""
+
+    def __init__(self, categories: Iterable[Mapping[str, Any]]) -> None:
+        posed = [category for category in categories if category.get("keypoints") or category.get("flip_idx")]
+        self._orders = {
+            category["id"]: category.get("flip_idx") or _by_name(category["keypoints"]) for category in posed
+        }
+        self._names = {category["id"]: category["name"] for category in posed}
+
+    def order(self, category_id: int, count: int | None = None) -> list[int]:
+        """For each keypoint, the index of the one that takes its place."""
+        order = self._orders.get(category_id)
+        if not order or sorted(order) != list(range(count or len(order))):
+            raise InputError(
+                f"cannot mirror the keypoints of class {self._names.get(category_id, category_id)!r}: name them "
+                "left_... and right_..., or give the category a flip_idx, or leave flips out"
+            )
+        return list(order)
+
+    def check(self) -> None:
+        """Refuse now if a class with keypoints could not be mirrored."""
+        for category_id in self._orders:
+            self.order(category_id)
+
+
+def move_annotations(annotations: Iterable[Annotation], warp: Warp, flips: FlipMaps | None = None) -> list[Annotation]:
     """The annotations as they are after `warp`, with areas recomputed. The given ones are not changed."""
     move = _by_matrix if warp.origins is None else _by_pixels
-    return [moved for annotation in annotations for moved in move(annotation, warp, flips)]
+    return [moved for annotation in annotations for moved in move(annotation, warp, flips or FlipMaps(()))]
 
 
 def instance_mask(annotation: Annotation, size: tuple[int, int]) -> Mask:
     """The annotation's segmentation or, without one, its box."""
     mask = annotation_mask(annotation, *size)
     return mask if mask is not None and mask.any() else _box_mask(annotation.bbox, size)
+
+
+def keypoint_rows(annotation: Annotation) -> NDArray[np.float64]:
+    """K x 3: x, y and the flag of each of the annotation's keypoints."""
+    try:
+        return np.array(annotation.extra.get("keypoints") or (), dtype=np.float64).reshape(-1, 3)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"annotation {annotation.id} has damaged keypoints: each needs x, y and a flag") from error
+
+
+def _keypoint_fields(xy: NDArray, flags: NDArray, order: list[int] | None) -> dict[str, Any]:
+    """COCO's `keypoints` and `num_keypoints`. A point whose flag is 0 is unlabelled, and has no position."""
+    rows = [
+        (round(x, 2), round(y, 2), int(v)) if v else (0, 0, 0) for (x, y), v in zip(xy.tolist(), flags, strict=True)
+    ]
+    rows = [rows[index] for index in order] if order else rows
+    return {"keypoints": [value for row in rows for value in row], "num_keypoints": int(np.count_nonzero(flags))}
 
 
 def _by_matrix(annotation: Annotation, warp: Warp, flips: FlipMaps) -> Iterator[Annotation]:
@@ -54,7 +100,7 @@ def _by_matrix(annotation: Annotation, warp: Warp, flips: FlipMaps) -> Iterator[
         xy = warp.points(points[:, :2])
         flags = points[:, 2] * ((xy >= warp.bounds[:2]) & (xy <= warp.bounds[2:])).all(axis=1)
         order = flips.order(annotation.category_id, len(points)) if warp.mirrors else None
-        fields |= keypoint_fields(xy, flags, order)
+        fields |= _keypoint_fields(xy, flags, order)
     yield _changed(annotation, box, fields)
 
 
@@ -99,7 +145,7 @@ def _by_pixels(annotation: Annotation, warp: Warp, flips: FlipMaps) -> Iterator[
         if points is not None:
             xy, found, mirrored = _locate(points[:, :2], warp.origins, pieces == label)
             order = flips.order(annotation.category_id, len(points)) if mirrored else None
-            fields |= keypoint_fields(xy, points[:, 2] * found, order)
+            fields |= _keypoint_fields(xy, points[:, 2] * found, order)
         yield _changed(annotation, box, fields)
 
 
@@ -180,3 +226,13 @@ def _outlines(mask: Mask) -> list[list[float]]:
     corners = cv2.dilate(np.pad(mask, ((0, 1), (0, 1))).view(np.uint8), np.ones((2, 2), np.uint8), anchor=(1, 1))
     contours, _ = cv2.findContours(corners, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     return [contour.ravel().astype(float).tolist() for contour in contours]
+
+
+def _by_name(names: Iterable[object]) -> list[int] | None:
+    words = [
+        tuple(word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", str(name))) for name in names
+    ]
+    mirrored = [tuple(_OTHER_SIDE.get(word, word) for word in name) for name in words]
+    if mirrored == words or sorted(mirrored) != sorted(words) or len(set(words)) < len(words):
+        return None
+    return [words.index(name) for name in mirrored]

@@ -3,13 +3,12 @@
 import pickle
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import TypeVar
 
 import numpy as np
 
-from advsynth.datasets import Dataset, ImageRecord, read_photo
+from advsynth.datasets import ImageRecord, read_photo
 from advsynth.depth import DepthProvider
 from advsynth.errors import InputError
 from advsynth.pipeline.sample import Partners, Sample
@@ -92,21 +91,3 @@ class ImageSet:
             return split[partner_candidates(len(split), position, own.source, seed, epoch)].tolist()
 
         return partner_loader(candidates, self.load, own)
-
-
-class Photos(ImageSet):
-    def partner(self, index: int, rng: np.random.Generator) -> Sample:
-        return self.partners(index, self.load(index), 0)(rng)
-
-
-def select_split(dataset: Dataset, split: str | None) -> Dataset:
-    """One split, or ``all``. None is the only split there is, or else ``train``: never a mixture."""
-    present = list(dict.fromkeys(record.split or "train" for record in dataset.images))
-    if not present:
-        raise InputError(f"{dataset.root} holds no images")
-    if split == "all" or (split is None and len(present) == 1):
-        return dataset
-    wanted = "val" if split in ("valid", "validation") and split not in present else split or "train"
-    if wanted not in present:
-        raise InputError(f"{dataset.root} has no split {wanted!r}; choose split= from {', '.join(present)} or all")
-    return replace(dataset, images=[record for record in dataset.images if (record.split or "train") == wanted])

@@ -10,7 +10,6 @@ import numpy as np
 from advsynth.checks import number
 from advsynth.depth.arrays import resize
 from advsynth.errors import InputError
-from advsynth.pipeline.keypoints import FlipMaps
 from advsynth.pipeline.labels import move_annotations
 from advsynth.pipeline.sample import MAX_SIDE_PX, Sample
 from advsynth.pipeline.warp import Warp
@@ -57,7 +56,7 @@ class Mosaic:
             matrix = Warp.scaling(sample.size, size).matrix
             matrix[:2, 2] = left - skip_x, top - skip_y
             warps.append(Warp(sample.size, (width, height), matrix, window=cells[cell]))
-            for moved in move_annotations(sample.annotations, warps[-1], FlipMaps(())):
+            for moved in move_annotations(sample.annotations, warps[-1]):
                 # An id means something only within its own image.
                 origin = {"advsynth": moved.extra.get("advsynth", {}) | {"source": sample.source}}
                 annotations.append(moved if sample is first else replace(moved, extra=moved.extra | origin))

@@ -16,9 +16,8 @@ from advsynth.pipeline.sample import Partners, Sample
 from advsynth.pipeline.warp import PADDING_INVERSE
 from advsynth.recipes import CLEAR, Draw, Recipe, draw, sample_seed, weighted_index
 from advsynth.rendering import ObjectState, Rendered, render
-from advsynth.stylize.states import with_structure
-from advsynth.stylize.step import Painter, Stylizers
-from advsynth.stylize.structure import check_structure
+from advsynth.stylize.step import StylizerRunner, Stylizers
+from advsynth.stylize.structure import check_structure, with_structure
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -95,7 +94,7 @@ class Pipeline:
         device: str | None = None,
     ) -> None:
         self.recipe, self.seed, self._device = recipe, seed, device
-        self._painter = Painter(stylizers or Stylizers())
+        self._stylizers = StylizerRunner(stylizers or Stylizers())
         classes = list(categories)
         steps = {name: recipe.steps(name) for name in recipe.output_conditions}
         steps[NO_WEATHER] = recipe.augment.before, recipe.augment.after
@@ -184,7 +183,7 @@ class Pipeline:
         before, after = self.before.get(drawn.condition), self.after.get(drawn.condition)
         clear = before(sample, drawn.seed, partners) if before else sample
         clear = fit(clear) if fit else clear
-        stylize, stylizer = self._painter.for_sample(drawn.condition, split, drawn.seed)
+        stylize, stylizer = self._stylizers.for_sample(drawn.condition, split, drawn.seed)
         stylized = stylize(clear.pixels) if stylize else None
         rendered = render(
             clear.pixels if stylized is None else stylized,

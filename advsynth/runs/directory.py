@@ -295,6 +295,8 @@ class OutputDirectory:
     def _record(self, name: str, sha256: str) -> None:
         self._log(name, sha256)
         self._written[name] = sha256
+        if self._noted.get(name) == "foreign":
+            del self._noted[name]
         if "_known" in vars(self):
             self._known.setdefault(name, []).append(sha256)
 

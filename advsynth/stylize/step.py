@@ -128,7 +128,7 @@ def prepare_stylizers(recipe: Recipe, images: Mapping[Path, str], device: str = 
     return Stylizers(prepared, device if prepared else None)
 
 
-class Painter:
+class StylizerRunner:
     """A worker's side: it loads each network when a sample first needs it."""
 
     def __init__(self, stylizers: Stylizers) -> None:

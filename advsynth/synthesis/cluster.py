@@ -14,7 +14,7 @@ from advsynth.progress import OnProgress
 from advsynth.runs import OutputDirectory, batched
 from advsynth.runs.cluster import DaskExecutor, map_on_devices
 from advsynth.synthesis.job import Job
-from advsynth.synthesis.plan import Task, records_read
+from advsynth.synthesis.plan import ImageTask, records_read
 from advsynth.synthesis.worker import Worker
 
 _IMAGES_A_CHUNK = 256
@@ -23,12 +23,12 @@ _inference = threading.Lock()
 
 
 def cluster_executor(
-    client: Any, job: Job, out: OutputDirectory, tasks: list[Task], on_progress: OnProgress
+    client: Any, job: Job, out: OutputDirectory, tasks: list[ImageTask], on_progress: OnProgress
 ) -> DaskExecutor:
     """Fill the depth cache on the cluster's GPUs, if a model is used and there are any, and start its workers."""
-    versions = job.versions()
+    versions, records, done = job.versions(), records_read(tasks), 0
+    job.provider.check_cache_size(records)
     if job.provider.needs_inference and job.provider.settings.device != "cpu":
-        records, done = records_read(tasks), 0
         for chunk in map_on_devices(client, partial(_predict, job, versions), batched(records, _IMAGES_A_CHUNK), _gpu):
             on_progress("depth model", done := done + len(chunk), len(records))
     return DaskExecutor(partial(ClusterWorker, job, out, versions), client)
@@ -46,7 +46,7 @@ class ClusterWorker(Worker):
         super().__init__(replace(job, provider=provider), copy.copy(out))
         self._identity = job.identity()
 
-    def __call__(self, task: Task) -> bytes | str:
+    def __call__(self, task: ImageTask) -> bytes | str:
         # Asked each time, since a worker outlives its client and the folder may have gone to another run.
         if not self._identity.items() <= self._out.identity().items():
             raise OutputError(

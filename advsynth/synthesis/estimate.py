@@ -17,7 +17,7 @@ from advsynth.rendering import warm_up
 from advsynth.runs import JournalEntry, usable_cores, usable_memory_bytes
 from advsynth.synthesis.generation import checked_workers, local_workers
 from advsynth.synthesis.job import Job, Options
-from advsynth.synthesis.plan import Task, plan_run, records_read
+from advsynth.synthesis.plan import ImageTask, plan_run, records_read
 from advsynth.synthesis.worker import InputLog, TaskRenderer, needs_bytes
 
 _TRIALS = 6
@@ -49,7 +49,7 @@ class Forecast:
 
 @dataclass(frozen=True, slots=True)
 class _Trial:
-    task: Task
+    task: ImageTask
     model_s: float
     first_s: float
     cached_s: float
@@ -71,6 +71,7 @@ def forecast(
         settings = replace(depth if isinstance(depth, DepthSettings) else DepthSettings(depth), cache_dir=Path(scratch))
         plan = plan_run(src, load_recipe(recipe), Options(**options), settings, limit)
         job, tasks = plan.job, plan.tasks
+        job.provider.check_cache_size(records_read(tasks))
         workers = local_workers(job, checked_workers(workers))
         trials = _trials(job, tasks, on_progress)
     tried = [trial.task for trial in trials]
@@ -84,6 +85,7 @@ def forecast(
     timed = trials[1:] or trials
     untimed = sum(map(_pixels, tried)) / sum(_pixels(trial.task) for trial in timed)
     depth_s = sum(trial.model_s + max(trial.first_s - trial.cached_s, 0) / workers for trial in timed)
+    cache_bytes = sum(job.provider.cache_bytes(task.record.width, task.record.height) for task in tasks)
     return Forecast(
         source_images=len(tasks),
         images=dict(Counter((task.split, output.condition) for task in tasks for output in task.outputs)),
@@ -91,16 +93,16 @@ def forecast(
         seconds=sum(trial.cached_s for trial in trials) * by_image / workers,
         depth_seconds=depth_s * untimed * by_source_image,
         disk_bytes=round(sum(trial.disk_bytes for trial in trials) * by_image),
-        cache_bytes=sum(job.provider.cache_bytes(task.record.width, task.record.height) for task in tasks),
+        cache_bytes=min(cache_bytes, int(job.provider.cache.limit_bytes)),
         problems=plan.dataset.problems,
     )
 
 
-def _pixels(task: Task) -> int:
+def _pixels(task: ImageTask) -> int:
     return task.record.width * task.record.height
 
 
-def _trials(job: Job, tasks: list[Task], on_progress: OnProgress) -> list[_Trial]:
+def _trials(job: Job, tasks: list[ImageTask], on_progress: OnProgress) -> list[_Trial]:
     warm_up()
     renderer, started = TaskRenderer(job), time.perf_counter()
     chosen = tasks[:: max(1, len(tasks) // _TRIALS)][:_TRIALS]
@@ -118,7 +120,7 @@ def _trials(job: Job, tasks: list[Task], on_progress: OnProgress) -> list[_Trial
     return trials
 
 
-def _trial(job: Job, renderer: TaskRenderer, task: Task) -> _Trial:
+def _trial(job: Job, renderer: TaskRenderer, task: ImageTask) -> _Trial:
     """The task twice: what the first time takes more is the depth."""
     times = [time.perf_counter()]
     job.provider.prepare(records_read([task]))

@@ -29,7 +29,7 @@ from advsynth.runs.cluster import connect
 from advsynth.synthesis.cluster import cluster_executor
 from advsynth.synthesis.job import Job, Options
 from advsynth.synthesis.output import finish_dataset
-from advsynth.synthesis.plan import DatasetPlan, Task, plan_run, records_read
+from advsynth.synthesis.plan import DatasetPlan, ImageTask, plan_run, records_read
 from advsynth.synthesis.worker import Worker, input_files, needs_bytes
 
 MAX_WORKERS = 1024
@@ -194,7 +194,7 @@ def _keep_finished(plan: DatasetPlan, on_progress: OnProgress, out: OutputDirect
 
 
 def _run_tasks(
-    executor: Executor, job: Job, pending: list[Task], out: OutputDirectory, on_progress: OnProgress
+    executor: Executor, job: Job, pending: list[ImageTask], out: OutputDirectory, on_progress: OnProgress
 ) -> dict[str, str]:
     """Do the tasks and journal each. Returns why each source image that failed did so."""
     failed = {}

@@ -41,7 +41,7 @@ class Output(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Task:
+class ImageTask:
     """Everything to make of one source image, so that it is decoded and given its depth once."""
 
     record: ImageRecord
@@ -79,7 +79,7 @@ class DatasetPlan:
     splits: dict[str, str]
     limit: int | None
     job: Job
-    tasks: list[Task]
+    tasks: list[ImageTask]
 
 
 def plan_run(
@@ -128,7 +128,7 @@ def plan_run(
     )
 
 
-def records_read(tasks: list[Task]) -> list[ImageRecord]:
+def records_read(tasks: list[ImageTask]) -> list[ImageRecord]:
     """Every source image that these tasks may read, once."""
     return list({record.source: record for task in tasks for record in (task.record, *task.partners)}.values())
 
@@ -157,10 +157,10 @@ def _choose_splits(dataset: Dataset, recipe: Recipe, options: Options) -> dict[s
     return splits
 
 
-def _tasks(dataset: Dataset, splits: Mapping[str, str], job: Job, limit: int | None, mosaics: bool) -> list[Task]:
+def _tasks(dataset: Dataset, splits: Mapping[str, str], job: Job, limit: int | None, mosaics: bool) -> list[ImageTask]:
     recipe, seed = job.recipe, job.options.seed
     files_per_image = recipe.variants * (1 + len(recipe.augment.copies)) * (FILES_AN_IMAGE if job.layers else 1)
-    names = output_names(dataset, files_per_image)
+    names = output_names(dataset, files_per_image, splits)
     by_split: dict[str, list[ImageRecord]] = defaultdict(list)
     for record in dataset.images:
         by_split[splits[record.source]].append(record)
@@ -170,7 +170,9 @@ def _tasks(dataset: Dataset, splits: Mapping[str, str], job: Job, limit: int | N
         outputs = _outputs([record.source for record in records], recipe, seed)
         for index, record in enumerate(records):
             others = partner_candidates(len(records), index, record.source, seed) if mosaics else ()
-            task = Task(record, split, names[record.source], outputs[record.source], tuple(records[n] for n in others))
+            task = ImageTask(
+                record, split, names[record.source], outputs[record.source], tuple(records[n] for n in others)
+            )
             placed.append((index / len(records), task))
     kept = sorted(range(len(placed)), key=lambda at: placed[at][0])[:limit]
     return [placed[at][1] for at in sorted(kept)]

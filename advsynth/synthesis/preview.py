@@ -23,7 +23,7 @@ from advsynth.reports.formatting import weather_caption
 from advsynth.reports.sheet import Tile, contact_sheet, depth_picture, tile_boxes
 from advsynth.runs import claim, write_single_file
 from advsynth.synthesis.job import Options
-from advsynth.synthesis.plan import Output, Task, plan_run, records_read
+from advsynth.synthesis.plan import ImageTask, Output, plan_run, records_read
 from advsynth.synthesis.worker import InputLog, TaskRenderer
 from advsynth.weather import check_chain
 
@@ -108,7 +108,7 @@ def write_preview(
     return Preview(directory.path / _SHEET, shown, skipped, directory.notes)
 
 
-def _rows(task: Task, renderer: TaskRenderer, class_names: Mapping[int, str]) -> list[list[Tile | None]]:
+def _rows(task: ImageTask, renderer: TaskRenderer, class_names: Mapping[int, str]) -> list[list[Tile | None]]:
     """The source image and its depth down the left, and its weathers beside them."""
     source = renderer.load(task.record, InputLog())
     depth, labels = source.depth, [_label(each.category_id, class_names) for each in source.annotations]

@@ -12,7 +12,7 @@ from advsynth.files import file_hash
 from advsynth.progress import OnProgress, quiet
 from advsynth.recipes import Draw, RecipeLike, load_recipe
 from advsynth.synthesis.job import Job, Options
-from advsynth.synthesis.plan import Output, Task, plan_run, records_read
+from advsynth.synthesis.plan import ImageTask, Output, plan_run, records_read
 from advsynth.synthesis.verification import condition_files, read_records, read_run
 from advsynth.synthesis.worker import InputLog, TaskRenderer
 from advsynth.weather import effect_from_record
@@ -96,7 +96,9 @@ def _depth(run: dict[str, Any], src: Path, given: str | Path | None) -> DepthSet
     return DepthSettings(**settings, device=run["backend"].partition("-")[2] or stylized_on)
 
 
-def _replay(image: dict[str, Any], task: Task | None, renderer: TaskRenderer, job: Job, run: dict[str, Any]) -> Replay:
+def _replay(
+    image: dict[str, Any], task: ImageTask | None, renderer: TaskRenderer, job: Job, run: dict[str, Any]
+) -> Replay:
     name, added = image["file_name"], image["advsynth"]
     if task is None:
         return Replay(name, None, f"the source has no {added['source']}")

@@ -24,7 +24,7 @@ from advsynth.rendering import VISIBLE_CONTRAST
 from advsynth.runs import JournalEntry, OutputDirectory
 from advsynth.synthesis.job import Job
 from advsynth.synthesis.layers import layer_files, layer_record
-from advsynth.synthesis.plan import Output, Task
+from advsynth.synthesis.plan import ImageTask, Output
 
 # A COCO image and its annotations.
 CocoRecords = tuple[dict[str, Any], list[dict[str, Any]]]
@@ -61,7 +61,7 @@ def input_files(job: Job, record: ImageRecord) -> list[Path]:
     return [record.path, *filter(None, [job.provider.map_file(record)])]
 
 
-def needs_bytes(job: Job, task: Task) -> int:
+def needs_bytes(job: Job, task: ImageTask) -> int:
     """About the most memory that the task takes at once."""
     each = _RENDERING_BYTES + _LAYERS_BYTES * job.layers + _STEPS_BYTES * job.has_steps
     largest = max(record.width * record.height for record in (task.record, *task.partners))
@@ -74,7 +74,7 @@ class TaskRenderer:
     def __init__(self, job: Job) -> None:
         self._job, self.pipeline = job, job.pipeline()
 
-    def samples(self, task: Task, inputs: InputLog, recorded: Draw | None = None) -> Iterator[WeatheredSample]:
+    def samples(self, task: ImageTask, inputs: InputLog, recorded: Draw | None = None) -> Iterator[WeatheredSample]:
         """Yield each of the task's outputs, and note in `inputs` what was read. `recorded` replaces the draws."""
         source = self.load(task.record, inputs)
 
@@ -89,7 +89,7 @@ class TaskRenderer:
                 )
                 yield self.pipeline.apply(start, drawn, partners=partners(), split=task.split)
 
-    def encoded(self, task: Task, inputs: InputLog, recorded: Draw | None = None) -> Iterator[EncodedImage]:
+    def encoded(self, task: ImageTask, inputs: InputLog, recorded: Draw | None = None) -> Iterator[EncodedImage]:
         """The `samples` as files and records."""
         samples = self.samples(task, inputs, recorded)
         for output in task.outputs:
@@ -106,7 +106,7 @@ class TaskRenderer:
         inputs.stamps += zip(statuses, inputs.hashes[record.source], strict=True)
         return sample
 
-    def _encode(self, task: Task, output: Output, done: WeatheredSample) -> EncodedImage:
+    def _encode(self, task: ImageTask, output: Output, done: WeatheredSample) -> EncodedImage:
         job, stem = self._job, task.stem(output)
         name = f"{stem}.{job.options.image_format}"
         annotations, dropped = _annotations(done, job.options.invisible)
@@ -137,7 +137,7 @@ class Worker:
         # to the system and faults them in again for the next, which takes a fifth of the time.
         np.empty(_LARGEST_KEPT_BYTES, np.uint8)
 
-    def __call__(self, task: Task) -> bytes | str:
+    def __call__(self, task: ImageTask) -> bytes | str:
         inputs, hashes, records = InputLog(), {}, []
         images = self._renderer.encoded(task, inputs)
         for _ in task.outputs:
@@ -159,7 +159,7 @@ class Worker:
         return JournalEntry(task.record.source, task.key(), inputs.hashes, hashes).line(records)
 
 
-def _image(task: Task, name: str, output: Output, done: WeatheredSample) -> dict[str, Any]:
+def _image(task: ImageTask, name: str, output: Output, done: WeatheredSample) -> dict[str, Any]:
     record, sample, camera = task.record, done.sample, done.sample.camera.to_record()
     by_source = {each.source: each for each in (record, *task.partners)}
     optional = {"copy": output.copy, "transforms": sample.applied}
@@ -207,7 +207,7 @@ def _compounded(now: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
     return both | ({"source_iscrowd": earlier["source_iscrowd"]} if "source_iscrowd" in earlier else {})
 
 
-def _skip_reason(error: Exception, task: Task, root: Path) -> str:
+def _skip_reason(error: Exception, task: ImageTask, root: Path) -> str:
     """Why an image failed, in one line that may be published: it names no folder of this machine."""
     text = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
     text = " ".join(text.removeprefix(f"{task.record.source}: ").replace(str(root), root.name).split())

@@ -13,7 +13,6 @@ from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.errors import InputError
 from advsynth.models.detector import fitted_shape, resize
 from advsynth.pipeline import ImageSet, Pipeline, Sample, WeatheredSample
-from advsynth.pipeline.keypoints import FlipMaps
 from advsynth.pipeline.labels import move_annotations
 from advsynth.pipeline.warp import Warp
 from advsynth.recipes import CLEAR, Augment, Recipe, load_recipe, refuse_stylizers, sample_seed
@@ -21,8 +20,6 @@ from advsynth.rendering import warm_up
 from advsynth.training.config import DataConfig, WeatherConfig
 from advsynth.training.splits import TARGET_FIELDS, is_target
 from advsynth.training.task import RunContext
-
-_NO_KEYPOINTS = FlipMaps(())
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,12 +136,12 @@ class SplitImages(ImageSet):
         elif window.is_whole:  # Resampled depth would give other pixels than `generate` does.
             return replace(sample, annotations=numbered)
         boxes = [_with_only(each, TARGET_FIELDS) for each in numbered]
-        moved = replace(sample, annotations=boxes).moved(window.apply(sample.pixels), window.warp, _NO_KEYPOINTS)
+        moved = replace(sample, annotations=boxes).moved(window.apply(sample.pixels), window.warp)
         if not self.pipeline.needs_depth:
             return moved
         # Visibility is measured on masks. They move apart, so that the boxes are the same with and without weather.
         masked = [_with_only(each, ["segmentation"]) for each in self.targets(numbered) if "segmentation" in each.extra]
-        masks = {each.id: each.extra for each in move_annotations(masked, window.warp, _NO_KEYPOINTS)}
+        masks = {each.id: each.extra for each in move_annotations(masked, window.warp)}
         return replace(moved, annotations=[replace(a, extra=a.extra | masks.get(a.id, {})) for a in moved.annotations])
 
 

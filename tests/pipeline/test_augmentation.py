@@ -13,7 +13,7 @@ from advsynth import Haze, InputError, Rain, full_look
 from advsynth.datasets.masks import annotation_mask
 from advsynth.pipeline import Pipeline
 from advsynth.pipeline.augmentation import Augmentation
-from advsynth.pipeline.keypoints import FlipMaps
+from advsynth.pipeline.labels import FlipMaps
 from advsynth.recipes import Draw, load_recipe
 
 CHANNEL = {0: 0, 3: 1, 7: 2}

@@ -14,7 +14,6 @@ from advsynth.datasets.provenance import additions, condition_of, every_label, s
 from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.errors import InputError
 from advsynth.models.checkpoint import load_model
-from advsynth.pipeline.keypoints import FlipMaps
 from advsynth.pipeline.labels import move_annotations
 from advsynth.synthesis import generate
 from advsynth.training import train
@@ -42,7 +41,7 @@ def test_boxes_stay_on_their_objects(size, crop, seed):
     config = DataConfig(size=size, crop=crop, zoom=(0.6, 1.3), crop_on_objects=1)
     window = draw_window(config, (130, 90), objects, seed, "a.png", 0)
     shown = window.apply(pixels)[..., 0] > 127
-    (moved,) = move_annotations(objects, window.warp, FlipMaps(()))
+    (moved,) = move_annotations(objects, window.warp)
     rows, columns = np.nonzero(shown)
     x, y, width, height = moved.bbox
     assert [x, y, x + width, y + height] == pytest.approx(

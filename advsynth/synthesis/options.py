@@ -1,1 +1,0 @@
-from advsynth.synthesis.job import Options  # noqa: F401

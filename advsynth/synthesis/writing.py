@@ -1,1 +1,0 @@
-from advsynth.errors import OutputError as cannot_write  # noqa: F401
