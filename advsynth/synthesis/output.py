@@ -83,7 +83,8 @@ def finish_dataset(
 
 
 def _write_labels(out: OutputDirectory, plan: DatasetPlan, on_progress: OnProgress) -> tuple[DatasetCounts, list[str]]:
-    counts, names, class_names = DatasetCounts(), [], plan.dataset.class_names
+    counts, class_names = DatasetCounts(), plan.dataset.class_names
+    names: list[str] = []
     sources = [task.record.source for task in plan.tasks if task.record.source in out.journal]
     entries = enumerate(out.journal.read(sources), 1)
     with DatasetWriter(out.open, plan.dataset, plan.job.layout, per_condition=True, scratch=out.path) as writer:
