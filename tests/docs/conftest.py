@@ -19,7 +19,7 @@ from advsynth.models.factory import build_model
 from advsynth.recipes import schema
 from advsynth.synthesis import generate
 
-PHOTOGRAPHS, SHRINK = 4, 4
+IMAGES, SHRINK = 4, 4
 TINY_FCOS = {"name": "fcos", "backbone": "test_resnet", "width": 64, "head_convs": 1}
 
 
@@ -27,7 +27,7 @@ def write_small_samples(samples, folder):
     for name in ("images", "depth"):
         (folder / name).mkdir(parents=True)
     coco = json.loads((samples / "annotations.json").read_bytes())
-    coco["images"] = coco["images"][:PHOTOGRAPHS]
+    coco["images"] = coco["images"][:IMAGES]
     for image in coco["images"]:
         size = image["width"], image["height"] = image["width"] // SHRINK, image["height"] // SHRINK
         name = Path(image["file_name"])
@@ -37,7 +37,7 @@ def write_small_samples(samples, folder):
     coco["annotations"] = [
         {key: each[key] for key in ("id", "image_id", "category_id")} | {"bbox": [x / SHRINK for x in each["bbox"]]}
         for each in coco["annotations"]
-        if each["image_id"] <= PHOTOGRAPHS
+        if each["image_id"] <= IMAGES
     ]
     (folder / "annotations.json").write_text(json.dumps(coco))
     shutil.copy(samples / "depth/depth.yaml", folder / "depth")

@@ -1,5 +1,6 @@
 """The examples of the README and the docs. Each page runs from top to bottom, beside stand-ins for what it names."""
 
+import importlib
 import re
 import shlex
 from contextlib import ExitStack
@@ -10,6 +11,7 @@ import torch
 import typer
 import yaml
 
+import advsynth
 from advsynth.cli.app import app
 from advsynth.depth.mapfiles import read_description
 from advsynth.errors import ModelUnavailableError
@@ -21,7 +23,7 @@ from advsynth.training.config import DEFAULT_EPOCHS
 from advsynth.training.loading import arms_of
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {path.name: path for path in (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md")))}
 PROGRAM = typer.main.get_command(app)
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 RESNET = "timm/resnet18.a1_in1k"
@@ -148,3 +150,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}, link
+
+
+def test_every_name_on_the_api_page_exists_and_has_a_docstring():
+    rows = re.findall(r"^\| `(advsynth[\w.]*)` \| (.*?) \|", prose(PAGES["api.md"]), re.MULTILINE)
+    named = [(module, name) for module, names in rows for name in re.findall(r"`(\w+)", names)]
+    for module, name in named:
+        assert getattr(importlib.import_module(module), name).__doc__, f"{module}.{name}"
+    assert {("advsynth", name) for name in advsynth.__all__} <= set(named)
