@@ -1,3 +1,0 @@
-"""Moved."""
-
-from advsynth.models.cyclegan import load_generator  # noqa: F401

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from advsynth.models.pcw import PcwFcos  # noqa: F401

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from advsynth.models.checkpoint import start_detector  # noqa: F401
