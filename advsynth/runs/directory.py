@@ -16,11 +16,11 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any
 
-from advsynth.files import LITTER, SCRATCH_NAME, digest, file_hash, is_inside, scratch_beside, write_whole
+from advsynth.files import LITTER, SCRATCH_NAME, atomic, digest, file_hash, is_inside, scratch_beside, write_whole
 from advsynth.runs.hashes import HashCache
 from advsynth.runs.journal import Journal
 
@@ -29,12 +29,11 @@ STATE = ".advsynth"
 
 # In the order in which they are put back, so that results are never seen without their identity.
 _RECORDS = ("identity.json", "working", "journal", "finished.json")
-_EMPTY = hashlib.sha256().hexdigest()
 # What a log says in place of a hash, and what the user is then told.
 _NOTES = {
     "edited": "kept {} as changed since advsynth wrote it; to have it written again, delete it or give --overwrite",
     "renamed": "a file that was changed, or that advsynth did not write, was in the way and is now {}",
-    "foreign": "left {} in place, which the replaced run did not write",
+    "foreign": "left {} in place, since advsynth has no record of writing it",
 }
 
 
@@ -46,27 +45,28 @@ class OutputDirectory:
 
     Attributes:
         state: The hidden folder.
+        working: The folder of the logs.
         journal: The source images that are done.
         hashes: Tells a file's hash, an input's too, mostly without reading it.
     """
 
-    def __init__(self, path: Path, *, overwrite: bool = False) -> None:
+    def __init__(self, path: Path, *, overwrite: bool = False, log_name: str = "") -> None:
         self.path, self.state, self._overwrite = path, path / STATE, overwrite
         self.journal, self.hashes = Journal(self.state / "journal"), HashCache(path)
-        self._working, self._manifest = self.state / "working", self.state / "finished.json"
+        self.working, self._manifest = self.state / "working", self.state / "finished.json"
         # A replaced run is whole in the first. It is in the others while it is moved or deleted.
         self._previous, self._moving, self._deleting = (self.state / f"previous{end}" for end in ("", ".in", ".out"))
-        self._log_name = uuid.uuid4().hex
+        self._log_name = log_name or uuid.uuid4().hex
         self._written: dict[str, str] = {}
         self._noted: dict[str, str] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return OutputDirectory, (self.path.absolute(),)
+        return partial(OutputDirectory, overwrite=self._overwrite), (self.path.absolute(),)
 
     @property
     def unfinished(self) -> bool:
         """Whether a run is at work here, or was stopped."""
-        return self._working.exists()
+        return self.working.exists()
 
     @property
     def has_results(self) -> bool:
@@ -76,7 +76,8 @@ class OutputDirectory:
     @property
     def notes(self) -> list[str]:
         """What the user must be told about files that were not as advsynth left them. Complete after `finish`."""
-        groups = {kind: sorted(name for name in self._noted if self._noted[name] == kind) for kind in _NOTES}
+        standing = sorted(filter(self._is_users, list(self._noted)))
+        groups = {kind: [name for name in standing if self._noted[name] == kind] for kind in _NOTES}
         return [
             _NOTES[kind].format(self.path / names[0]) + (f" (and {len(names) - 1:,} more)" if names[1:] else "")
             for kind, names in groups.items()
@@ -119,35 +120,34 @@ class OutputDirectory:
         return self._written[name]
 
     def edited(self, name: str) -> bool:
-        """Whether `intact` or `write` found the file changed, and left it so."""
-        return self._noted.get(name) == "edited"
+        """Whether `intact` or `write` found the file changed, and it is still so."""
+        return self._noted.get(name) == "edited" and self._is_users(name)
 
     def remove(self, name: str) -> None:
         """Delete a file if advsynth wrote it. One that was changed since is renamed; a foreign one is left."""
         self._written.pop(name, None)
-        if name in self._known and (found := self._hash(name)):
+        if name in self._known and self._hash(name):
             path = self.path / name
-            path.unlink() if self._is_ours(name, found) else self._rename_aside(path, name, found)
+            self._rename_aside(path, name) if self._is_users(name) else path.unlink()
             self._prune(path.parent)
 
     def intact(self, files: Mapping[str, str]) -> bool:
         """Whether none of these files, given with their hashes, has to be written again. Changed ones are noted."""
         whole = True
         for name, sha256 in files.items():
-            found = self.hashes.hash_of(f"{self.path}/{name}", sha256)
-            if found not in (sha256, None, _EMPTY) and not self._overwrite:
+            if self.hashes.hash_of(f"{self.path}/{name}", sha256) == sha256:
+                continue
+            if self._is_users(name) and not self._overwrite:
                 self._noted[name] = "edited"
-            elif found != sha256:
+            else:
                 whole = False
-                if found and self._overwrite:
-                    self.remove(name)
         return whole
 
     def done(self, source: str, line: bytes) -> None:
         """Journal a source image whose files are in place, with its `JournalEntry.line`. This commits the run."""
         if not len(self.journal):
             self._delete_previous()
-        self._working.mkdir(exist_ok=True)
+        self.working.mkdir(exist_ok=True)
         self.journal.append(source, line)
 
     def commit(self) -> None:
@@ -186,26 +186,29 @@ class OutputDirectory:
         journalled = self.remove_stale(() if keep_earlier else ("",))
         for name in self._known.keys() - journalled - self._written.keys():
             if found := self._hash(name):
-                self._written[name] = found if self._is_ours(name, found) else self._known[name][-1]
+                self._written[name] = self._known[name][-1] if self._is_users(name) else found
         self._remove_scratch()
         self.journal.compact()
         files = {name: self._written[name] for name in sorted(self._written.keys() - journalled)}
         write_whole(self._manifest, json.dumps({"made_from": self._key(made_from), "files": files}, indent=1))
-        shutil.rmtree(self._working, ignore_errors=True)
+        shutil.rmtree(self.working, ignore_errors=True)
 
     def begin(self, identity: Mapping[str, Any]) -> None:
         """Start a new run. The files of an earlier one are moved out of sight, until `commit` or `settle`."""
         if self.identity():
             self._moving.mkdir()
             for name in self._known:
-                if found := self._hash(name):
-                    _move(self.path / name, self._moving / ("ours" if self._is_ours(name, found) else "edited") / name)
+                if self._hash(name):
+                    _move(self.path / name, self._moving / ("edited" if self._is_users(name) else "ours") / name)
                     self._prune((self.path / name).parent)
             for name in filter(lambda name: (self.state / name).exists(), reversed(_RECORDS)):
                 _move(self.state / name, self._moving / "records" / name)
             self._moving.rename(self._previous)
             left = (name for name in _files(self.path) if name.rpartition("/")[2] not in LITTER)
-            self._noted = {name: "foreign" for name in left if not (name.startswith(".") or ".kept-" in name)}
+            self._noted.clear()
+            for name in left:
+                if not (name.startswith(".") or ".kept-" in name):
+                    self._log(name, "foreign")
         self._forget_records()
         self.journal.scan()
         write_whole(self.state / "identity.json", json.dumps(identity, indent=1))
@@ -223,39 +226,45 @@ class OutputDirectory:
         if self._previous.exists():
             self._forget_records()
             for name in self._known:
-                self.remove(name)
-            shutil.rmtree(self._working, ignore_errors=True)
+                if self._noted.get(name) != "foreign":
+                    self.remove(name)
+            for kept in [name for name, kind in self._noted.items() if kind == "renamed" and self._hash(name)]:
+                self._put_back(self.path / kept, kept.rpartition(".kept-")[0])
+            self._noted.clear()
+            shutil.rmtree(self.working, ignore_errors=True)
             (self.state / "identity.json").unlink(missing_ok=True)
             self._previous.rename(self._moving)
         if self._moving.exists():
             for name in filter(lambda name: (self._moving / "records" / name).exists(), _RECORDS):
                 _move(self._moving / "records" / name, self.state / name)
+            self._forget_records()
             for folder in (self._moving / "ours", self._moving / "edited"):
                 for name in _files(folder):
-                    if found := file_hash(self.path / name):
-                        self._rename_aside(self.path / name, name, found)
-                    _move(folder / name, self.path / name)
+                    self._put_back(folder / name, name)
             shutil.rmtree(self._moving)
-            self._forget_records()
         self._delete_previous()
+
+    def _put_back(self, path: Path, name: str) -> None:
+        if self._is_users(name):
+            self._rename_aside(self.path / name, name)
+        _move(path, self.path / name)
 
     def _delete_previous(self) -> None:
         if self._previous.exists():
             self._previous.rename(self._deleting)
         if self._deleting.exists():
             for name in _files(folder := self._deleting / "edited"):
-                self._rename_aside(folder / name, name, str(file_hash(folder / name)))
+                self._rename_aside(folder / name, name)
             shutil.rmtree(self._deleting)
 
     def _install(self, name: str, scratch: Path, sha256: str) -> None:
         path = self.path / name
-        found = self._hash(name, sha256) if path.is_file() else None
-        stays = found == sha256
-        if found and not stays and not self._is_ours(name, found):
+        stays = path.is_file() and self._hash(name, sha256) == sha256
+        if not stays and self._is_users(name):
             if stays := sha256 in self._known.get(name, ()) and not self._overwrite:
                 self._log(name, "edited")
             else:
-                self._rename_aside(path, name, found)
+                self._rename_aside(path, name)
         self._record(name, sha256)
         if stays:
             scratch.unlink()
@@ -270,18 +279,25 @@ class OutputDirectory:
             return None
         return self.hashes.hash_of(path, *likely, *self._known.get(name, ())[-2:]) or "unread"
 
-    def _is_ours(self, name: str, found: str) -> bool:
-        """A power cut can leave a file empty, and there is nothing in it to lose."""
-        return found == _EMPTY or found in self._known.get(name, ())
+    def _is_users(self, name: str) -> bool:
+        """Whether the file has bytes that advsynth did not write. An empty one, as a power cut can leave, has none."""
+        if not os.path.isfile(path := f"{self.path}/{name}") or not os.path.getsize(path):  # noqa: PTH113, PTH202
+            return False
+        return name not in self._known or self._hash(name) not in self._known[name]
 
-    def _rename_aside(self, path: Path, name: str, sha256: str) -> None:
+    def _rename_aside(self, path: Path, name: str) -> None:
         """The new ending keeps every reader and trainer from taking it for a part of the run."""
-        _move(path, self.path / (kept := f"{name}.kept-{sha256[:8]}"))
-        self._noted.pop(name, None)
+        kept = f"{name}.kept-{str(file_hash(path))[:8]}"
+        if os.path.lexists(self.path / kept):
+            kept += uuid.uuid4().hex[:8]
         self._log(kept, "renamed")
+        _move(path, self.path / kept)
 
     def _remove_scratch(self) -> None:
-        for folder, _, names in os.walk(self.path):
+        for folder, subfolders, names in os.walk(self.path):
+            if STATE in subfolders and Path(folder) != self.path:  # Another run's, which may be at work.
+                subfolders.clear()
+                continue
             for name in filter(SCRATCH_NAME.fullmatch, names):
                 Path(folder, name).unlink()
                 self._prune(Path(folder))
@@ -295,15 +311,13 @@ class OutputDirectory:
     def _record(self, name: str, sha256: str) -> None:
         self._log(name, sha256)
         self._written[name] = sha256
-        if self._noted.get(name) == "foreign":
-            del self._noted[name]
         if "_known" in vars(self):
             self._known.setdefault(name, []).append(sha256)
 
     def _log(self, name: str, what: str) -> None:
         """Each process has its own log, since appends from several machines can overwrite one another."""
-        self._working.mkdir(parents=True, exist_ok=True)
-        with (self._working / self._log_name).open("ab", buffering=0) as file:
+        self.working.mkdir(parents=True, exist_ok=True)
+        with (self.working / self._log_name).open("ab", buffering=0) as file:
             file.write(f"\n{what} {json.dumps(name)}".encode())
         if what in _NOTES:
             self._noted[name] = what
@@ -323,7 +337,7 @@ class OutputDirectory:
         yield from _read(self._manifest).get("files", {}).items()
         for entry in self.journal.history():
             yield from entry.files.items()
-        for log in self._working.glob("*"):
+        for log in self.working.glob("*"):
             for line in log.read_bytes().split(b"\n"):
                 what, _, name = line.partition(b" ")
                 with suppress(ValueError):  # A kill or a full disk cut it short, and its file was never written.
@@ -349,4 +363,10 @@ def _files(folder: Path) -> Iterable[str]:
 
 def _move(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.move(source, target)
+    shutil.move(source, target, _copy_whole)
+
+
+def _copy_whole(source: str, target: str) -> None:
+    """A move out of a folder that is linked from another disk is a copy, which a full disk can cut short."""
+    with atomic(Path(target)) as scratch:
+        shutil.copy2(source, scratch)

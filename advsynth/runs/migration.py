@@ -29,13 +29,16 @@ def stored_identity(directory: OutputDirectory) -> dict[str, Any]:
     return {}
 
 
-def migrate(directory: OutputDirectory) -> None:
-    """Bring the records of a locked directory up to date."""
-    held = directory.identity()
-    if "command" not in held and (identity := stored_identity(directory)):
+def add_records(directory: OutputDirectory) -> None:
+    """Give a locked directory that has only an old mark the records of a run with results."""
+    if not directory.identity() and (identity := stored_identity(directory)):
+        directory.commit()
         write_whole(directory.state / "identity.json", json.dumps(identity, indent=1))
-        if not held:
-            directory.commit()
-    if (working := directory.state / "working").is_file():
-        working.unlink()
-        working.mkdir()
+
+
+def take_over(directory: OutputDirectory) -> None:
+    """Turn a stopped dataset's list of the files to come into a log. Only until then can 0.2.0 still finish it."""
+    if directory.working.is_file():
+        names = directory.working.read_text(encoding="utf-8", errors="replace").split("\n")
+        directory.working.unlink()
+        write_whole(directory.working / "0.2.0", "".join(f"\nunknown {json.dumps(name)}" for name in names))

@@ -16,11 +16,12 @@ from advsynth.errors import InputError, OutputError
 from advsynth.files import LITTER, file_hash, write_whole
 from advsynth.runs.directory import FORMAT_VERSION, OutputDirectory
 from advsynth.runs.hashes import HashCache
-from advsynth.runs.migration import migrate, stored_identity
+from advsynth.runs.migration import add_records, stored_identity, take_over
 
 PathLike = str | os.PathLike[str]
 
 _LONGEST_SHOWN_VALUE = 24
+_REWRITE_LOG = "card"
 
 
 class OtherRunError(OutputError):
@@ -103,11 +104,14 @@ def check_output(out: PathLike | None, command: str) -> None:
 @contextmanager
 def open_output(path: Path) -> Iterator[OutputDirectory]:
     """Lock a generated dataset, or a downloaded copy of one, to write some of its files again."""
-    directory = OutputDirectory(path, overwrite=True)
-    if not _is_dataset_copy(directory) and not (directory.state.is_dir() and (path / "run.json").is_file()):
+    directory = OutputDirectory(path, overwrite=True, log_name=_REWRITE_LOG)
+    if not (path / "run.json").is_file() or not (directory.state.is_dir() or _is_dataset_copy(directory)):
         raise InputError(f"{path} is not a finished advsynth output: it has no run.json")
     with _disk_faults(path), _locked(directory):
-        stopped = directory.unfinished
+        take_over(directory)
+        directory.commit()
+        # A stopped run is finished only by its own command.
+        stopped = any(log.name != _REWRITE_LOG for log in directory.working.glob("*"))
         directory.journal.scan()
         try:
             yield directory
@@ -138,10 +142,11 @@ def _take(
     check_output(directory.path, wanted["command"])
     stack.enter_context(_locked(directory, wanted))
     check_output(directory.path, wanted["command"])
-    held = directory.identity()
+    held = stored_identity(directory)
     directory.journal.scan()
     try:
         if held == wanted:
+            take_over(directory)
             return resume(directory) if directory.has_results else None
         if directory.has_results:
             differences = ", ".join(itertools.islice(_differences(held, wanted), 3))
@@ -156,6 +161,7 @@ def _take(
             raise _TakenError(
                 f"{directory.path} holds another run ({error}); choose another --out, or replace it with --overwrite"
             ) from None
+    take_over(directory)
     directory.begin(wanted)
 
 
@@ -170,8 +176,8 @@ def _locked(directory: OutputDirectory, wanted: Mapping[str, Any] | None = None)
         kind = OutputError if directory.identity() == wanted else _TakenError
         raise kind(f"another run is writing {directory.path}; wait for it, or choose another --out") from None
     with lock:
-        migrate(directory)
         directory.settle()
+        add_records(directory)
         try:
             yield
         finally:
@@ -187,7 +193,7 @@ def _disk_faults(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.filename and not Path(os.fsdecode(error.filename)).resolve().is_relative_to(path.resolve()):
+        if error.filename and not Path(os.fsdecode(error.filename)).absolute().is_relative_to(path.absolute()):
             raise
         reason = error.strerror or error
         raise OutputError(f"cannot write in {path}: {reason}; once fixed, the same command resumes") from error
@@ -203,7 +209,7 @@ def _numbered(first: Path) -> Iterator[Path]:
 
 
 def _is_dataset_copy(directory: OutputDirectory) -> bool:
-    return not directory.state.is_dir() and all((directory.path / n).is_file() for n in ("run.json", "recipe.yaml"))
+    return not directory.identity() and all((directory.path / n).is_file() for n in ("run.json", "recipe.yaml"))
 
 
 def _differences(held: Mapping[str, Any], wanted: Mapping[str, Any], prefix: str = "") -> Iterator[str]:

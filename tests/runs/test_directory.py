@@ -1,12 +1,15 @@
+import errno
 import json
+import os
 import pickle
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from advsynth.errors import OutputError
-from advsynth.runs import JournalEntry, OtherRunError, claim, write_single_file
+from advsynth.runs import JournalEntry, OtherRunError, OutputDirectory, claim, open_output, write_single_file
 
 
 def visible(root):
@@ -81,9 +84,9 @@ def test_a_kill_at_any_move_of_a_replaced_run_loses_none_of_it(write, out, tmp_p
     (out / "a/2").write_text("edited")
     before, move, killed = visible(out), shutil.move, []
 
-    def copying(source, target):
+    def copying(*arguments):
         killed.append(shutil.copytree(out, tmp_path / f"killed-{len(killed)}"))
-        return move(source, target)
+        return move(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(shutil, "move", copying)
@@ -186,3 +189,137 @@ def test_a_folder_of_release_0_2_is_still_its_commands_and_loses_nothing(write, 
         write({}, 2 if resumes else 1, command=command)
     write({"result": "new"}, command=command, overwrite=not resumes)
     assert sorted(path.read_text() for path in out.glob("result*")) == ["new", "old"]
+
+
+def stop(out, files, setting=1, **options):
+    """Write these files, and end as after Ctrl-C."""
+    with (
+        pytest.raises(KeyboardInterrupt),
+        claim(out, "test", {"setting": setting}, default=out, **options) as directory,
+    ):
+        for name, text in files.items():
+            directory.write(name, text)
+        raise KeyboardInterrupt
+
+
+def test_what_a_stopped_run_wrote_is_not_taken_for_an_edit(write, out):
+    files = {"a": write({"a": "old"}).written("a")}
+    stop(out, {"a": "new"})
+    with claim(out, "test", {"setting": 1}, default=out) as directory:
+        assert not directory.intact(files) and not directory.edited("a") and directory.notes == []
+
+
+def test_a_note_is_given_only_while_it_is_true(write, out):
+    write({"a": "ours"})
+    (out / "a").write_text("mine")
+    stop(out, {"a": "ours"})
+    (out / "a").unlink()
+    assert write({"a": "ours"}).notes == []
+    (out / "b").write_text("mine")
+    with claim(out, "test", {"setting": 2}, default=out, overwrite=True) as directory:
+        files = {"b": pickle.loads(pickle.dumps(directory)).write("b", "ours")}
+        directory.done("b.jpg", JournalEntry("b.jpg", "", {}, files).line(None))
+        directory.finish()
+    (note,) = directory.notes
+    assert "b.kept-" in note
+
+
+def test_a_kept_file_is_never_replaced_by_another(write, out):
+    write({"a": "ours"})
+    for _ in range(2):
+        for kept in out.glob("a.kept-*"):
+            kept.write_text("mine, and better")
+        (out / "a").write_text("mine")
+        write({"a": "ours"}, overwrite=True)
+    assert sorted(visible(out).values()) == ["mine", "mine, and better", "ours"]
+
+
+def test_an_overwrite_that_fails_leaves_every_file_under_its_name(write, out):
+    files = {"edited": write({"edited": "ours"}).written("edited")}
+    for name in ("edited", "same", "other"):
+        (out / name).write_text("mine")
+    before = visible(out)
+
+    def resume(directory):
+        directory.intact(files)
+        raise OtherRunError("the labels have changed")
+
+    stop(out, {"edited": "new", "same": "mine", "other": "new"}, overwrite=True, resume=resume)
+    assert visible(out) == before
+
+
+def test_a_full_disk_under_a_folder_linked_from_another_disk_damages_nothing(write, out, tmp_path, monkeypatch):
+    write({"images/a": "whole"})
+    (out / "images").rename(far := tmp_path / "far")
+    (out / "images").symlink_to(far)
+    rename = os.rename
+
+    def across_disks(source, target):
+        if Path(source).resolve().is_relative_to(far) != Path(target).resolve().is_relative_to(far):
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        rename(source, target)
+
+    def full(source, target, **options):
+        Path(target).write_text("wh")
+        raise OSError(errno.ENOSPC, "No space left on device", str(source))
+
+    monkeypatch.setattr(os, "rename", across_disks)
+    with monkeypatch.context() as patch, pytest.raises(OutputError, match="No space left"):
+        patch.setattr(shutil, "copyfile", full)
+        write({"images/b": "new"}, 2, overwrite=True)
+    assert visible(far) == {"a": "whole"}
+    write({"images/b": "new"}, 2, overwrite=True)
+    assert visible(far) == {"b": "new"}
+
+
+def test_a_run_inside_another_runs_folder_keeps_what_it_is_writing(write, out):
+    write({"a": "1"})
+    with claim(out / "inner", "test", {}, default=out) as inner:
+        with inner.open("b") as file:
+            write({"a": "2"})
+            file.write(b"inner")
+        inner.finish()
+    assert visible(out) == {"a": "2", "inner/b": "inner"}
+
+
+def test_an_overwrite_that_is_killed_in_a_folder_begun_by_release_0_2_is_undone(write, out, tmp_path):
+    out.mkdir()
+    (out / ".advsynth-report").touch()
+    write({"a": "old"}, command="preview", overwrite=True)
+    with claim(out, "preview", {}, default=out, overwrite=True):
+        shutil.copytree(out, killed := tmp_path / "killed")
+    (killed / ".advsynth/identity.json").unlink()
+    write({"a": "old"}, path=killed, command="preview")
+    assert visible(killed) == visible(out)
+
+
+def test_a_stopped_dataset_of_release_0_2_can_be_finished_by_it_and_is_mixed_with_no_other(write, out):
+    identity = '{"format_version": 1, "setting": 1, "versions": {"advsynth": "0.2.0"}}'
+    records = {"identity.json": identity, "working": "\nstray.jpg\nunwritten.jpg", "journal": "", "lock": ""}
+    (state := out / ".advsynth").mkdir(parents=True)
+    for name, text in records.items():
+        (state / name).write_text(text)
+    (out / "stray.jpg").write_text("old")
+    with pytest.raises(OutputError, match="go back to those"):
+        claim(None, "generate", {"setting": 1, "versions": {}}, default=out).__enter__()
+    assert {"lock": ""} | {path.name: path.read_text() for path in state.iterdir()} == records
+    write({"a": "new"}, command="generate", overwrite=True)
+    assert {name.partition("-")[0] for name in visible(out)} == {"a", "stray.jpg.kept"}
+
+
+@pytest.mark.parametrize("downloaded", [False, True])
+def test_a_card_that_is_stopped_leaves_no_unfinished_run_and_no_way_in_for_another(write, out, tmp_path, downloaded):
+    write(files := {"run.json": "{}", "recipe.yaml": "{}", "README.md": "card"})
+    if downloaded:
+        shutil.rmtree(out / ".advsynth")
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(OutputError, match="No space"):
+        patch.setattr(OutputDirectory, "finish", Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+        with open_output(out) as directory:
+            directory.write("README.md", "card")
+            shutil.copytree(out, killed := tmp_path / "killed")
+    assert visible(out) == files
+    with pytest.raises(OutputError, match="--out"):
+        write({"other": "run"}, 2, killed)
+    with open_output(killed) as directory:
+        directory.write("README.md", "card")
+    assert not directory.unfinished and visible(killed) == files
