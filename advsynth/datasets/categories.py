@@ -15,7 +15,7 @@ class Categories:
 
     def __init__(self, problems: list[Problem]) -> None:
         self.by_id: dict[int, dict[str, Any]] = {}
-        self._problems = problems
+        self.problems = problems
 
     def merge(self, categories: list[dict[str, Any]], where: str) -> dict[str, int]:
         """Add one file's categories; return the dataset's id for each of its ids, keyed by `id_key`."""
@@ -36,7 +36,7 @@ class Categories:
             else:
                 chosen = max([0, *self.by_id, *filter(None, own_ids)]) + 1
             if chosen != own:
-                self._problems.append(Problem("category renumbered", where, detail=f"{name}: {key} is now {chosen}"))
+                self.problems.append(Problem("category renumbered", where, detail=f"{name}: {key} is now {chosen}"))
             kept = self.by_id.setdefault(chosen, {**category, "id": chosen, "name": name})
             kept.update({field: value for field, value in category.items() if field not in kept})
             ids[key] = chosen
@@ -47,7 +47,7 @@ class Categories:
         own = whole_number(key)
         if own in self.by_id:
             return own
-        self._problems.append(Problem("class with no name, called by its id", where, detail=key))
+        self.problems.append(Problem("class with no name, called by its id", where, detail=key))
         return self.merge([{"id": key}], where)[key]
 
 

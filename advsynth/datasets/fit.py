@@ -1,7 +1,6 @@
 """Fitting labels to the image files: size, EXIF orientation, and boxes that leave the frame."""
 
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import cv2
@@ -28,71 +27,62 @@ class ReadOptions(NamedTuple):
     need_images: bool
 
 
-class Frame(NamedTuple):
-    """An image file's size as stored, and the EXIF orientation to apply to it."""
+def fit_dataset(dataset: Dataset, options: ReadOptions) -> None:
+    """Fit each record that has no orientation yet to its file, and leave out those that cannot be fitted."""
+    boxes = (each.bbox for record in dataset.images if not record.orientation for each in record.annotations)
+    first = next(boxes, None)
+    if first and max(first) <= 1 and any(value % 1 for value in first) and all(max(box) <= 1 for box in boxes):
+        raise InputError(f"every box lies within 0..1, such as {list(first)}; {dataset.format.upper()} takes pixels")
+    policy, problems = options.orientation, dataset.problems
 
-    stored: Size
-    orientation: int
+    def fit(record: ImageRecord) -> bool:
+        if options.need_images or record.path.exists():
+            size = read_size(record, policy, problems)
+            return size is not None and fit_record(record, size, policy, problems)
+        if record.width and record.height:
+            record.orientation = 1
+            fit_record(record, (record.width, record.height), policy, problems)
+        return True
 
-    @property
-    def upright(self) -> Size:
-        """The size of the image that `read_photo` gives."""
-        return upright_size(self.stored, self.orientation)
+    dataset.images = [record for record in dataset.images if record.orientation or fit(record)]
 
 
-def read_frame(record: ImageRecord, policy: str, problems: list[Problem]) -> Frame | None:
-    """Read the image's header; None, and a problem, if it cannot be read."""
+def read_size(record: ImageRecord, policy: str, problems: list[Problem]) -> Size | None:
+    """Set the record's orientation from its file, and return the size that `policy` expects of its labels."""
     try:
         with record.path.open("rb") as file:
             header = open_header(file)
-            return Frame(header.size, 1 if policy == "ignore" else orientation_of(exif_of(header)))
+            record.orientation = 1 if policy == "ignore" else orientation_of(exif_of(header))
     except DAMAGE as error:
         problems.append(Problem.skipped("unreadable image", record.source, reason(error)))
         return None
+    return header.size if policy == "stored" else upright_size(header.size, record.orientation)
 
 
-def fit_dataset(dataset: Dataset, options: ReadOptions) -> None:
-    """Fit every record to its file, and leave out those that cannot be fitted."""
-    _refuse_normalised(dataset)
-    policy, need_images = options
-    kept = []
-    for record in dataset.images:
-        if not need_images and not record.path.exists():
-            if record.width and record.height:
-                fit_record(record, Frame((record.width, record.height), 1), policy, dataset.problems)
-            kept.append(record)
-            continue
-        frame = read_frame(record, policy, dataset.problems)
-        if frame and fit_record(record, frame, policy, dataset.problems):
-            kept.append(record)
-    dataset.images = kept
-
-
-def fit_record(record: ImageRecord, frame: Frame, policy: str, problems: list[Problem]) -> bool:
-    """Bring the record's size and labels to the upright image; False if they were drawn on some other one."""
-    stated = (record.width, record.height) if record.width > 0 and record.height > 0 else None
-    target = frame.stored if policy == "stored" else frame.upright
-    detail = f"labels say {record.width}x{record.height}, the image is {target[0]}x{target[1]}"
-    drawn_on, turn = target, frame.orientation if policy == "stored" else 1
-    if stated and stated != target:
-        swapped = stated == target[::-1]
-        if not record.annotations or (swapped and policy != "auto") or _only_fit(record.annotations, target, stated):
+def fit_record(record: ImageRecord, size: Size, policy: str, problems: list[Problem]) -> bool:
+    """After `read_size`, bring the size and labels to the upright image; False if they were drawn on another one."""
+    stated, orientation = (record.width, record.height), record.orientation or 1
+    drawn_on, turn = size, orientation if policy == "stored" else 1
+    upright = upright_size(size, turn)
+    if min(stated) > 0 and stated != size:
+        detail = f"labels say {record.width}x{record.height}, the image is {size[0]}x{size[1]}"
+        swapped = stated == size[::-1]
+        if not record.annotations or (swapped and policy != "auto") or _only_fit(record, size):
             problems.append(Problem("wrong image size in the labels, corrected", record.source, detail=detail))
-        elif swapped and frame.orientation >= 5:
-            drawn_on, turn = stated, frame.orientation
+        elif swapped and orientation >= 5:
+            drawn_on, turn = stated, orientation
             problems.append(Problem("labels drawn before the EXIF rotation, turned", record.source, detail=detail))
-        elif _same_shape(stated, target):
+        elif math.isclose(stated[0] * size[1], stated[1] * size[0], rel_tol=0.02):
             drawn_on = stated
             problems.append(Problem("labels drawn at another size, scaled", record.source, detail=detail))
         else:
             problems.append(Problem.skipped("image of another shape than its labels say", record.source, detail))
             return False
-    record.width, record.height = frame.upright
-    record.orientation = frame.orientation
-    if turn != 1 or drawn_on != frame.upright:
+    record.width, record.height = upright
+    if turn != 1 or drawn_on != upright:
         try:
             for annotation in record.annotations:
-                _move(annotation, drawn_on, turn, frame.upright)
+                _move(annotation, drawn_on, turn, upright)
         except (ValueError, TypeError, KeyError) as error:
             problems.append(Problem.skipped("image whose labels cannot be moved", record.source, str(error)))
             return False
@@ -100,22 +90,10 @@ def fit_record(record: ImageRecord, frame: Frame, policy: str, problems: list[Pr
     return True
 
 
-def _refuse_normalised(dataset: Dataset) -> None:
-    """Stop if every box is normalised, where the format wants pixels: all would be under a pixel wide."""
-    boxes = (annotation.bbox for record in dataset.images for annotation in record.annotations)
-    first = next(boxes, None)
-    if first and max(first) <= 1 and any(value % 1 for value in first) and all(max(box) <= 1 for box in boxes):
-        raise InputError(f"every box lies within 0..1, such as {list(first)}; {dataset.format.upper()} takes pixels")
-
-
-def _only_fit(annotations: Iterable[Annotation], size: Size, other: Size) -> bool:
-    boxes = np.array([annotation.bbox for annotation in annotations], dtype=float)
-    reach = (boxes[:, :2] + boxes[:, 2:]).max(axis=0) / _SLACK
-    return bool((reach <= size).all() and not (reach <= other).all())
-
-
-def _same_shape(one: Size, other: Size) -> bool:
-    return math.isclose(one[0] * other[1], one[1] * other[0], rel_tol=0.02)
+def _only_fit(record: ImageRecord, size: Size) -> bool:
+    """Whether the boxes fit in `size`, and not in the size that the record states."""
+    reach = (record.boxes[:, :2] + record.boxes[:, 2:]).max(axis=0) / _SLACK
+    return bool((reach <= size).all() and not (reach <= (record.width, record.height)).all())
 
 
 def _move(annotation: Annotation, drawn_on: Size, orientation: int, size: Size) -> None:

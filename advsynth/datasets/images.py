@@ -4,7 +4,6 @@ import functools
 import hashlib
 import io
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -124,28 +123,19 @@ def _decode(image: ImageFile, data: bytes, header_bytes: int) -> NDArray[np.uint
         raise InputError("the file is truncated")
     profile = image.info.get("icc_profile")
     transform = _to_srgb(profile, "CMYK" if image.mode == "CMYK" else "RGB") if profile else None
+    step = max(1, _STRIP_PIXELS // image.width)
+    strips = [slice(top, min(top + step, image.height)) for top in range(0, image.height, step)]
     if image.format == "JPEG" and image.mode != "CMYK":
-        pixels = _decode_jpeg(data)
-        if transform:
-            for rows in _strips(image):
-                pixels[rows] = np.asarray(transform.apply(Image.fromarray(pixels[rows])))
-        return pixels
+        decoded = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
+        if decoded is None:
+            raise InputError("the JPEG data is damaged")
+        for rows in strips if transform else ():
+            decoded[rows] = _strip_to_rgb(Image.fromarray(decoded[rows]), transform)
+        return np.asarray(decoded)
     pixels = np.empty((image.height, image.width, 3), np.uint8)
-    for rows in _strips(image):
+    for rows in strips:
         pixels[rows] = _strip_to_rgb(image.crop((0, rows.start, image.width, rows.stop)), transform)
     return pixels
-
-
-def _decode_jpeg(data: bytes) -> NDArray[np.uint8]:
-    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
-    if pixels is None:
-        raise InputError("the JPEG data is damaged")
-    return np.asarray(pixels)
-
-
-def _strips(image: ImageFile) -> Iterator[slice]:
-    step = max(1, _STRIP_PIXELS // image.width)
-    return (slice(top, min(top + step, image.height)) for top in range(0, image.height, step))
 
 
 def _strip_to_rgb(strip: Image.Image, transform: ImageCms.ImageCmsTransform | None) -> NDArray[np.uint8]:

@@ -7,11 +7,9 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import unquote
 
 from advsynth.datasets.paths import (
-    SPLITS,
     folded,
     folder_of,
     folder_split,
@@ -21,17 +19,12 @@ from advsynth.datasets.paths import (
     stem_of,
     suffix_of,
 )
-from advsynth.datasets.records import Dataset, Problem
+from advsynth.datasets.records import Dataset, Problem, grouped
 from advsynth.datasets.tree import KIND_FOLDER, Tree, label_lines, scan
 
 NO_IMAGE = "label file with no image"
-
-
-class Listing(NamedTuple):
-    """The images that one file or folder puts in a split."""
-
-    split: str | None
-    sources: list[str]
+# A split, and the images that one file or folder puts in it.
+Listing = tuple[str | None, list[str]]
 
 
 class ImageIndex:
@@ -40,7 +33,7 @@ class ImageIndex:
     def __init__(self, tree: Tree, *, exact_folders: bool = False) -> None:
         self.tree, self._exact_folders = tree, exact_folders
         self.sources = set(tree.images)
-        self._indexes: dict[Callable[[str], str], dict[str, list[str]]] = {}
+        self._by = functools.cache(lambda key: grouped(tree.images, key))
 
     def with_stem(self, stem: str) -> list[str]:
         """Every image with this stem, in any folder."""
@@ -56,19 +49,15 @@ class ImageIndex:
         in_own_split = sum(any(path_split(source) == split for source in sources) for sources in found)
         if split and in_own_split > len(names) / 2:
             found = [[source for source in sources if path_split(source) in (split, None)] for sources in found]
-        found = [_best(name, sources, listed_in, split, votes) for name, sources in zip(names, found, strict=True)]
-        # With a/1.jpg missing, b/1.jpg must not get its labels.
-        fit = [_shared_tail(name, sources[0]) if sources else 0 for name, sources in zip(names, found, strict=True)]
-        claims: dict[str, tuple[int, set[str]]] = {}
-        for name, sources, shared in zip(names, found, fit, strict=True):
-            if len(sources) == 1:
-                best, claimants = claims.get(sources[0], (-1, set()))
-                if shared >= best:
-                    claims[sources[0]] = (shared, {name} | (claimants if shared == best else set()))
-        return [
-            [] if len(sources) == 1 and claims[sources[0]][1] != {name} else sources
-            for name, sources in zip(names, found, strict=True)
-        ]
+        best = {name: _best(name, each, listed_in, split, votes) for name, each in zip(names, found, strict=True)}
+        # With a/1.jpg missing, b/1.jpg must not get its labels: an image goes to the one name that fits it best.
+        claims = grouped((name for name in best if len(best[name]) == 1), lambda name: best[name][0])
+        for source, claimants in claims.items():
+            if len(claimants) > 1:
+                by_fit = grouped(claimants, functools.partial(_shared_tail, source))
+                closest = by_fit[max(by_fit)]
+                best |= {name: [] for name in claimants if closest != [name]}
+        return [best[name] for name in names]
 
     def partners(self, label: str) -> list[str]:
         """The images that a per-image label file describes: same stem, same folders but for ``images``/``labels``."""
@@ -105,11 +94,7 @@ class ImageIndex:
 
     def _like(self, path: str, key: Callable[[str], str]) -> list[str]:
         """The images that have the same key as `path`. Each index is made when it is first needed."""
-        if key not in self._indexes:
-            self._indexes[key] = {}
-            for source in self.tree.images:
-                self._indexes[key].setdefault(key(source), []).append(source)
-        return self._indexes[key].get(key(path), [])
+        return self._by(key).get(key(path), [])
 
     def _home(self, listed_in: str) -> str:
         """The nearest folder above a label file that holds images, as a prefix."""
@@ -157,7 +142,12 @@ def images_at(path: Path, split: str, tree: Tree, problems: list[Problem]) -> li
     """The images in a folder or a list. Those outside the tree are added to it, with their labels."""
     source = tree.source_of(path)
     if source.split("/")[0] == "..":
-        _add_outside(path if path.is_dir() else path.parent, tree)
+        folder = path if path.is_dir() else path.parent
+        above, found, below = f"{folder.as_posix()}/".rpartition("/images/")
+        for place in filter(Path.is_dir, [folder, Path(above, "labels", below)] if found else [folder]):
+            outside = scan(place)
+            tree.images = sorted({*tree.images, *(tree.source_of(place / file) for file in outside.images)})
+            tree.others = sorted({*tree.others, *(tree.source_of(place / file) for file in outside.others)})
     if not path.is_dir():
         return listed_images(ImageIndex(tree), source, split, problems)
     prefix = "" if source == "." else f"{source}/"
@@ -171,12 +161,9 @@ def split_lists(tree: Tree, sources: list[str], problems: list[Problem]) -> list
     files = [file for file in files if not index.with_stem(stem_of(file))]
     files = [file for file in files if "ImageSets/Main/" in file] or files
     parts = {folder_of(file) for file in files if stem_of(file) == "train"}
-    listings = []
-    for file in files:
-        if stem_of(file) != "trainval" or folder_of(file) not in parts:
-            split = folder_split(stem_of(file))
-            listings.append(Listing(split, listed_images(index, file, split, problems)))
-    return listings
+    files = [file for file in files if stem_of(file) != "trainval" or folder_of(file) not in parts]
+    splits = {file: folder_split(stem_of(file)) for file in files}
+    return [(split, listed_images(index, file, split, problems)) for file, split in splits.items()]
 
 
 def settle_splits(dataset: Dataset, listings: Sequence[Listing] = ()) -> None:
@@ -185,21 +172,16 @@ def settle_splits(dataset: Dataset, listings: Sequence[Listing] = ()) -> None:
     An image in several lists goes with the shortest: ``val`` wins over a ``trainval`` that includes it.
     """
     listed: dict[str, str] = {}
-    rank = {split: position for position, split in enumerate(SPLITS)}
-    for split, sources in sorted(listings, key=lambda each: (len(each.sources), rank.get(each.split or "", 0))):
-        for source in sources if split else ():
-            if (kept := listed.setdefault(source, split or "")) != split:
+    named = [(split, sources) for split, sources in listings if split]
+    for split, sources in sorted(named, key=lambda each: (len(each[1]), each[0] == "test", each[0] == "val")):
+        for source in sources:
+            if (kept := listed.setdefault(source, split)) != split:
                 dataset.problems.append(Problem("image listed in two splits", source, detail=f"kept in {kept}"))
     by_folder = _folder_splits([record.source for record in dataset.images if record.source not in listed])
     for record in dataset.images:
         record.split = listed.get(record.source) or by_folder[record.source]
     if any(record.split for record in dataset.images):
         dataset.problems += [Problem("image in no split", each.source) for each in dataset.images if not each.split]
-
-
-def report_unpaired(labels: Iterable[str], problems: list[Problem]) -> None:
-    """Count label files whose images are not there."""
-    problems += [Problem.skipped(NO_IMAGE, label) for label in labels]
 
 
 def report_unlisted(dataset: Dataset, images: Iterable[str]) -> None:
@@ -219,15 +201,6 @@ def shown_name(name: str) -> str:
     """A listed path as it may be published: only the file's name, if the path leads out of the dataset."""
     name = name.replace("\\", "/")
     return name_of(name) if re.match(r"/|~|\.\.|\w+:", name) else name
-
-
-def _add_outside(folder: Path, tree: Tree) -> None:
-    above, found, below = f"{folder.as_posix()}/".rpartition("/images/")
-    for place in [folder, *([Path(above, "labels", below)] if found else [])]:
-        if place.is_dir():
-            outside = scan(place)
-            tree.images = sorted({*tree.images, *(tree.source_of(place / file) for file in outside.images)})
-            tree.others = sorted({*tree.others, *(tree.source_of(place / file) for file in outside.others)})
 
 
 def _folder_splits(sources: list[str]) -> dict[str, str | None]:

@@ -9,19 +9,31 @@ from numpy.typing import NDArray
 from advsynth.datasets.records import Annotation
 from advsynth.errors import InputError
 
+# Left, top, right and bottom, in pixels.
+Window = tuple[int, int, int, int]
 
-def annotation_mask(annotation: Annotation, width: int, height: int) -> NDArray[np.bool_] | None:
-    """The object's H x W mask, as pycocotools draws it, or None if it has only a box."""
-    return _window_mask(annotation, width, height, (0, 0, width, height))
+
+def annotation_mask(
+    annotation: Annotation, width: int, height: int, window: Window | None = None
+) -> NDArray[np.bool_] | None:
+    """The object's H x W mask as pycocotools draws it, or the part of that in `window`; None if it has only a box."""
+    segmentation, window = annotation.extra.get("segmentation"), window or (0, 0, width, height)
+    try:
+        if isinstance(segmentation, dict) and segmentation.get("counts"):
+            return _rle_window(segmentation, width, height, window)
+        polygons = polygons_of(segmentation)
+        return _polygon_window(polygons, window) if polygons else None
+    except (ValueError, TypeError, KeyError, OverflowError) as error:
+        raise InputError(f"annotation {annotation.id} has a damaged mask: {error}") from error
 
 
 def box_mask(annotation: Annotation, width: int, height: int) -> NDArray[np.bool_] | None:
     """The part of `annotation_mask` in `box_window`, at a cost that follows the box's size and not the image's."""
-    return _window_mask(annotation, width, height, box_window(annotation.bbox, width, height))
+    return annotation_mask(annotation, width, height, box_window(annotation.bbox, width, height))
 
 
-def box_window(bbox: tuple[float, float, float, float], width: int, height: int) -> tuple[int, int, int, int]:
-    """Left, top, right and bottom of the pixels that a box touches: at least one, all inside the image."""
+def box_window(bbox: tuple[float, float, float, float], width: int, height: int) -> Window:
+    """The pixels that a box touches: at least one, all inside the image."""
     x, y, w, h = bbox
     left, top = min(max(math.floor(x), 0), width - 1), min(max(math.floor(y), 0), height - 1)
     return left, top, min(max(math.ceil(x + w), left + 1), width), min(max(math.ceil(y + h), top + 1), height)
@@ -29,7 +41,9 @@ def box_window(bbox: tuple[float, float, float, float], width: int, height: int)
 
 def mask_to_rle(mask: NDArray[Any]) -> dict[str, Any]:
     """COCO's string RLE of an H x W mask, ready for JSON."""
-    rle = _codec().encode(np.asfortranarray(mask != 0).view(np.uint8))
+    from faster_coco_eval.core import mask as codec  # Most datasets have no masks, and every worker would pay for it.
+
+    rle = codec.encode(np.asfortranarray(mask != 0).view(np.uint8))
     return {"size": list(mask.shape), "counts": rle["counts"].decode()}
 
 
@@ -42,31 +56,19 @@ def polygons_of(segmentation: Any) -> list[list[float]]:
     return [part for part in parts if isinstance(part, list) and len(part) >= 6 and len(part) % 2 == 0]
 
 
-def _window_mask(
-    annotation: Annotation, width: int, height: int, window: tuple[int, int, int, int]
-) -> NDArray[np.bool_] | None:
-    segmentation = annotation.extra.get("segmentation")
-    try:
-        if isinstance(segmentation, dict) and segmentation.get("counts"):
-            return _rle_window(segmentation, width, height, window)
-        polygons = polygons_of(segmentation)
-        return _polygon_window(polygons, window) if polygons else None
-    except (ValueError, TypeError, KeyError, OverflowError) as error:
-        raise InputError(f"annotation {annotation.id} has a damaged mask: {error}") from error
+def _polygon_window(polygons: list[list[float]], window: Window) -> NDArray[np.bool_]:
+    from faster_coco_eval.core import mask as codec
 
-
-def _polygon_window(polygons: list[list[float]], window: tuple[int, int, int, int]) -> NDArray[np.bool_]:
     left, top, right, bottom = window
     corners = [np.array(polygon, dtype=np.float64).reshape(-1, 2) - (left, top) for polygon in polygons]
     # The rasteriser walks every edge in fifths of a pixel, however far it goes.
     if not all(np.abs(each).max() < 1e6 for each in corners):
         raise ValueError("a corner is not a position in the image")
-    codec = _codec()
     parts = codec.frPyObjects([each.ravel().tolist() for each in corners], bottom - top, right - left)
     return np.ascontiguousarray(codec.decode(codec.merge(parts)), dtype=bool)
 
 
-def _rle_window(rle: dict[str, Any], width: int, height: int, window: tuple[int, int, int, int]) -> NDArray[np.bool_]:
+def _rle_window(rle: dict[str, Any], width: int, height: int, window: Window) -> NDArray[np.bool_]:
     counts = rle["counts"]
     runs = np.array(counts if isinstance(counts, list) else _string_runs(counts), dtype=np.int64)
     if list(rle["size"]) != [height, width] or runs.min() < 0 or runs.sum() != width * height:
@@ -91,10 +93,3 @@ def _string_runs(text: str) -> list[int]:
             runs.append(value + (runs[-2] if len(runs) > 2 else 0))
             value = shift = 0
     return runs
-
-
-def _codec() -> Any:
-    # Imported on first use: most datasets have no masks, and every worker would pay for it.
-    from faster_coco_eval.core import mask
-
-    return mask

@@ -29,7 +29,9 @@ def output_names(dataset: Dataset, files_per_image: int = 1, splits: Mapping[str
     by_split: dict[str, dict[str, str]] = {}
     for record in dataset.images:
         split = splits[record.source] if splits else record.split or "train"
-        by_split.setdefault(split, {})[record.source] = _name(record.source)
+        by_split.setdefault(split, {})[record.source] = _prefix(folder_of(record.source)) + _portable(
+            stem_of(record.source)
+        )
     wanted = dict(sorted(item for each in by_split.values() for item in _spread(each, files_per_image).items()))
     reserved = {folded(name) for name in wanted.values()}
     used = set()
@@ -63,10 +65,6 @@ def _spread(names: dict[str, str], files_per_image: int, level: int = 0) -> dict
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
-
-
-def _name(source: str) -> str:
-    return _prefix(folder_of(source)) + _portable(stem_of(source))
 
 
 @functools.lru_cache(maxsize=4096)

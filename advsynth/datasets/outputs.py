@@ -1,7 +1,6 @@
 """Reading what advsynth wrote: a generated dataset by any of its files, and a training run's validation images."""
 
 import math
-import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from advsynth.datasets.locate import NO_IMAGE, ImageIndex, report_unlisted
 from advsynth.datasets.masks import polygons_of
 from advsynth.datasets.paths import suffix_of
 from advsynth.datasets.records import Annotation, Dataset, ImageRecord, Problem, class_index
-from advsynth.datasets.tree import STATE_FOLDER, Tree, is_output, scan
+from advsynth.datasets.tree import STATE_FOLDER, Tree, is_output, label_head, scan
 from advsynth.errors import InputError
 
 VAL_FILE = "val.json"
@@ -22,8 +21,7 @@ ROOT_FIELD = "advsynth_root"
 _UNFINISHED = f"{STATE_FOLDER}/working"
 # Each of these stands for the whole dataset.
 _WHOLE = {"annotations", "recipe.yaml", "run.json", "enhance.json", "croissant.json"}
-_OWN_IMAGE = re.compile(rb'"advsynth":\s*\{\s*"source"')
-_HEAD_BYTES = 1 << 18
+_OWN_IMAGE = re.compile(r'"advsynth":\s*\{\s*"source"')
 # A YOLO row is read to a ten-thousandth of a pixel.
 _SAME_PX = 0.01
 
@@ -40,16 +38,6 @@ def read_output(path: Path, options: ReadOptions) -> Dataset | None:
     return None
 
 
-def restore_root(dataset: Dataset, path: Path) -> None:
-    """Give a training run's list of images the root, and so the names and depth maps, of their dataset."""
-    if isinstance(way := dataset.extra.pop(ROOT_FIELD, None), str):
-        root = Path(os.path.normpath((path.resolve().parent if path.is_file() else path.resolve()) / way))
-        if all(record.path.is_relative_to(root) for record in dataset.images):
-            dataset.root = root
-            for record in dataset.images:
-                record.source = record.path.relative_to(root).as_posix()
-
-
 def _is_part(parts: tuple[str, ...]) -> bool:
     if len(parts) == 1 and (parts[0] in _WHOLE or suffix_of(parts[0]) in ("yaml", "yml")):
         return True
@@ -62,15 +50,13 @@ def _is_generated(root: Path) -> bool:
         if labels := list(root.glob("annotations/*.json")):
             return is_output(path.name for path in root.iterdir()) or all(map(_is_own, labels))
         return (root / _UNFINISHED).exists() and not (root / VAL_FILE).exists()
-    except OSError:
+    except (OSError, InputError):
         return False  # Whichever reader needs the file reports it.
 
 
 def _is_own(labels: Path) -> bool:
-    if not (labels.parents[1] / "images" / labels.name.partition(".")[0]).is_dir():
-        return False
-    with labels.open("rb") as file:
-        return _OWN_IMAGE.search(file.read(_HEAD_BYTES)) is not None
+    split_folder = labels.parents[1] / "images" / labels.name.partition(".")[0]
+    return split_folder.is_dir() and _OWN_IMAGE.search(label_head(labels.parent, labels.name)) is not None
 
 
 def _read_generated(root: Path, parts: tuple[str, ...], options: ReadOptions) -> Dataset | None:
@@ -118,16 +104,17 @@ def _with_yolo_edits(
     known = {problem.where for problem in dataset.problems if problem.whole_image}
     dataset.problems += [each for each in as_yolo.problems if each.where not in known and each.kind != NO_IMAGE]
     ids = _category_ids(dataset, as_yolo, config)
+    for row in (row for record in as_yolo.images for row in record.annotations):
+        row.category_id = ids[row.category_id]
     rows = {record.source: record for record in as_yolo.images}
     dataset.images = [record for record in dataset.images if record.source in rows or not record.path.exists()]
     for record in dataset.images:
         if edited := rows.pop(record.source, None):
             record.split = record.split if same_splits else edited.split
-            if _apply_rows(record, edited.annotations, ids):
+            if _apply_rows(record, edited.annotations):
                 dataset.problems.append(Problem("YOLO rows changed since the COCO files were written", record.source))
     for record in rows.values():
         record.split = record.source.split("/")[1] if same_splits and record.source.count("/") > 1 else record.split
-        record.annotations = [replace(each, category_id=ids[each.category_id]) for each in record.annotations]
         dataset.images.append(record)
         dataset.problems.append(Problem("image that only the YOLO files have", record.source))
     return dataset
@@ -153,20 +140,17 @@ def _category_ids(dataset: Dataset, as_yolo: Dataset, config: yolo.DataYaml) -> 
     return ids
 
 
-def _apply_rows(record: ImageRecord, rows: list[Annotation], ids: dict[int, int]) -> bool:
+def _apply_rows(record: ImageRecord, rows: list[Annotation]) -> bool:
     """Make the record's labels agree with its YOLO rows, and say whether they differed. Crowds have no rows."""
-    unmatched = [each for each in record.annotations if yolo.has_row(each.extra)]
-    added = []
-    for row in rows:
-        row.category_id = ids[row.category_id]
-        found = next((at for at, each in enumerate(unmatched) if _same_row(each, row, record)), None)
-        if found is None:
-            added.append(replace(row, id=f"row-{row.id}"))
-        else:
-            del unmatched[found]
-    removed = set(map(id, unmatched))
-    record.annotations = [each for each in record.annotations if id(each) not in removed] + added
-    return bool(added or removed)
+    kept, before = [], record.annotations
+    for annotation in before:
+        if not yolo.has_row(annotation.extra):
+            kept.append(annotation)
+        elif row := next((row for row in rows if _same_row(annotation, row, record)), None):
+            kept.append(annotation)
+            rows.remove(row)
+    record.annotations = kept + [replace(row, id=f"row-{row.id}") for row in rows]
+    return record.annotations != before
 
 
 def _same_row(annotation: Annotation, row: Annotation, record: ImageRecord) -> bool:

@@ -12,7 +12,6 @@ from collections.abc import Callable
 PathLike = str | os.PathLike[str]
 
 IMAGE_SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "mpo", "png", "webp", "tif", "tiff", "bmp"}
-SPLITS = ("train", "val", "test")
 
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trainval"), "train"),

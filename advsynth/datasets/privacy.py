@@ -25,6 +25,7 @@ _WHOLE_PATH = re.compile(rf"\s*(?:{_PATH_START}|(?:\.\.[\\/]){{2}})")
 _PATH_WORD = r"[^\s\"')]*[\\/][^\s\"')]*"
 # A folder's name may hold spaces, so the path runs on through the next words if a separator follows soon.
 _PATH_IN_TEXT = re.compile(rf"(?<![^\s\"'(=]){_PATH_START}{_PATH_WORD}(?:(?: \w+)? (?=\w+[\\/]){_PATH_WORD})*")
+_IN_TEXT = {_PATH_IN_TEXT: PATH_REMOVED, _DEGREES: POSITION_REMOVED, _NAMED_DEGREES: POSITION_REMOVED}
 # These hold only pixels, and most of a dataset's bytes.
 _PIXEL_FIELDS = {"segmentation", "keypoints", "area", "iscrowd"}
 _REMOVE = object()
@@ -93,11 +94,7 @@ def _clean_text(text: str, removed: list[str]) -> Any:
     if _WHOLE_PATH.match(text):
         removed.append(PATH_REMOVED)
         return _REMOVE
-    for pattern, kind in (
-        (_PATH_IN_TEXT, PATH_REMOVED),
-        (_DEGREES, POSITION_REMOVED),
-        (_NAMED_DEGREES, POSITION_REMOVED),
-    ):
+    for pattern, kind in _IN_TEXT.items():
         text, count = pattern.subn("[removed]", text)
         removed += [kind] * count
     return text

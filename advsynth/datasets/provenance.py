@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from advsynth.datasets.paths import IMAGE_SUFFIXES, folder_of, folder_split, name_of, suffix_of
-from advsynth.datasets.records import Annotation, Dataset, ImageRecord
+from advsynth.datasets.records import Annotation, Dataset, ImageRecord, grouped
 from advsynth.files import file_hash
 
 # The condition of an image that advsynth did not write.
@@ -86,15 +86,10 @@ def clear_pairs(
     return pairs
 
 
-def origin_of(record: ImageRecord) -> str:
-    """The name of the first image in the chain of runs that made this one; empty if advsynth did not make it."""
-    added = additions(record)
-    return str(added.get("origin") or added.get("source") or "")
-
-
 def source_image_of(record: ImageRecord) -> str:
-    """The name of the file that advsynth first made the image from, or the image's own name."""
-    return origin_of(record) or record.source
+    """The name of the first image in the chain of runs that made this one, or else the image's own name."""
+    added = additions(record)
+    return str(added.get("origin") or added.get("source") or record.source)
 
 
 def source_key(record: ImageRecord) -> str:
@@ -118,15 +113,13 @@ def lineage(record: ImageRecord, partners: Iterable[ImageRecord] = ()) -> dict[s
     for partner in partners:
         mixed_in += [source_image_of(partner), *additions(partner).get("partners", ())]
     first_hash = added.get("origin_sha256") or added.get("source_sha256")
-    fields = {"origin": origin_of(record), "origin_sha256": first_hash, "partners": mixed_in}
+    fields = {"origin": added.get("origin") or added.get("source"), "origin_sha256": first_hash, "partners": mixed_in}
     return {key: value for key, value in fields.items() if value}
 
 
-def source_groups(
-    records: Sequence[ImageRecord], group_key: Callable[[ImageRecord], Hashable] | None = None
-) -> list[list[ImageRecord]]:
-    """One dataset's records, gathered by source image. Those with the same `group_key` are gathered too."""
-    keys = [{source_key(record), *([("group", group_key(record))] if group_key else [])} for record in records]
+def source_groups(records: Sequence[ImageRecord], group_of: Callable[[ImageRecord], str]) -> list[list[ImageRecord]]:
+    """One dataset's records, gathered by source image and by `group_of`."""
+    keys = [{source_key(record), ("group", group_of(record))} for record in records]
     return [[records[at] for at in group] for group in _linked(records, keys)]
 
 
@@ -172,35 +165,26 @@ def _hashes_by_key(images: Sequence[ImageRecord], among: Iterable[ImageRecord]) 
     for record in list(filter(_is_roboflow_copy, files.values())):
         for path in copies_in(record.path.parent).get(_ROBOFLOW_COPY.sub("", record.path.name), ()):
             files.setdefault(path, replace(record, path=path))
-    for record, own in zip(files.values(), _hash_all(files.values()), strict=True):
+    copies = list(files.values())
+    for record, own in zip(copies, _hashes(copies, copies), strict=True):
         hashes[source_key(record)] |= own
     return hashes
 
 
-def _hash_all(records: Iterable[ImageRecord]) -> list[set[str]]:
+def _hashes(records: Iterable[ImageRecord], to_read: Iterable[ImageRecord]) -> list[set[str]]:
+    """The hashes on record for each image and, for those in `to_read` that lack their own, the file's."""
+    paths = [record.path for record in to_read if not additions(record).get("sha256")]
     with ThreadPoolExecutor(_HASHING_THREADS) as pool:
-        return list(pool.map(lambda record: _recorded_hashes(record) | _file_hashes(record), records))
+        of_file = dict(zip(paths, pool.map(file_hash, paths), strict=True))
+    known = ([of_file.get(record.path), *map(additions(record).get, _HASH_FIELDS)] for record in records)
+    return [{str(digest)[:_HASH_DIGITS] for digest in digests if digest} for digests in known]
 
 
-def _recorded_hashes(record: ImageRecord) -> set[str]:
-    added = additions(record)
-    return {str(added[field])[:_HASH_DIGITS] for field in _HASH_FIELDS if added.get(field)}
-
-
-def _file_hashes(record: ImageRecord) -> set[str]:
-    """The file's hash, unless it is on record or the file cannot be read."""
-    digest = None if additions(record).get("sha256") else file_hash(record.path)
-    return {digest[:_HASH_DIGITS]} if digest else set()
-
-
-def _linked(records: Sequence[ImageRecord], keys: Sequence[Set[Hashable]]) -> list[list[int]]:
+def _linked(records: Sequence[ImageRecord], keys: Sequence[Set[Hashable]]) -> Iterable[list[int]]:
     """Positions in `records`, in order, gathered so that any two with a key or a hash in common are together."""
-    hashes = [_recorded_hashes(record) for record in records]
     # A file may be the source of an output. Without outputs it can only match another file, so few are read whole.
-    unsure = range(len(records)) if any(hashes) else _possible_duplicates(records)
-    unsure = [at for at in unsure if not additions(records[at]).get("sha256")]
-    for at, own in zip(unsure, _hash_all(records[at] for at in unsure), strict=True):
-        hashes[at] = own
+    has_outputs = any(additions(record).get(field) for record in records for field in _HASH_FIELDS)
+    hashes = _hashes(records, records if has_outputs else _possible_duplicates(records))
     leader = list(range(len(records)))
 
     def find(at: int) -> int:
@@ -213,39 +197,31 @@ def _linked(records: Sequence[ImageRecord], keys: Sequence[Set[Hashable]]) -> li
     for at in range(len(records)):
         for key in (*keys[at], *(("hash", digest) for digest in hashes[at])):
             leader[find(at)] = find(first.setdefault(key, at))
-    return _gather(range(len(records)), find)
+    return grouped(range(len(records)), find).values()
 
 
-def _possible_duplicates(records: Sequence[ImageRecord]) -> list[int]:
-    """The positions of the files that have another's size and the same bytes in the middle."""
-
-    def fingerprint(sample_bytes: int, at: int) -> Hashable:
-        try:
-            size = records[at].path.stat().st_size
-            if not sample_bytes:
-                return size
-            with records[at].path.open("rb", buffering=0) as file:
-                file.seek(size // 2)
-                return size, file.read(sample_bytes)
-        except OSError:
-            return records[at].source  # Like no other file; whoever decodes it reports it.
-
-    left = list(range(len(records)))
+def _possible_duplicates(records: Sequence[ImageRecord]) -> Sequence[ImageRecord]:
+    """The records whose files have another's size and the same bytes in the middle."""
     for sample_bytes in (0, 256):
-        groups = _gather(left, functools.partial(fingerprint, sample_bytes))
-        left = [at for group in groups if len(group) > 1 for at in group]
-    return left
+        groups = grouped(records, functools.partial(_fingerprint, sample_bytes))
+        records = [record for group in groups.values() if len(group) > 1 for record in group]
+    return records
 
 
-def _gather(positions: Iterable[int], key: Callable[[int], Hashable]) -> list[list[int]]:
-    groups: dict[Hashable, list[int]] = {}
-    for at in positions:
-        groups.setdefault(key(at), []).append(at)
-    return list(groups.values())
+def _fingerprint(sample_bytes: int, record: ImageRecord) -> Hashable:
+    try:
+        size = record.path.stat().st_size
+        if not sample_bytes:
+            return size
+        with record.path.open("rb", buffering=0) as file:
+            file.seek(size // 2)
+            return size, file.read(sample_bytes)
+    except OSError:
+        return record.source  # Like no other file; whoever decodes it reports it.
 
 
 def _is_roboflow_copy(record: ImageRecord) -> bool:
-    return not origin_of(record) and _ROBOFLOW_COPY.search(record.source) is not None
+    return "source" not in additions(record) and _ROBOFLOW_COPY.search(record.source) is not None
 
 
 def _without_copy(path: str) -> str:
@@ -269,11 +245,9 @@ def _roboflow_copies(folder: Path) -> dict[str, list[Path]]:
     """By original name, the Roboflow copies in a folder and in the same folder of the export's other splits."""
     above, split, below = _around_split(folder.parts)
     others = [path.joinpath(*below) for path in Path(*above).glob("*") if folder_split(path.name)] if split else []
-    copies: dict[str, list[Path]] = {}
-    for path in (path for each in {folder, *others} for path in each.glob("*.rf.*")):
-        if suffix_of(path.name) in IMAGE_SUFFIXES:
-            copies.setdefault(_ROBOFLOW_COPY.sub("", path.name), []).append(path)
-    return copies
+    paths = (path for each in {folder, *others} for path in each.glob("*.rf.*"))
+    images = (path for path in paths if suffix_of(path.name) in IMAGE_SUFFIXES)
+    return grouped(images, lambda path: _ROBOFLOW_COPY.sub("", path.name))
 
 
 def _bare(source: str) -> str:

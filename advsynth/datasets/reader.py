@@ -1,17 +1,18 @@
-"""Recognising a source's format and reading it."""
+"""Recognising a source's format and reading it, without passing over labels in a form that is not read."""
 
 import gc
 import os
+import re
 from pathlib import Path
 
 from advsynth.datasets.fit import ReadOptions, fit_dataset
-from advsynth.datasets.formats import FORMATS, UNREAD_MARKS, folder
+from advsynth.datasets.formats import FORMATS, UNREAD_MARKS
 from advsynth.datasets.images import check_orientation
-from advsynth.datasets.locate import ImageIndex, report_unlisted
-from advsynth.datasets.outputs import read_output, restore_root
-from advsynth.datasets.paths import PathLike, suffix_of
-from advsynth.datasets.records import Dataset, problem_report
-from advsynth.datasets.tree import SET_ASIDE, Tree, label_bytes, scan
+from advsynth.datasets.locate import ImageIndex, report_unlisted, settle_splits
+from advsynth.datasets.outputs import ROOT_FIELD, read_output
+from advsynth.datasets.paths import PathLike, folder_split, name_of, stem_of, suffix_of
+from advsynth.datasets.records import Dataset, Problem, problem_report
+from advsynth.datasets.tree import KIND_FOLDER, LABEL_WORD, SET_ASIDE, Tree, bare_records, label_bytes, label_head, scan
 from advsynth.errors import InputError
 
 _NO_SOURCES = {
@@ -19,6 +20,12 @@ _NO_SOURCES = {
     **dict.fromkeys(("mp4", "mov", "avi", "mkv"), "save its frames as images, and give their folder"),
     "txt": "give the folder that holds the images and their labels",
 }
+_LABEL_SUFFIXES = ("json", "jsonl", "ndjson", "xml", "txt", "csv", "tsv", "odgt", "manifest")
+_OPAQUE_LABEL_SUFFIXES = ("mat", "npy", "npz", "pkl", "parquet", "tfrecord", "xlsx", "zip", "gz")
+_OTHER_IMAGES = ("heic", "heif", "avif", "jxl", "jp2", "gif", "ppm", "pgm", "exr", "dng", "cr2", "cr3", "nef", "arw")
+_MASK_FOLDER = re.compile(r"(^|/)(masks?|labels?|annotations?|segmentation\w*)/", re.IGNORECASE)
+_LABEL_TERMS = re.compile(r"b?box|x_?min|\bx1\b|polygon|label|class|categor|annotat|region|shape", re.IGNORECASE)
+_FOUR_NUMBERS = re.compile(r"(?:[\s,;]+-?\d[\d.]*){4}")
 
 
 def read_dataset(src: PathLike, *, orientation: str = "auto", need_images: bool = True) -> Dataset:
@@ -42,54 +49,95 @@ def read_dataset(src: PathLike, *, orientation: str = "auto", need_images: bool 
     gc.disable()
     try:
         options = ReadOptions(orientation, need_images)
-        dataset = read_output(path, options) or _read_source(path, options)
+        dataset = read_output(path, options) or (_read_folder if path.is_dir() else _read_file)(path, options)
+        fit_dataset(dataset, options)
     finally:
         if collecting:
             gc.enable()
     if not dataset.images:
         raise InputError("; ".join([f"no usable images in {src}", *problem_report(dataset.problems, examples=1)[:1]]))
     if dataset.format == "folder":
-        dataset.problems += folder.labels_nearby(path)
-    _enclose(dataset)
-    restore_root(dataset, path)
-    return dataset
-
-
-def _read_source(path: Path, options: ReadOptions) -> Dataset:
-    dataset = _read_folder(path, options) if path.is_dir() else _read_file(path, options)
-    if not (dataset.format in FORMATS and FORMATS[dataset.format].fits_itself):
-        fit_dataset(dataset, options)
+        dataset.problems += _labels_nearby(path)
+    _settle_root(dataset, path)
     return dataset
 
 
 def _read_folder(root: Path, options: ReadOptions) -> Dataset:
     index = ImageIndex(scan(root))
-    guesses = [each.guess_folder for each in FORMATS.values() if each.guess_folder]
-    for read in (*(each.read_folder for each in FORMATS.values()), *guesses):
-        if dataset := read(index, options):
+    guesses = [each.guess for each in FORMATS.values() if each.guess]
+    for read in (*(each.read for each in FORMATS.values()), *guesses):
+        if dataset := read(index, None, options):
             _refuse_mixture(dataset, index)
             report_unlisted(dataset, index.tree.images)
             return dataset
-    if stray := folder.stray_labels(index):
+    if stray := _stray_labels(index):
         *titles, last = (each.title for each in FORMATS.values())
         raise InputError(
             f"{stray} looks like labels, but not in {', '.join(titles)} or {last} form; "
             "convert them, or give a folder that holds only the images"
         )
-    return folder.read_folder(index)
+    return _read_unlabelled(index)
 
 
 def _read_file(path: Path, options: ReadOptions) -> Dataset:
     suffix = suffix_of(path.name)
     formats = [each for each in FORMATS.values() if suffix in each.file_suffixes]
     for each in formats:
-        if dataset := each.read_file(path, options):
+        tree = each.scan(path)
+        if dataset := each.read(ImageIndex(tree), tree.source_of(path), options):
             return dataset
     if formats:
         raise InputError(f"{path.name} is not a {', nor a '.join(each.file_description for each in formats)}")
     if suffix in _NO_SOURCES:
         raise InputError(f"{path.name} cannot be the source: {_NO_SOURCES[suffix]}")
-    return folder.read_folder(ImageIndex(Tree(path.parent, [path.name])))
+    return _read_unlabelled(ImageIndex(Tree(path.parent, [path.name])))
+
+
+def _read_unlabelled(index: ImageIndex) -> Dataset:
+    """Every image, with no labels."""
+    tree = index.tree
+    dataset = Dataset(tree.root, "folder", bare_records(tree, tree.images))
+    for file in tree.with_suffix(*_OTHER_IMAGES):
+        if not index.with_stem(stem_of(file)):
+            dataset.problems.append(Problem.skipped("image in a format that is not read", file, "convert it to JPEG"))
+    # What a failed export leaves.
+    empty = (file for file in tree.with_suffix("json") if not label_head(tree.root, file))
+    dataset.problems += [Problem("empty JSON file, not read", file) for file in empty]
+    settle_splits(dataset)
+    return dataset
+
+
+def _labels_nearby(src: Path) -> list[Problem]:
+    """A note if `src`, an image or a folder of them, seems to be one part of a labelled dataset."""
+    beside = [src.with_suffix(suffix) for suffix in (".txt", ".xml", ".json")] if src.is_file() else []
+    folder = src.parent if src.is_file() else src
+    while folder_split(folder.name) or KIND_FOLDER.fullmatch(folder.name.lower()):
+        folder = folder.parent
+        beside += sorted(path for path in folder.glob("*") if LABEL_WORD.search(path.name) or path.name == "data.yaml")
+    found = next((path for path in beside if path.exists()), None)
+    return [Problem("labels outside SRC, not read", found.name, detail="give the dataset's folder")] if found else []
+
+
+def _stray_labels(index: ImageIndex) -> str | None:
+    """A file that looks like labels or a mask, and would be lost if the images were read without it."""
+    for source in index.tree.images:
+        if _MASK_FOLDER.search(source) and not all(map(_MASK_FOLDER.search, index.with_stem(stem_of(source)))):
+            return source
+    for file in index.tree.with_suffix(*_LABEL_SUFFIXES, *_OPAQUE_LABEL_SUFFIXES):
+        if LABEL_WORD.search(file) or (suffix_of(file) in _LABEL_SUFFIXES and _describes_images(index, file)):
+            return file
+    return None
+
+
+def _describes_images(index: ImageIndex, file: str) -> bool:
+    """Whether the file is about the images, by its name or its text, and speaks of boxes or classes."""
+    text = label_head(index.tree.root, file)
+    if not (_LABEL_TERMS.search(text) or (suffix_of(file) == "txt" and _FOUR_NUMBERS.search(text))):
+        return False
+    if index.with_stem(stem_of(file)):
+        return True
+    words = set(re.findall(r"[^\s\"',;<>/\\=]+", text))
+    return not words.isdisjoint(name_of(source).rpartition(" ")[2] for source in index.tree.images)
 
 
 def _refuse_mixture(dataset: Dataset, index: ImageIndex) -> None:
@@ -111,10 +159,18 @@ def _refuse_mixture(dataset: Dataset, index: ImageIndex) -> None:
             )
 
 
-def _enclose(dataset: Dataset) -> None:
-    """If labels point out of their folder, move the root to the folder that holds every image."""
+def _settle_root(dataset: Dataset, path: Path) -> None:
+    """Move the root, and so the images' names, where the labels point out of their folder."""
+    root = dataset.root
     if any(record.source.startswith("../") for record in dataset.images):
-        paths = [Path(os.path.normpath(record.path)) for record in dataset.images]
-        dataset.root = Path(os.path.commonpath([path.parent for path in paths]))
-        for record, path in zip(dataset.images, paths, strict=True):
-            record.path, record.source = path, path.relative_to(dataset.root).as_posix()
+        for record in dataset.images:
+            record.path = Path(os.path.normpath(record.path))
+        root = Path(os.path.commonpath([record.path.parent for record in dataset.images]))
+    # A training run's list of images says where their dataset is.
+    if isinstance(way := dataset.extra.pop(ROOT_FIELD, None), str):
+        stated = Path(os.path.normpath((path.resolve().parent if path.is_file() else path.resolve()) / way))
+        root = stated if all(record.path.is_relative_to(stated) for record in dataset.images) else root
+    if root != dataset.root:
+        dataset.root = root
+        for record in dataset.images:
+            record.source = record.path.relative_to(root).as_posix()

@@ -1,13 +1,16 @@
 """A labelled dataset in memory, whatever format it was read from, and what reading it had to repair."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(slots=True)
@@ -114,13 +117,12 @@ def class_index(dataset: Dataset) -> dict[int, int]:
     Roboflow's category 0, an unused parent of the others, gets none. Any other unused category keeps its place, so
     that a subset of a dataset is numbered like the whole.
     """
-    ids = sorted(dataset.class_names)
-    parents = {category.get("supercategory") for category in dataset.categories if category["id"] != 0}
-    if 0 in ids and parents == {dataset.class_names[0]}:
-        first = next(category for category in dataset.categories if category["id"] == 0)
-        used = any(each.category_id == 0 for record in dataset.images for each in record.annotations)
-        if first.get("supercategory") == "none" and not used:
-            ids.remove(0)
+    names = dataset.class_names
+    ids = sorted(names)
+    parents = {category["id"]: category.get("supercategory") for category in dataset.categories}
+    is_parent = parents.pop(0, None) == "none" and parents and all(each == names[0] for each in parents.values())
+    if is_parent and not any(each.category_id == 0 for record in dataset.images for each in record.annotations):
+        ids.remove(0)
     return {category_id: index for index, category_id in enumerate(ids)}
 
 
@@ -131,9 +133,7 @@ def count_problems(problems: Iterable[Problem]) -> dict[str, int]:
 
 def problem_report(problems: Iterable[Problem], examples: int = 3) -> list[str]:
     """One line for each kind, losses first, with its count and the first few places. Empty for a clean source."""
-    by_kind: dict[str, list[Problem]] = {}
-    for problem in problems:
-        by_kind.setdefault(problem.kind, []).append(problem)
+    by_kind = grouped(problems, lambda problem: problem.kind)
     lines = []
     for kind, found in sorted(by_kind.items(), key=lambda item: (not item[1][0].lost, -len(item[1]))):
         counts = Counter(f"{each.where} ({each.detail})" if each.detail else each.where for each in found)
@@ -142,3 +142,11 @@ def problem_report(problems: Iterable[Problem], examples: int = 3) -> list[str]:
             places.append(f"and {rest:,} more")
         lines.append(f"{'left out' if found[0].lost else 'note'}: {len(found):,} x {kind}: {'; '.join(places)}")
     return lines
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """The items that have each key, in their order."""
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

@@ -32,16 +32,14 @@ def assign_splits(
             of the COCO image, or ``regex:PATTERN`` for the first group (or the match) in the source path.
     """
     records = dataset.images
-    if group_by:
-        _group_key(group_by)  # A misspelt rule is an error even where there is nothing to divide.
+    group_of = _grouping(group_by)  # A misspelt rule is an error even where there is nothing to divide.
     if not any(record.split for record in records):
         return _divide(records, fractions or {"train": 1.0}, seed, group_by)
     splits = {record.source: record.split or "train" for record in records}
     if not all(record.split for record in records):
-        for group in _groups(records, group_by):
-            known = next((record.split for record in group if record.split), None)
-            for record in group:
-                splits[record.source] = record.split or known or "train"
+        for group in source_groups(records, group_of):
+            known = next((record.split for record in group if record.split), "train")
+            splits |= {record.source: known for record in group if not record.split}
     return splits
 
 
@@ -60,7 +58,7 @@ def duplicates_across_splits(dataset: Dataset, splits: Mapping[str, str] | None 
     split_of = splits or {record.source: record.split or "train" for record in dataset.images}
     if len(set(split_of.values())) < 2:
         return []
-    copies = ([record.source for record in group] for group in source_groups(dataset.images))
+    copies = ([record.source for record in group] for group in source_groups(dataset.images, source_key))
     return sorted(sources for sources in copies if len({split_of[source] for source in sources}) > 1)
 
 
@@ -72,18 +70,18 @@ def _divide(
         raise InputError("at least one split needs a fraction above 0")
     if len(fractions) == 1:
         return dict.fromkeys((record.source for record in records), next(iter(fractions)))
-    groups = _groups(records, group_by)
+    group_of = _grouping(group_by)
+    groups = source_groups(records, group_of)
     if group_by and len(groups) < len(fractions):
         raise InputError(f"grouping by {group_by!r} gives {len(groups)} group(s), too few for {len(fractions)} splits")
     # With train between them, val and test can each grow without taking from the other.
     names = sorted(fractions, key=lambda name: (name == "test", named_split(name) == "train", name))
     edges = [0.0, *itertools.accumulate(fractions[name] / sum(fractions.values()) for name in names[:-1])]
-    name_of_group = _group_key(group_by) if group_by else source_key
     members: dict[str, list[tuple[float, list[ImageRecord]]]] = {name: [] for name in names}
     for group in groups:
         # Identical files give a group several names. Either of two may hold it out, so that copying a validation
         # image does not move it; if any could, images with many copies would never be trained on.
-        aliases = sorted({str(name_of_group(record)) for record in group}, key=lambda name: (len(name), name))[:2]
+        aliases = sorted(set(map(group_of, group)), key=lambda name: (len(name), name))[:2]
         places = [(names[bisect.bisect(edges, at) - 1], at) for at in (_position(alias, seed) for alias in aliases)]
         split, position = min(places, key=lambda place: named_split(place[0]) == "train")
         members[split].append((position, group))
@@ -110,11 +108,10 @@ def _position(name: str, seed: Hashable) -> float:
     return (int.from_bytes(digest[:6]) / 2**48 + 0.3 * int(digit[0] if digit else 0)) % 1
 
 
-def _groups(records: Sequence[ImageRecord], group_by: str | None) -> list[list[ImageRecord]]:
-    return source_groups(records, _group_key(group_by) if group_by else None)
-
-
-def _group_key(group_by: str) -> Callable[[ImageRecord], Hashable]:
+def _grouping(group_by: str | None) -> Callable[[ImageRecord], str]:
+    """The function that names a record's group."""
+    if not group_by:
+        return source_key
     kind, _, argument = group_by.partition(":")
     if kind == "folder":
         return lambda record: folder_of(record.source)
@@ -138,4 +135,4 @@ def _matched(pattern: re.Pattern[str], record: ImageRecord) -> str:
     found = pattern.search(record.source)
     if not found:
         raise InputError(f"cannot group by the pattern {pattern.pattern!r}: {record.source} does not match it")
-    return found[1 if pattern.groups else 0]
+    return str(found[1 if pattern.groups else 0])

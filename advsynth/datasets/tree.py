@@ -19,11 +19,13 @@ STATE_FOLDER = ".advsynth"
 SET_ASIDE = re.compile(r"\.kept-[0-9a-f]+$")
 # Folder names that say what kind of file they hold, and so differ between an image and its label file.
 KIND_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?)|labels?|annotations?|anns?|annots?|xmls?|txts?")
+# What says, in a path, that the file holds labels.
+LABEL_WORD = re.compile(r"annot|label|instances|keypoints|ground.?truth|bbox|(^|[/_])gt[/_.]", re.IGNORECASE)
 
 _SKIPPED_FOLDERS = {"depth", "__macosx", "__pycache__", "node_modules", "site-packages", "@eadir", "$recycle.bin"}
 # What marks a Python environment, a folder of depth maps, or a report or training run of advsynth 0.2.0.
 _SKIP_MARKS = {"pyvenv.cfg", "conda-meta", "depth.yaml", ".advsynth-report"}
-_LABEL_WORD = re.compile(r"annot|label|instances|keypoints|ground.?truth|bbox|(^|[/_])gt[/_.]", re.IGNORECASE)
+_HEAD_BYTES = 1 << 18
 
 
 @dataclass(slots=True)
@@ -65,20 +67,20 @@ def is_output(names: Iterable[str]) -> bool:
     return STATE_FOLDER in entries or {"recipe.yaml", "run.json"} <= entries or {"enhance.json", "images"} <= entries
 
 
-def looks_like_labels(source: str) -> bool:
-    """Whether a file's path says that it holds labels."""
-    return _LABEL_WORD.search(source) is not None
-
-
-def label_bytes(root: Path, source: str) -> bytes:
-    """A label file's content, or an error that names it."""
-    path = root / source
+def label_bytes(root: Path, source: str, count: int | None = None) -> bytes:
+    """A label file's content, or its first `count` bytes. An error names the file."""
     try:
-        if path.stat().st_size > MAX_LABEL_BYTES:
-            raise InputError(f"{source} is past the limit of {MAX_LABEL_BYTES // 10**9} GB; divide it into several")
-        return path.read_bytes()
+        with (root / source).open("rb") as file:
+            if count is None and os.fstat(file.fileno()).st_size > MAX_LABEL_BYTES:
+                raise InputError(f"{source} is past the limit of {MAX_LABEL_BYTES // 10**9} GB; divide it into several")
+            return file.read(count)
     except OSError as error:
         raise InputError(f"cannot read {source}: {reason(error)}") from error
+
+
+def label_head(root: Path, source: str) -> str:
+    """The start of a file, to search for words. The encoding hardly matters for that; the zeros are UTF-16's."""
+    return label_bytes(root, source, _HEAD_BYTES).replace(b"\0", b"").decode(errors="replace")
 
 
 def label_lines(root: Path, source: str) -> list[str]:

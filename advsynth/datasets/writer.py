@@ -13,33 +13,65 @@ Example:
 """
 
 import itertools
+import json
 import os
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, Self
 
-from advsynth.datasets.formats import LabelLayout, label_layout
-from advsynth.datasets.formats.coco import AddImage, annotation_to_coco, coco_stream, image_to_coco
+from advsynth.checks import unknown
+from advsynth.datasets.formats import FORMATS, LabelLayout
 from advsynth.datasets.outputs import ROOT_FIELD, VAL_FILE
 from advsynth.datasets.provenance import additions
-from advsynth.datasets.records import Dataset, ImageRecord
-
-__all__ = [
-    "VAL_FILE",
-    "DatasetWriter",
-    "LabelLayout",
-    "OpenFile",
-    "annotation_to_coco",
-    "image_to_coco",
-    "label_layout",
-    "record_to_coco",
-    "write_listing",
-]
+from advsynth.datasets.records import Annotation, Dataset, ImageRecord
 
 # From a path relative to the output folder to a binary file, which should appear only if its block ends well.
 OpenFile = Callable[[str], AbstractContextManager[IO[bytes]]]
+
+# Non-ASCII text is escaped: pycocotools opens files in the locale's encoding.
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def label_layout(dataset: Dataset, name: str) -> LabelLayout | None:
+    """How `dataset` is written in a format; None for ``coco``, whose files are always written."""
+    layouts = {key: each.layout for key, each in FORMATS.items() if each.layout}
+    if name != "coco" and name not in layouts:
+        raise unknown("output format", name, ["coco", *layouts])
+    return layouts[name](dataset) if name in layouts else None
+
+
+def image_to_coco(
+    record: ImageRecord, image_id: int, file_name: str, added: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """The COCO image, with every kept field. Its `advsynth` key holds `source`, `source_id` and what is `added`."""
+    return {
+        "id": image_id,
+        "file_name": file_name,
+        "width": record.width,
+        "height": record.height,
+        **record.extra,
+        "advsynth": {"source": record.source, "source_id": record.id, **(added or {})},
+    }
+
+
+def annotation_to_coco(
+    annotation: Annotation, annotation_id: int, image_id: int, added: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """The COCO annotation, with every kept field. Scorers need `area` and `iscrowd`, so neither is absent or null."""
+    needed = {"area": annotation.bbox[2] * annotation.bbox[3], "iscrowd": 0}
+    return {
+        "id": annotation_id,
+        "image_id": image_id,
+        "category_id": annotation.category_id,
+        "bbox": list(annotation.bbox),
+        **needed,
+        **{key: value for key, value in annotation.extra.items() if value is not None or key not in needed},
+        "advsynth": {"source_id": annotation.id, **(added or {})},
+    }
 
 
 def record_to_coco(record: ImageRecord, file_name: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
@@ -51,7 +83,7 @@ def record_to_coco(record: ImageRecord, file_name: str) -> tuple[dict[str, Any],
     return image_to_coco(record, 0, file_name, added), annotations
 
 
-class DatasetWriter(ExitStack):
+class DatasetWriter:
     """Streams images and annotations into one COCO file for each split. Use it in a ``with`` block.
 
     Args:
@@ -76,18 +108,24 @@ class DatasetWriter(ExitStack):
         coco_name: str = "annotations/{split}.json",
         scratch: Path | None = None,
     ) -> None:
-        super().__init__()
         self.names: list[str] = []
         self._open_file, self._dataset, self._layout = open_file, dataset, layout
         self._per_condition, self._coco_name, self._scratch = per_condition, coco_name, scratch
         self._image_ids, self._annotation_ids = itertools.count(1), itertools.count(1)
         self._splits: dict[str, None] = {}
-        self._streams: dict[str, AddImage] = {}
+        self._streams: dict[str, tuple[IO[bytes], IO[bytes]]] = {}
+        self._files = ExitStack()
 
     def __enter__(self) -> Self:
-        self.push(self._finish)
-        self._files = self.enter_context(ExitStack())
         return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._files.__exit__(*error)
+        if not any(error) and self._layout and self._splits:
+            for name, content in self._layout.dataset_files(self._splits).items():
+                self.names.append(name)
+                with self._open_file(name) as file:
+                    file.write(content)
 
     def add(self, split: str, image: dict[str, Any], annotations: Sequence[dict[str, Any]]) -> None:
         """Number an image, its annotations and its dropped ones from 1, in place, and write them."""
@@ -101,26 +139,29 @@ class DatasetWriter(ExitStack):
             self._files.close()
             self._streams.clear()
         self._splits[split] = None
-        self._stream(split)(image, annotations)
-        if self._per_condition:
-            self._stream(f"{split}.{image['advsynth']['condition']}")(image, annotations)
+        image_row, label_rows = _to_json(image).encode(), ",\n".join(map(_to_json, annotations)).encode()
+        for stem in [split, f"{split}.{image['advsynth']['condition']}"] if self._per_condition else [split]:
+            separator = b",\n" if stem in self._streams else b"\n"
+            if stem not in self._streams:
+                self._streams[stem] = self._files.enter_context(self._coco_file(self._coco_name.format(split=stem)))
+            file, waiting = self._streams[stem]
+            file.write(separator + image_row)
+            if label_rows:
+                waiting.write((b",\n" if waiting.tell() else b"\n") + label_rows)
 
-    def _stream(self, stem: str) -> AddImage:
-        if stem not in self._streams:
-            file = self._files.enter_context(self._open(self._coco_name.format(split=stem)))
-            stream = coco_stream(file, self._dataset.categories, self._dataset.extra, self._scratch)
-            self._streams[stem] = self._files.enter_context(stream)
-        return self._streams[stem]
-
-    def _open(self, name: str) -> AbstractContextManager[IO[bytes]]:
+    @contextmanager
+    def _coco_file(self, name: str) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        """Yield the file, ready for its images, and the scratch file in which its annotations wait."""
         self.names.append(name)
-        return self._open_file(name)
-
-    def _finish(self, error: type[BaseException] | None, *_: object) -> None:
-        if error is None and self._layout and self._splits:
-            for name, content in self._layout.dataset_files(self._splits).items():
-                with self._open(name) as file:
-                    file.write(content)
+        # pycocotools needs info and licenses.
+        head = {"info": {}, "licenses": [], **self._dataset.extra, "categories": self._dataset.categories}
+        with self._open_file(name) as file, tempfile.TemporaryFile(dir=self._scratch) as waiting:
+            file.write(f'{_to_json(head)[:-1]},\n"images":['.encode())
+            yield file, waiting
+            file.write(b'\n],\n"annotations":[')
+            waiting.seek(0)
+            shutil.copyfileobj(waiting, file)
+            file.write(b"\n]}\n")
 
 
 def write_listing(dataset: Dataset, open_file: OpenFile, folder: Path) -> None:

@@ -7,7 +7,7 @@ from PIL import Image
 from advsynth.datasets import count_problems, read_dataset, read_photo
 from advsynth.datasets.masks import annotation_mask, mask_to_rle
 
-# A white patch on a black 100x40 picture, as stored.
+# A white patch on a black 100x40 image, as stored.
 PATCH = np.zeros((40, 100), np.uint8)
 PATCH[5:15, 10:30] = 255
 BOX, POLYGON = [10, 5, 20, 10], [[10, 5, 30, 5, 30, 15, 10, 15]]

@@ -124,10 +124,10 @@ def test_profiles_are_converted_to_srgb(tmp_path, suffix):
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "bmp", "tif"])
-@pytest.mark.parametrize("share", [0, 0.02, 0.6, 0.95])
-def test_truncated_files_are_named(tmp_path, suffix, share, capfd):
+@pytest.mark.parametrize("fraction", [0, 0.02, 0.6, 0.95])
+def test_truncated_files_are_named(tmp_path, suffix, fraction, capfd):
     path = saved(tmp_path / f"a.{suffix}")
-    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * fraction)])
     with pytest.raises(InputError, match=f"^b/a.{suffix}: "):
         read_photo(ImageRecord(1, path, f"b/a.{suffix}"))
     assert capfd.readouterr().err == ""

@@ -106,8 +106,9 @@ def test_the_stream_holds_little(tmp_path, opener):
         ({"supercategory": "none"}, "cars", 0, {0: 0, 1: 1}),
         ({}, None, 1, {0: 0, 1: 1}),
         ({"supercategory": "none"}, "none", 1, {0: 0, 1: 1}),
+        ({"supercategory": "none"}, ["cars", "vehicles"], 1, {0: 0, 1: 1}),
     ],
-    ids=["Roboflow's parent", "a parent in use", "Label Studio", "unused but real"],
+    ids=["Roboflow's parent", "a parent in use", "Label Studio", "unused but real", "several parents"],
 )
 def test_class_zero(first, parent, used, index):
     categories = [{"id": 0, "name": "cars", **first}, {"id": 1, "name": "van", "supercategory": parent}]
@@ -145,6 +146,15 @@ def test_rows_are_boxes_unless_every_object_has_more():
     outlined = Annotation(1, 3, (0, 0, 5, 5), {"segmentation": [[0, 0, 5, 0, 5, 5]], "keypoints": [1, 1, 2]})
     layout = label_layout(one_image([outlined, Annotation(2, 3, (0, 0, 5, 5))]), "yolo")
     assert (layout.polygons, layout.keypoints) == (False, 0)
+
+
+@pytest.mark.parametrize(
+    "damaged", [{"keypoints": [None, None, 0]}, {"keypoints": 7}, {"segmentation": [[0, 0, 5, 0, 5, None]]}], ids=str
+)
+def test_damaged_points_give_box_rows(damaged):
+    dataset = one_image([Annotation(1, 3, (0, 0, 50, 20), damaged)])
+    files = label_layout(dataset, "yolo").image_files(*record_to_coco(dataset.images[0], "a.jpg"))
+    assert files == {"labels/a.txt": b"0 0.2500000 0.2500000 0.5000000 0.5000000\n"}
 
 
 def test_positions_and_paths_are_stripped():

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from advsynth.checks import unknown
 from advsynth.datasets.fit import ReadOptions
 from advsynth.datasets.formats import coco, voc, yolo
 from advsynth.datasets.locate import ImageIndex
 from advsynth.datasets.records import Dataset
+from advsynth.datasets.tree import Tree, scan, scan_around
+
+Reader = Callable[[ImageIndex, str | None, ReadOptions], Dataset | None]
 
 
 class LabelLayout(Protocol):
@@ -19,11 +21,8 @@ class LabelLayout(Protocol):
     A layout is a frozen dataclass of plain values, so that workers can be sent it and a run can record it.
     """
 
-    def label_paths(self, file_name: str) -> list[str]:
-        """The label files of the image at ``images/<file_name>``."""
-
     def image_files(self, image: Mapping[str, Any], annotations: Iterable[Mapping[str, Any]]) -> dict[str, bytes]:
-        """Their content by path, from the COCO image and its annotations."""
+        """The label files of a COCO image and its annotations, by path."""
 
     def dataset_files(self, splits: Collection[str]) -> dict[str, bytes]:
         """The files that describe the whole dataset, by path."""
@@ -34,64 +33,47 @@ class LabelLayout(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class LabelFormat:
-    """How one format is recognised, read and written. A reader returns None for what is not in its format.
+    """How one format is recognised, read and written.
 
     Attributes:
         title: Its name in messages.
-        file_suffixes, file_description: The files that `read_file` is tried on, and what a message calls one.
-        guess_folder: Reads on weaker signs, so it is tried only after every format's `read_folder`.
+        read: Reads a folder, or the one file in it that the user named; None if that is not in this format.
+        file_suffixes, file_description: The named files that `read` is tried on, and what a message calls one.
+        scan: Lists the folder that a named file describes.
+        guess: Reads a folder on weaker signs, so it is tried only after every format's `read`.
         label_suffix, object_mark: For a format with a label file for each image: that file's extension, and what
             shows that it holds an object. Without them, the format is taken to list every image, labelled or not.
-        fits_itself: Whether its readers fit the labels to the image files. Otherwise `read_dataset` does.
         layout: Plans how a dataset is written in it, beside the COCO files.
     """
 
     title: str
-    read_folder: Callable[[ImageIndex, ReadOptions], Dataset | None]
-    read_file: Callable[[Path, ReadOptions], Dataset | None]
+    read: Reader
     file_suffixes: tuple[str, ...]
     file_description: str
-    guess_folder: Callable[[ImageIndex, ReadOptions], Dataset | None] | None = None
+    scan: Callable[[Path], Tree] = scan_around
+    guess: Reader | None = None
     label_suffix: str | None = None
     object_mark: re.Pattern[bytes] | None = None
-    fits_itself: bool = False
     layout: Callable[[Dataset], LabelLayout] | None = None
 
 
-# By `Dataset.format`, in order of preference. A folder that is in none of them is read by `folder`.
+# By `Dataset.format`, in order of preference.
 FORMATS = {
-    "coco": LabelFormat(
-        "COCO", coco.read_folder, coco.read_file, ("json",), "COCO file, which has 'images' and 'annotations'"
-    ),
+    "coco": LabelFormat("COCO", coco.read, ("json",), "COCO file, which has 'images' and 'annotations'"),
     "yolo": LabelFormat(
         "YOLO",
-        yolo.read_folder,
-        yolo.read_file,
+        yolo.read,
         ("yaml", "yml"),
         "YOLO data.yaml: it needs names, and train or val",
-        guess_folder=yolo.guess_folder,
+        scan=lambda file: scan(file.parent),
+        guess=yolo.guess,
         label_suffix="txt",
         object_mark=yolo.OBJECT_MARK,
-        fits_itself=True,
         layout=yolo.yolo_layout,
     ),
     "voc": LabelFormat(
-        "Pascal VOC",
-        voc.read_folder,
-        voc.read_file,
-        ("xml",),
-        "valid Pascal VOC file",
-        label_suffix="xml",
-        object_mark=voc.OBJECT_MARK,
+        "Pascal VOC", voc.read, ("xml",), "valid Pascal VOC file", label_suffix="xml", object_mark=voc.OBJECT_MARK
     ),
 }
 # The extension and the object mark of formats that are not read, whose labels must not be lost unnoticed: LabelMe.
 UNREAD_MARKS = [("json", re.compile(rb'"points"\s*:'))]
-
-
-def label_layout(dataset: Dataset, name: str) -> LabelLayout | None:
-    """How `dataset` is written in a format; None for ``coco``, whose files are always written."""
-    layouts = {key: each.layout for key, each in FORMATS.items() if each.layout}
-    if name != "coco" and name not in layouts:
-        raise unknown("output format", name, ["coco", *layouts])
-    return layouts[name](dataset) if name in layouts else None

@@ -1,13 +1,11 @@
-"""COCO: reading its own layout and those of Roboflow, CVAT and Label Studio, and writing files of any length."""
+"""Reading COCO, in its own layout and those of Roboflow, CVAT and Label Studio. `writer` writes it."""
 
 import contextlib
 import json
 import re
-import shutil
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,40 +14,30 @@ from advsynth.datasets.fit import ReadOptions
 from advsynth.datasets.locate import ImageIndex, Listing, not_located, settle_splits, shown_name
 from advsynth.datasets.masks import annotation_mask, polygons_of
 from advsynth.datasets.paths import name_of, named_split, path_split, stem_of
-from advsynth.datasets.records import Annotation, Dataset, ImageRecord, Problem
-from advsynth.datasets.tree import label_bytes, looks_like_labels, scan_around
+from advsynth.datasets.records import Annotation, Dataset, ImageRecord, Problem, grouped
+from advsynth.datasets.tree import LABEL_WORD, label_bytes
 from advsynth.errors import InputError
-
-AddImage = Callable[[Mapping[str, Any], Iterable[Mapping[str, Any]]], None]
 
 # COCO's other tasks, which come in the same download and describe no objects.
 _OTHER_TASKS = re.compile(r"(captions|stuff|panoptic|image_info)_")
 _NUMBERS = {int, float}
 _NUMERIC_FIELDS = ("bbox", "area", "iscrowd", "segmentation", "keypoints", "num_keypoints")
-# Non-ASCII text is escaped: pycocotools opens files in the locale's encoding.
-_to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def read_folder(index: ImageIndex, options: ReadOptions) -> Dataset | None:
-    """The dataset that a folder's COCO files describe together, or None if it has none."""
+def read(index: ImageIndex, named: str | None, options: ReadOptions) -> Dataset | None:
+    """The dataset of the named file, whatever it is called, or else of all the COCO files together."""
+    if named:
+        return read_files(index, {named: _split_of(named)}, options, named=True)
     files = index.tree.with_suffix("json")
     wanted = [file for file in files if not _OTHER_TASKS.match(name_of(file))] or files
     if dataset := read_files(index, {file: _split_of(file) for file in wanted}, options, named=False):
-        dataset.problems[:0] = [
-            Problem("file with no object labels, not read", f) for f in sorted({*files} - {*wanted})
-        ]
+        unread = sorted({*files} - {*wanted})
+        dataset.problems[:0] = [Problem("file with no object labels, not read", file) for file in unread]
     return dataset
 
 
-def read_file(path: Path, options: ReadOptions) -> Dataset | None:
-    """The dataset of one file, whatever it is called, or None if it is not COCO."""
-    tree = scan_around(path)
-    file = tree.source_of(path)
-    return read_files(ImageIndex(tree), {file: _split_of(file)}, options)
-
-
 def read_files(
-    index: ImageIndex, splits: Mapping[str, str | None], options: ReadOptions, *, named: bool = True
+    index: ImageIndex, splits: Mapping[str, str | None], options: ReadOptions, *, named: bool
 ) -> Dataset | None:
     """The dataset of the COCO files that are the keys of `splits`. Those that are `named` must be valid JSON."""
     dataset = Dataset(index.tree.root, "coco", [])
@@ -61,77 +49,20 @@ def read_files(
         document = _load(dataset.root, file, named=named)
         if document is None:
             continue
-        found = _records(document, file, splits[file], index, categories, dataset.problems, options.need_images)
+        found = _records(document, file, splits[file], index, categories, options)
         _merge_description(dataset.extra, document, found)
         for record in found:
             if record.source in records:
                 _merge_twin(*records[record.source], record, file)
             else:
                 records[record.source] = record, file
-        listings.append(Listing(splits[file], [record.source for record in found]))
+        listings.append((splits[file], [record.source for record in found]))
     if not listings:
         return None
     dataset.images = [record for record, _ in records.values()]
     dataset.categories = list(categories.by_id.values())
     settle_splits(dataset, listings)
     return dataset
-
-
-def image_to_coco(
-    record: ImageRecord, image_id: int, file_name: str, additions: Mapping[str, Any] | None = None
-) -> dict[str, Any]:
-    """The COCO image, with every kept field. Its `advsynth` key holds `source`, `source_id` and the `additions`."""
-    return {
-        "id": image_id,
-        "file_name": file_name,
-        "width": record.width,
-        "height": record.height,
-        **record.extra,
-        "advsynth": {"source": record.source, "source_id": record.id, **(additions or {})},
-    }
-
-
-def annotation_to_coco(
-    annotation: Annotation, annotation_id: int, image_id: int, additions: Mapping[str, Any] | None = None
-) -> dict[str, Any]:
-    """The COCO annotation, with every kept field. Scorers need `area` and `iscrowd`, so neither is absent or null."""
-    needed = {"area": annotation.bbox[2] * annotation.bbox[3], "iscrowd": 0}
-    return {
-        "id": annotation_id,
-        "image_id": image_id,
-        "category_id": annotation.category_id,
-        "bbox": list(annotation.bbox),
-        **needed,
-        **{key: value for key, value in annotation.extra.items() if value is not None or key not in needed},
-        "advsynth": {"source_id": annotation.id, **(additions or {})},
-    }
-
-
-@contextlib.contextmanager
-def coco_stream(
-    file: IO[bytes], categories: Sequence[Mapping[str, Any]], extra: Mapping[str, Any] | None, scratch: Path | None
-) -> Iterator[AddImage]:
-    """Yield ``add(image, annotations)``, which takes COCO objects. Annotations wait in `scratch` until the block ends.
-
-    `extra` holds other top-level fields. `info` and `licenses` are always written, since pycocotools needs them.
-    """
-    head = {"info": {}, "licenses": [], **(extra or {}), "categories": list(categories)}
-    with tempfile.TemporaryFile(dir=scratch) as waiting:
-        file.write(f'{_to_json(head)[:-1]},\n"images":['.encode())
-        separator = b"\n"
-
-        def add(image: Mapping[str, Any], annotations: Iterable[Mapping[str, Any]]) -> None:
-            nonlocal separator
-            file.write(separator + _to_json(image).encode())
-            separator = b",\n"
-            if rows := ",\n".join(map(_to_json, annotations)):
-                waiting.write((b",\n" if waiting.tell() else b"\n") + rows.encode())
-
-        yield add
-        file.write(b'\n],\n"annotations":[')
-        waiting.seek(0)
-        shutil.copyfileobj(waiting, file)
-        file.write(b"\n]}\n")
 
 
 def _adds_keypoints(file: str) -> bool:
@@ -147,7 +78,7 @@ def _load(root: Path, file: str, *, named: bool) -> dict[str, Any] | None:
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:
-        if named or looks_like_labels(file) or re.search(rb'"(images|annotations)"\s*:\s*\[', data):
+        if named or LABEL_WORD.search(file) or re.search(rb'"(images|annotations)"\s*:\s*\[', data):
             raise InputError(f"{file} is not valid JSON: {error}") from error
         return None
     if not isinstance(document, dict) or "images" not in document or not {"annotations", "categories"} & set(document):
@@ -165,21 +96,15 @@ def _load(root: Path, file: str, *, named: bool) -> dict[str, Any] | None:
 
 
 def _records(
-    document: dict[str, Any],
-    file: str,
-    split: str | None,
-    index: ImageIndex,
-    categories: Categories,
-    problems: list[Problem],
-    need_images: bool,
+    document: dict[str, Any], file: str, split: str | None, index: ImageIndex, classes: Categories, options: ReadOptions
 ) -> list[ImageRecord]:
     """The file's images that exist, with their labels. The document's objects become the records' `extra`."""
-    images, root = document.pop("images"), index.tree.root
+    images, root, problems = document.pop("images"), index.tree.root, classes.problems
     names = [str(image.pop("file_name", None) or image.get("coco_url") or image["id"]) for image in images]
     by_id: dict[str, ImageRecord | None] = {}
     by_source: dict[str, ImageRecord] = {}
     for image, name, found in zip(images, names, index.locate(names, file, split), strict=True):
-        sources = found if found or need_images else [shown_name(name)]
+        sources = found if found or options.need_images else [shown_name(name)]
         image_id = image.pop("id")
         record = by_source.get(sources[0]) if len(sources) == 1 else None
         if id_key(image_id) in by_id and by_id[id_key(image_id)] is not record:
@@ -193,7 +118,7 @@ def _records(
             record = ImageRecord(image_id, root / sources[0], sources[0], None, width, height, extra=image)
             by_source[record.source] = record
         by_id[id_key(image_id)] = record
-    ids = categories.merge(document.pop("categories"), file)
+    ids = classes.merge(document.pop("categories"), file)
     for position, row in enumerate(document.pop("annotations"), 1):
         annotation_id, image_key = row.pop("id", position), id_key(row.pop("image_id"))
         if record := by_id.get(image_key):
@@ -202,7 +127,7 @@ def _records(
             category, bbox = row.pop("category_id", None), _box(row, record, problems)
             if bbox and category is not None:
                 if (key := id_key(category)) not in ids:
-                    ids[key] = categories.undeclared(key, file)
+                    ids[key] = classes.undeclared(key, file)
                 record.annotations.append(Annotation(annotation_id, ids[key], bbox, row))
             else:
                 kind = "label with no class" if bbox else "label with no readable box"
@@ -281,9 +206,7 @@ def _merge_description(extra: dict[str, Any], document: dict[str, Any], records:
 
 def _merge_twin(record: ImageRecord, first_file: str, twin: ImageRecord, file: str) -> None:
     """Join a second file's account of an image: keypoints add to it, and anything else must agree with it."""
-    unmatched: dict[tuple[Any, ...], list[Annotation]] = {}
-    for annotation in record.annotations:
-        unmatched.setdefault((annotation.category_id, annotation.bbox), []).append(annotation)
+    unmatched = grouped(record.annotations, lambda annotation: (annotation.category_id, annotation.bbox))
     added = []
     for annotation in twin.annotations:
         if same := unmatched.get((annotation.category_id, annotation.bbox)):

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
@@ -11,10 +10,10 @@ from defusedxml.ElementTree import fromstring
 
 from advsynth.datasets.categories import name_key, whole_number
 from advsynth.datasets.fit import ReadOptions
-from advsynth.datasets.locate import ImageIndex, report_unpaired, settle_splits, split_lists
+from advsynth.datasets.locate import NO_IMAGE, ImageIndex, settle_splits, split_lists
 from advsynth.datasets.paths import folded, name_of, stem_of
-from advsynth.datasets.records import Annotation, Dataset, ImageRecord, Problem
-from advsynth.datasets.tree import Tree, bare_records, beside_labelled, label_bytes, scan_around
+from advsynth.datasets.records import Annotation, Dataset, ImageRecord, Problem, grouped
+from advsynth.datasets.tree import Tree, bare_records, beside_labelled, label_bytes
 from advsynth.errors import InputError
 
 OBJECT_MARK = re.compile(rb"<bndbox")
@@ -23,29 +22,15 @@ OBJECT_MARK = re.compile(rb"<bndbox")
 _COCO_FIELDS = {"id", "image_id", "category_id", "file_name", "width", "height", "bbox", "area", "advsynth"}
 _COCO_FIELDS |= {"segmentation", "keypoints", "license"}
 
-# By `name_key`: the order in which a class was met, and its first spelling.
-_Names = dict[str, tuple[int, str]]
 
-
-def read_folder(index: ImageIndex, options: ReadOptions) -> Dataset | None:
-    """The dataset that a folder's VOC files describe, or None if it has none."""
-    return _read(index, index.tree.with_suffix("xml"), only_labelled=False)
-
-
-def read_file(path: Path, options: ReadOptions) -> Dataset | None:
-    """The one image that a file labels, or None if it is not VOC."""
-    tree = scan_around(path)
-    return _read(ImageIndex(tree), [tree.source_of(path)], only_labelled=True)
-
-
-def _read(index: ImageIndex, files: Sequence[str], *, only_labelled: bool) -> Dataset | None:
+def read(index: ImageIndex, named: str | None, options: ReadOptions) -> Dataset | None:
+    """The one image that the named file labels, or else the dataset of all the VOC files."""
     tree = index.tree
     dataset = Dataset(tree.root, "voc", [])
     labelled: dict[str, tuple[ImageRecord, str]] = {}
     broken: dict[str, str] = {}
     unpaired = []
-    names: _Names = {}
-    for file, partners in index.pair(files).items():
+    for file, partners in index.pair([named] if named else tree.with_suffix("xml")).items():
         try:
             root = fromstring(label_bytes(tree.root, file))
         except (ParseError, ValueError, LookupError) as error:
@@ -61,20 +46,20 @@ def _read(index: ImageIndex, files: Sequence[str], *, only_labelled: bool) -> Da
         elif source in labelled:
             raise InputError(f"{labelled[source][1]} and {file} both label {source}; remove one")
         else:
-            labelled[source] = _record(root, tree, source, file, names, dataset.problems), file
+            labelled[source] = _record(root, tree, source, file, dataset.problems), file
     if broken and not labelled:
         raise InputError(next(iter(broken.values())))
     if not labelled and not unpaired:
         return None
-    report_unpaired(unpaired, dataset.problems)
+    dataset.problems += [Problem.skipped(NO_IMAGE, file) for file in unpaired]
     dataset.problems += [Problem.skipped("image with a broken label file", *item) for item in broken.items()]
-    sources = sorted(labelled) if only_labelled else beside_labelled(tree, labelled)
-    listings = [] if only_labelled else split_lists(tree, sources, dataset.problems)
+    sources = sorted(labelled) if named else beside_labelled(tree, labelled)
+    listings = [] if named else split_lists(tree, sources, dataset.problems)
     for record in bare_records(tree, [source for source in sources if source not in broken]):
         if record.source not in labelled:
             dataset.problems.append(Problem("image with no label file, kept with no objects", record.source))
         dataset.images.append(replace(labelled.get(record.source, [record])[0], id=record.id))
-    _number(dataset, names)
+    _number(dataset)
     settle_splits(dataset, listings)
     return dataset
 
@@ -90,7 +75,7 @@ def _image_of(root: Element, file: str, partners: list[str], index: ImageIndex) 
     return partners[0] if len(partners) == 1 else None
 
 
-def _record(root: Element, tree: Tree, source: str, file: str, names: _Names, problems: list[Problem]) -> ImageRecord:
+def _record(root: Element, tree: Tree, source: str, file: str, problems: list[Problem]) -> ImageRecord:
     width, height = (whole_number(_value(root.findtext(f"size/{side}"))) or 0 for side in ("width", "height"))
     extra = _kept(root, ("filename", "size", "object"))
     record = ImageRecord(0, tree.root / source, source, None, width, height, extra=extra)
@@ -107,20 +92,18 @@ def _record(root: Element, tree: Tree, source: str, file: str, names: _Names, pr
         if len(outline) >= 6 and not any(isinstance(value, str) for value in outline):
             del extra["polygon"]
             extra["segmentation"] = [outline]
-        bbox = left, top, right - left, bottom - top
-        category_id, _ = names.setdefault(name_key(name), (len(names), name))
-        record.annotations.append(Annotation(0, category_id, bbox, extra))
+        record.annotations.append(Annotation(0, 0, (left, top, right - left, bottom - top), extra | {"name": name}))
     return record
 
 
-def _number(dataset: Dataset, names: _Names) -> None:
-    """VOC has no ids. Classes are numbered from 1 in alphabetical order, as in the original challenge."""
-    classes = [names[key] for key in sorted(names)]
-    ids = {met: number for number, (met, _) in enumerate(classes, 1)}
-    dataset.categories = [{"id": ids[met], "name": name} for met, name in classes]
-    annotations = (annotation for record in dataset.images for annotation in record.annotations)
+def _number(dataset: Dataset) -> None:
+    """Trade each label's name for ids. Classes count from 1 in alphabetical order, as in the original challenge."""
+    annotations = [annotation for record in dataset.images for annotation in record.annotations]
+    classes = grouped(annotations, lambda annotation: name_key(annotation.extra["name"]))
+    ids = {key: number for number, key in enumerate(sorted(classes), 1)}
+    dataset.categories = [{"id": number, "name": classes[key][0].extra["name"]} for key, number in ids.items()]
     for number, annotation in enumerate(annotations, 1):
-        annotation.id, annotation.category_id = number, ids[annotation.category_id]
+        annotation.id, annotation.category_id = number, ids[name_key(annotation.extra.pop("name"))]
 
 
 def _kept(element: Element, used: Sequence[str]) -> dict[str, Any]:

@@ -10,12 +10,12 @@ from typing import Any
 import yaml
 
 from advsynth.datasets.categories import Categories, class_lists, whole_number
-from advsynth.datasets.fit import ReadOptions, fit_record, read_frame
-from advsynth.datasets.locate import ImageIndex, Listing, images_at, report_unpaired, settle_splits, split_lists
+from advsynth.datasets.fit import ReadOptions, fit_record, read_size
+from advsynth.datasets.locate import NO_IMAGE, ImageIndex, Listing, images_at, settle_splits, split_lists
 from advsynth.datasets.masks import polygons_of
 from advsynth.datasets.paths import folder_of, folder_split, name_of, named_split, stem_of
 from advsynth.datasets.records import Annotation, Dataset, Problem, class_index
-from advsynth.datasets.tree import Tree, bare_records, beside_labelled, label_bytes, label_lines, scan
+from advsynth.datasets.tree import Tree, bare_records, beside_labelled, label_bytes, label_lines
 from advsynth.errors import InputError
 
 OBJECT_MARK = re.compile(rb"(?m)^\W*\d+(\.0*)?([ \t]+[-+.\deE]+){4}")
@@ -85,7 +85,7 @@ class DataYaml:
                 if path is None:
                     problems.append(Problem("split whose folder is missing", f"{self.file}, {key}", lost=True))
                 else:
-                    listings.append(Listing(split, images_at(path, split, tree, problems)))
+                    listings.append((split, images_at(path, split, tree, problems)))
         return listings
 
     def _resolve(self, entry: str, home: Path) -> Path | None:
@@ -132,10 +132,6 @@ class YoloLayout:
     keypoints: int = 0
     flip_idx: list[int] | None = None
 
-    def label_paths(self, file_name: str) -> list[str]:
-        """The one label file of the image at ``images/<file_name>``."""
-        return [f"labels/{file_name.rpartition('.')[0]}.txt"]
-
     def image_files(self, image: Mapping[str, Any], annotations: Iterable[Mapping[str, Any]]) -> dict[str, bytes]:
         """The label file of a COCO image and its annotations, by path. It is empty where there are no objects."""
         size = image["width"], image["height"]
@@ -144,7 +140,8 @@ class YoloLayout:
             for each in annotations
             if has_row(each)
         )
-        return {self.label_paths(image["file_name"])[0]: "".join(" ".join(row) + "\n" for row in rows).encode()}
+        path = f"labels/{image['file_name'].rpartition('.')[0]}.txt"
+        return {path: "".join(" ".join(row) + "\n" for row in rows).encode()}
 
     def dataset_files(self, splits: Collection[str]) -> dict[str, bytes]:
         """data.yaml, by path. It has no ``path`` key, so that the folder can move."""
@@ -161,27 +158,21 @@ class YoloLayout:
         return [] if named_split(val) == "val" else [f"there is no val split, so data.yaml validates on {val}"]
 
 
-def read_folder(index: ImageIndex, options: ReadOptions) -> Dataset | None:
-    """The dataset that a folder's one data.yaml describes, whatever that is called; None if there is none."""
-    found = [
-        config for file in index.tree.with_suffix("yaml", "yml") if (config := load_data_yaml(index.tree.root, file))
-    ]
+def read(index: ImageIndex, named: str | None, options: ReadOptions) -> Dataset | None:
+    """The dataset of the named data.yaml, or else of the folder's only one, whatever that is called."""
+    tree = index.tree
+    files = [named] if named else tree.with_suffix("yaml", "yml")
+    found = [config for file in files if (config := load_data_yaml(tree.root, file))]
     found = [config for config in found if config.file == "data.yaml"] or found
     if len(found) > 1:
         raise InputError(f"{found[0].file} and {found[1].file} both describe a dataset; give the one to use as SRC")
-    return read_labels(index.tree, found[0], options) if found else None
+    return read_labels(tree, found[0], options) if found else None
 
 
-def guess_folder(index: ImageIndex, options: ReadOptions) -> Dataset | None:
+def guess(index: ImageIndex, named: str | None, options: ReadOptions) -> Dataset | None:
     """The dataset of a folder that has label files and no data.yaml; None if it has none."""
     files = (file for file in index.tree.with_suffix("txt") if index.with_stem(stem_of(file)))
     return read_labels(index.tree, None, options) if any(_has_rows(index.tree, file) for file in files) else None
-
-
-def read_file(path: Path, options: ReadOptions) -> Dataset | None:
-    """The dataset of a data.yaml, or None if the file is not one."""
-    config = load_data_yaml(path.parent, path.name)
-    return read_labels(scan(path.parent), config, options) if config else None
 
 
 def load_data_yaml(root: Path, file: str) -> DataYaml | None:
@@ -195,9 +186,7 @@ def load_data_yaml(root: Path, file: str) -> DataYaml | None:
             raise InputError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from error
         return None
     keys = set(content) if isinstance(content, dict) else set()
-    if keys & {"names", "nc"} and (expected or keys & set(SPLIT_KEYS)):
-        return DataYaml(file, content)
-    return None
+    return DataYaml(file, content) if keys & {"names", "nc"} and (expected or keys & set(SPLIT_KEYS)) else None
 
 
 def read_labels(tree: Tree, config: DataYaml | None, options: ReadOptions) -> Dataset:
@@ -215,9 +204,9 @@ def read_labels(tree: Tree, config: DataYaml | None, options: ReadOptions) -> Da
         raise InputError(
             "found no YOLO label files: images/a.jpg has its labels in labels/a.txt, or in a.txt beside it"
         )
-    report_unpaired([label for label in pairs if not pairs[label] and _has_rows(tree, label)], problems)
+    problems += [Problem.skipped(NO_IMAGE, label) for label in pairs if not pairs[label] and _has_rows(tree, label)]
     if listings:
-        sources = sorted({source for listing in listings for source in listing.sources})
+        sources = sorted({source for _, listed in listings for source in listed})
         unlisted = sorted(label_of.keys() - set(sources))
         problems += [Problem("labelled image in no split of data.yaml", source, lost=True) for source in unlisted]
     else:
@@ -227,17 +216,16 @@ def read_labels(tree: Tree, config: DataYaml | None, options: ReadOptions) -> Da
     shape = config.keypoint_shape if config else None
     next_id = 1
     for record in bare_records(tree, sources):
-        if frame := read_frame(record, orientation, problems):
-            record.width, record.height = frame.stored if orientation == "stored" else frame.upright
+        if size := read_size(record, orientation, problems):
             if label := label_of.get(record.source):
                 ids = _nearest_classes(ids_by_folder, label)
-                for key, bbox, extra in _objects(tree, label, shape, (record.width, record.height), problems):
+                for key, bbox, extra in _objects(tree, label, shape, size, problems):
                     category_id = ids[key] if key in ids else categories.undeclared(key, label)
                     record.annotations.append(Annotation(next_id, category_id, bbox, extra))
                     next_id += 1
             else:
                 problems.append(Problem("image with no label file, kept with no objects", record.source))
-            fit_record(record, frame, orientation, problems)
+            fit_record(record, size, orientation, problems)
             dataset.images.append(record)
     unreadable = [problem for problem in problems if problem.kind == _UNREADABLE_ROW]
     if len(unreadable) >= next_id:
@@ -252,11 +240,12 @@ def yolo_layout(dataset: Dataset) -> YoloLayout:
     index, class_names = class_index(dataset), dataset.class_names
     names = [class_names[category_id] for category_id in index]
     objects = [each.extra for record in dataset.images for each in record.annotations if has_row(each.extra)]
-    counts = {len(extra.get("keypoints") or ()) // 3 for extra in objects}
+    counts = {_count_numbers(extra.get("keypoints")) // 3 for extra in objects}
     if len(counts) == 1 and 0 not in counts:
         flips = (category["flip_idx"] for category in dataset.categories if "flip_idx" in category)
         return YoloLayout(index, names, keypoints=counts.pop(), flip_idx=next(flips, None))
-    outlined = bool(objects) and all(len(polygons_of(extra.get("segmentation"))) == 1 for extra in objects)
+    outlines = (polygons_of(extra.get("segmentation")) for extra in objects)
+    outlined = bool(objects) and all(len(parts) == 1 and _count_numbers(parts[0]) for parts in outlines)
     return YoloLayout(index, names, polygons=outlined)
 
 
@@ -282,6 +271,11 @@ def split_folders(splits: Collection[str]) -> dict[str, Any]:
     val = min(splits, key=lambda split: (split != "val", _STAND_INS.get(named_split(split), 1), split))
     train = next((split for split in splits if named_split(split) == "train"), val)
     return {"train": f"images/{train}", "val": f"images/{val}"} | {split: f"images/{split}" for split in splits}
+
+
+def _count_numbers(values: Any) -> int:
+    """The length of a list of numbers; 0 for anything else, such as a list with a null in it."""
+    return len(values) if isinstance(values, list) and {int, float}.issuperset(map(type, values)) else 0
 
 
 def _without_gaps(by_id: dict[int, dict[str, Any]]) -> list[dict[str, Any]]:
@@ -334,11 +328,9 @@ def _object(values: list[float], shape: tuple[int, int] | None, width: int, heig
         if count != 4 + shape[0] * shape[1]:
             raise ValueError(f"{count} values do not fit kpt_shape {list(shape)}")
         return _box(values, width, height), _keypoints(values[4:], shape[1], width, height)
-    if count == 4:
-        return _box(values, width, height), {}
-    if count == 5:
-        # Predictions saved with their confidence, as for pseudo-labels.
-        return _box(values, width, height), {"score": values[4]}
+    if count in (4, 5):
+        # Predictions are saved with their confidence, as for pseudo-labels.
+        return _box(values, width, height), {"score": values[4]} if count == 5 else {}
     if count < 6 or count % 2:
         raise ValueError(f"{count} values are neither a box nor a polygon; keypoints need kpt_shape in data.yaml")
     _check_normalised(values)
