@@ -73,7 +73,7 @@ class DataYaml:
 
     def listings(self, tree: Tree, problems: list[Problem]) -> list[Listing]:
         """The images of each split."""
-        listings = []
+        listings: list[Listing] = []
         for key, split in SPLIT_KEYS.items():
             value = self.content.get(key, [])
             for entry in value if isinstance(value, list) else [value]:
