@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from advsynth.errors import AdvsynthError, InputError
 from advsynth.scene import Camera, Depth
-from advsynth.weather import (
+from advsynth.weather import full_look
+from advsynth.weather.effects import (
     CompositeEffect,
     FlatSnow,
     Haze,
@@ -17,7 +18,6 @@ from advsynth.weather import (
     Snow,
     SnowCover,
     WetGround,
-    full_look,
     parameter,
 )
 

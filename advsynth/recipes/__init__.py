@@ -15,18 +15,15 @@ from advsynth.recipes.loading import (
     weather_recipe,
 )
 from advsynth.recipes.sampling import Draw, draw, sample_seed
-from advsynth.recipes.schema import CLEAR, VGG19, Augment, Condition, Copy, Recipe, Step, Stylize
+from advsynth.recipes.schema import CLEAR, VGG19, Augment, Recipe, Stylize
 
 __all__ = [
     "CLEAR",
     "VGG19",
     "Augment",
-    "Condition",
-    "Copy",
     "Draw",
     "Recipe",
     "RecipeLike",
-    "Step",
     "Stylize",
     "bare_laws",
     "draw",

@@ -53,11 +53,6 @@ class EffectSpec:
         quantiles = {key: _Parser(kind, key).quantile(value) for key, value in record.items() if key != "effect"}
         return cls(kind, dict(record), quantiles)
 
-    @property
-    def name(self) -> str:
-        """The name of the effect's class."""
-        return self.kind.__name__
-
     def draw(self, uniform: Callable[[], float]) -> Effect:
         """A frozen effect, given a source of uniform numbers in 0..1."""
         numbers = {spec.name: uniform() for spec in fields(self.kind)}
@@ -104,9 +99,8 @@ class _Parser:
         names = [name for name in _OPTIONS if name in written]
         if len(names) != 1:
             raise InputError(f"{self.label} needs exactly one of {', '.join(_OPTIONS)}")
-        for key in written:
-            if key not in (names[0], *_OPTIONS[names[0]]):
-                raise InputError(f"{self.label}: {key} does not go with {names[0]}")
+        if foreign := written.keys() - {names[0], *_OPTIONS[names[0]]}:
+            raise InputError(f"{self.label}: {min(foreign)} does not go with {names[0]}")
         return names[0]
 
     def choice(self, values: object, weights: object) -> Quantile:

@@ -15,6 +15,9 @@ from advsynth.weather.chains import effect_classes
 
 RecipeLike = str | os.PathLike[str] | Mapping[str, Any] | Recipe
 
+# Unlike Path.is_file, it does not raise on text that is too long to be a file's name.
+_is_file = os.path.isfile
+
 
 def preset_names() -> list[str]:
     """The shipped presets."""
@@ -47,18 +50,15 @@ def load_recipe(recipe: RecipeLike, *, effects: Iterable[type[Effect]] = ()) -> 
         return validated(Recipe, dict(recipe), "recipe", effect_classes([*classes.values(), *_classes_in(recipe)]))
     if not isinstance(recipe, str | os.PathLike):
         raise InputError(f"a recipe is a preset's name, a YAML file or a mapping, not {recipe!r}")
-    path = Path(recipe)
+    path, presets = Path(recipe), preset_names()
     whole, _, names = os.fspath(recipe).rpartition(":")
-    if not path.is_file() and (whole in preset_names() or Path(whole).is_file()):
-        return select_conditions(
-            load_recipe(whole, effects=classes.values()), [name.strip() for name in names.split(",")]
-        )
-    if isinstance(recipe, str) and (
-        recipe in preset_names() or not (path.is_file() or path.suffix or path.parent.name)
-    ):
+    if not _is_file(path) and (whole in presets or _is_file(whole)):
+        kept = [name.strip() for name in names.split(",")]
+        return select_conditions(load_recipe(whole, effects=classes.values()), kept)
+    if isinstance(recipe, str) and (recipe in presets or not (_is_file(path) or path.suffix or path.parent.name)):
         path = preset_path(recipe)
-    if not path.is_file():
-        raise InputError(f"there is no recipe file {path}; the presets are {', '.join(preset_names())}")
+    if not _is_file(path):
+        raise InputError(f"there is no recipe file {path}; the presets are {', '.join(presets)}")
     written = read_yaml(path)
     if not isinstance(written, dict):
         raise InputError(f"{path}: a recipe is YAML with a 'conditions' key; `advsynth presets haze` prints one")
@@ -82,7 +82,7 @@ def recipe_to_yaml(recipe: Recipe) -> str:
 
 
 def bare_laws(recipe: Recipe) -> Recipe:
-    """The recipe with uniform density, and with no light, ground or lens added."""
+    """The recipe with no patchiness, and with no light, ground or lens added."""
     record = recipe.to_record()
     for condition in record["conditions"].values():
         condition["plain"] = True
@@ -98,7 +98,9 @@ def pin(recipe: RecipeLike, effect: str, values: Mapping[str, Any], *, plain: bo
     With `plain`, the effect is left alone in its chain, with uniform density and no light or ground added.
     """
     recipe = load_recipe(recipe)
-    record = recipe.to_record()
+    record, classes = recipe.to_record(), effect_classes(recipe.custom_effects)
+    if effect not in classes:
+        raise unknown("effect", effect, classes)
     replaced = {"beta", "visibility_m"} if effect == "Haze" and values.keys() & {"beta", "visibility_m"} else set()
     if effect == "Haze" and plain:
         replaced |= {"patchiness", "layer_height_m"}
@@ -111,7 +113,7 @@ def pin(recipe: RecipeLike, effect: str, values: Mapping[str, Any], *, plain: bo
             for link in chain
         ]
         condition["plain"] = plain or condition.get("plain", False)
-    return validated(Recipe, record, None, effect_classes(recipe.custom_effects))
+    return validated(Recipe, record, None, classes)
 
 
 def weather_recipe(weather: str, *, plain: bool = False, **values: Any) -> Recipe:

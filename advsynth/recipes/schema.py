@@ -13,7 +13,6 @@ from advsynth.recipes.distributions import EffectSpec
 from advsynth.recipes.documents import FORMAT_VERSION, Section
 from advsynth.weather import EFFECTS, Effect, check_chain
 
-MAX_VARIANTS = 1000
 # Each holds three files open while the labels are written.
 MAX_CONDITIONS = 256
 CLEAR = "clear"
@@ -38,7 +37,6 @@ def _step(step: dict[str, Any]) -> dict[str, Any]:
 # An Albumentations transform by name, with its arguments. `advsynth.pipeline` checks those.
 Step = Annotated[dict[str, Any], AfterValidator(_step)]
 _Weight = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
-Variants = Annotated[int, Field(strict=True, ge=1, le=MAX_VARIANTS)]
 _Name = Annotated[str, Field(min_length=1)]
 # The context of validation holds the effect classes that the caller allows.
 _Effect = Annotated[
@@ -52,6 +50,7 @@ class Stylize(Section):
     """A learned styliser. It restyles the image after the `before` steps, and before any physical effect.
 
     Attributes:
+        method: ``style-transfer`` or ``cyclegan``.
         styles: Images of real weather: a folder, a dataset or one image. Each sample draws one by its seed.
         share_styles: Let every split draw from all of them. By default no style is used in two splits.
         features: A timm VGG or ResNet, as a hub id or a folder.
@@ -62,7 +61,7 @@ class Stylize(Section):
         generator: A CycleGAN generator's file, or the folder of the run that trained it.
     """
 
-    method: Literal["style-transfer", "cyclegan"]
+    method: str
     styles: _Name | None = None
     share_styles: bool = False
     features: _Name = VGG19
@@ -72,23 +71,13 @@ class Stylize(Section):
     style_weight: Annotated[float, Field(gt=0, le=1e6)] = 10.0
     generator: _Name | None = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _known_method(cls, written: Any) -> Any:
-        if (
-            isinstance(written, dict)
-            and isinstance(written.get("method"), str)
-            and written["method"] not in _METHOD_KEYS
-        ):
-            raise unknown("method", written["method"], _METHOD_KEYS)
-        return written
-
     @model_validator(mode="after")
     def _own_keys(self) -> Self:
-        if foreign := self.model_dump(exclude_defaults=True).keys() - {"method", *_METHOD_KEYS[self.method]}:
-            raise InputError(
-                f"{self.method} has no setting {min(foreign)}; it has {', '.join(_METHOD_KEYS[self.method])}"
-            )
+        keys = _METHOD_KEYS.get(self.method)
+        if keys is None:
+            raise unknown("method", self.method, _METHOD_KEYS)
+        if foreign := self.model_dump(exclude_defaults=True).keys() - {"method", *keys}:
+            raise InputError(f"{self.method} has no setting {min(foreign)}; it has {', '.join(keys)}")
         return self
 
     def takes(self, key: str) -> bool:
@@ -176,7 +165,7 @@ class Recipe(Section):
     name: str = "custom"
     description: str = ""
     blend: Literal["linear", "srgb"] = "linear"
-    variants: Variants = 1
+    variants: Annotated[int, Field(strict=True, ge=1, le=1000)] = 1
     mix: bool = False
     clear_copies: bool = False
     layers: bool = False
@@ -185,27 +174,17 @@ class Recipe(Section):
     conditions: Annotated[dict[str, Condition], Field(min_length=1)]
     augment: Augment = Field(default_factory=Augment)
 
-    @field_validator("conditions")
-    @classmethod
-    def _condition_names(cls, conditions: dict[str, Condition]) -> dict[str, Condition]:
-        # Ultralytics swaps a folder named images for labels, and the card's default config holds every condition.
-        _check_names("condition", conditions, "_.-", reserved=("images", "default"))
-        if len(conditions) > MAX_CONDITIONS:
-            raise InputError(f"a recipe can have at most {MAX_CONDITIONS} conditions, not {len(conditions)}")
-        if not any(condition.share for condition in conditions.values()):
-            raise InputError("at least one condition needs a share above 0")
-        return conditions
-
-    @field_validator("splits")
-    @classmethod
-    def _split_names(cls, splits: dict[str, float]) -> dict[str, float]:
-        _check_names("split", splits, "_", reserved=("all", "images"))
-        if splits and not any(splits.values()):
-            raise InputError("at least one split needs a weight above 0")
-        return splits
-
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _names_and_weights(self) -> Self:
+        # Ultralytics swaps a folder named images for labels, and the card's default config holds every condition.
+        _check_names("condition", self.conditions, "_.-", reserved=("images", "default"))
+        _check_names("split", self.splits, "_", reserved=("all", "images"))
+        if len(self.conditions) > MAX_CONDITIONS:
+            raise InputError(f"a recipe can have at most {MAX_CONDITIONS} conditions, not {len(self.conditions)}")
+        if not any(condition.share for condition in self.conditions.values()):
+            raise InputError("at least one condition needs a share above 0")
+        if self.splits and not any(self.splits.values()):
+            raise InputError("at least one split needs a weight above 0")
         if self.clear_copies and CLEAR in map(str.lower, self.conditions):
             raise InputError("clear_copies adds a condition named clear, and the recipe has one already")
         return self

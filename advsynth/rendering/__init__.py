@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
-from advsynth.rendering.measure import VISIBLE_CONTRAST, ObjectState
-from advsynth.rendering.params import Blend
+from advsynth.rendering.measure import ObjectState
 from advsynth.rendering.renderer import Rendered, render, warm_up
+from advsynth.weather.laws import VISIBLE_CONTRAST
 
 if TYPE_CHECKING:
     from advsynth.rendering.backends.torch import render_batch
@@ -13,16 +13,7 @@ if TYPE_CHECKING:
 # tests/rendering/test_version.py fails until you do.
 RENDERER_VERSION = 1
 
-__all__ = [
-    "RENDERER_VERSION",
-    "VISIBLE_CONTRAST",
-    "Blend",
-    "ObjectState",
-    "Rendered",
-    "render",
-    "render_batch",
-    "warm_up",
-]
+__all__ = ["RENDERER_VERSION", "VISIBLE_CONTRAST", "ObjectState", "Rendered", "render", "render_batch", "warm_up"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,11 +1,11 @@
-"""The vocabulary of pixel formulas, which run unchanged on Numba scalars, numpy arrays and torch tensors."""
+"""What lets a pixel formula run unchanged on Numba scalars, numpy arrays and torch tensors."""
 
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from numba.extending import overload, register_jitable
+from numba.extending import overload
 
 # A float32 inside a kernel; an array or a tensor outside one.
 Value = Any
@@ -14,7 +14,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No reordering and no approximate reciprocals, which would let the result depend on the make of processor.
 JIT: dict[str, Any] = {"fastmath": {"contract", "nnan", "ninf", "nsz"}, "error_model": "numpy"}
-_INLINE = {**JIT, "forceinline": True}
 
 
 def single_precision(function: Function) -> Function:
@@ -26,18 +25,13 @@ def single_precision(function: Function) -> Function:
 
 def _in_kernels(function: Callable[..., Any], scalar: Callable[..., Any]) -> None:
     compiled = single_precision(scalar)
-    overload(function, jit_options=_INLINE, strict=False)(lambda *_: compiled)
-
-
-def formula(function: Function) -> Function:
-    """Let kernels call `function`. It must have no branches, and write its numbers as floats."""
-    _in_kernels(function, function)
-    return function
+    overload(function, jit_options={**JIT, "forceinline": True}, strict=False)(lambda *_: compiled)
 
 
 def inlined(function: Function) -> Function:
-    """A part of a kernel, which only kernels call."""
-    return cast(Function, register_jitable(**_INLINE)(single_precision(function)))
+    """Let kernels call `function`, in single precision. It must write its numbers as floats."""
+    _in_kernels(function, function)
+    return function
 
 
 def at_least(x: Value, low: Value) -> Value:
@@ -51,7 +45,6 @@ def at_most(x: Value, high: Value) -> Value:
 
 
 def sqrt(x: Value) -> Value:
-    """Square root."""
     return x**0.5
 
 
@@ -73,46 +66,3 @@ _in_kernels(at_least, lambda x, low: max(x, low))
 _in_kernels(at_most, lambda x, high: min(x, high))
 _in_kernels(sqrt, lambda x: np.sqrt(x))
 _in_kernels(decay, _scalar_decay)
-
-
-@formula
-def unit(x: Value) -> Value:
-    """Clamp to 0..1."""
-    return at_most(at_least(x, 0.0), 1.0)
-
-
-@formula
-def ramp(x: Value, start: float, end: float) -> Value:
-    """A smooth step from 0 at `start` to 1 at `end`, which may be the smaller."""
-    s = unit((x - start) * (1.0 / (end - start)))
-    return s * s * (3.0 - 2.0 * s)
-
-
-@formula
-def mix(a: Value, b: Value, weight: Value) -> Value:
-    """`a` at a weight of 0 and `b` at 1."""
-    return a + (b - a) * weight
-
-
-@formula
-def luma(c: Colour) -> Value:
-    """Luminance of linear RGB."""
-    return 0.2126 * c[0] + 0.7152 * c[1] + 0.0722 * c[2]
-
-
-@formula
-def scaled(c: Colour, gain: Value) -> Colour:
-    """A colour times a gain."""
-    return c[0] * gain, c[1] * gain, c[2] * gain
-
-
-@formula
-def added(a: Colour, b: Colour) -> Colour:
-    """The sum of two lights."""
-    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
-
-
-@formula
-def blended(a: Colour, b: Colour, weight: Value) -> Colour:
-    """`b` over `a`, with an opacity of `weight`."""
-    return mix(a[0], b[0], weight), mix(a[1], b[1], weight), mix(a[2], b[2], weight)

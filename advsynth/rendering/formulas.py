@@ -1,26 +1,52 @@
-"""What each effect does to one pixel, written once for both back ends.
+"""What each effect does to one pixel, written once for both back ends. So a formula has no branches.
 
 Throughout, `c` is a colour in the blending space, `inverse` is the pixel's inverse depth, `(x, y, 1)` is its ray and
 `s` is the sample's `Scalars`. Other arguments come from the smooth fields that `fields` works out.
 """
 
-from advsynth.rendering.arithmetic import (
-    Colour,
-    Value,
-    added,
-    at_least,
-    at_most,
-    blended,
-    decay,
-    formula,
-    luma,
-    mix,
-    ramp,
-    scaled,
-    sqrt,
-    unit,
-)
+from advsynth.rendering.arithmetic import Colour, Value, at_least, at_most, decay, inlined, sqrt
 from advsynth.rendering.params import Scalars
+
+
+@inlined
+def unit(x: Value) -> Value:
+    """Clamp to 0..1."""
+    return at_most(at_least(x, 0.0), 1.0)
+
+
+@inlined
+def ramp(x: Value, start: float, end: float) -> Value:
+    """A smooth step from 0 at `start` to 1 at `end`, which may be the smaller."""
+    s = unit((x - start) * (1.0 / (end - start)))
+    return s * s * (3.0 - 2.0 * s)
+
+
+@inlined
+def mix(a: Value, b: Value, weight: Value) -> Value:
+    """`a` at a weight of 0 and `b` at 1."""
+    return a + (b - a) * weight
+
+
+@inlined
+def luma(c: Colour) -> Value:
+    """Luminance of linear RGB."""
+    return 0.2126 * c[0] + 0.7152 * c[1] + 0.0722 * c[2]
+
+
+@inlined
+def scaled(c: Colour, gain: Value) -> Colour:
+    return c[0] * gain, c[1] * gain, c[2] * gain
+
+
+@inlined
+def added(a: Colour, b: Colour) -> Colour:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+@inlined
+def blended(a: Colour, b: Colour, weight: Value) -> Colour:
+    """`b` over `a`, with an opacity of `weight`."""
+    return mix(a[0], b[0], weight), mix(a[1], b[1], weight), mix(a[2], b[2], weight)
 
 
 def ray(u: Value, v: Value, s: Scalars) -> tuple[Value, Value]:
@@ -28,37 +54,37 @@ def ray(u: Value, v: Value, s: Scalars) -> tuple[Value, Value]:
     return s.left + s.across * u, s.top + s.below * v
 
 
-@formula
+@inlined
 def descent(x: Value, y: Value, s: Scalars) -> Value:
     """Metres that the ray drops for each metre of depth: 0 at the horizon."""
     return s.down_x * x + s.down_y * y + s.down_z
 
 
-@formula
+@inlined
 def skyness(inverse: Value) -> Value:
     """1 in the sky, and 0 on anything within 2 km."""
     return unit(1.0 - inverse * 2000.0)
 
 
-@formula
+@inlined
 def brightness(c: Colour) -> Value:
     """Roughly how bright a colour looks, in 0..1."""
     return sqrt(luma(c) + 1e-4)
 
 
-@formula
+@inlined
 def airlight(sky_gain: Value, s: Scalars) -> Colour:
     """The colour of the veil, where the cloud lets `sky_gain` times the usual light through."""
     return at_most(s.air_r * sky_gain, 1.0), at_most(s.air_g * sky_gain, 1.0), at_most(s.air_b * sky_gain, 1.0)
 
 
-@formula
+@inlined
 def transmission(inverse: Value, x: Value, y: Value, s: Scalars) -> Value:
     """The fraction of a pixel's light that crosses uniform air."""
     return decay((s.beta + s.haze_beta) * sqrt(1.0 + x * x + y * y) / at_least(inverse, 1e-12))
 
 
-@formula
+@inlined
 def shaped_transmission(inverse: Value, x: Value, y: Value, slabs: Colour, s: Scalars) -> Value:
     """The same through haze that thins with height, and whose density in three slabs of distance is `slabs`."""
     z = 1.0 / at_least(inverse, 1e-12)
@@ -79,13 +105,13 @@ def shaped_transmission(inverse: Value, x: Value, y: Value, slabs: Colour, s: Sc
     return decay(s.beta * length + s.haze_beta * path)
 
 
-@formula
+@inlined
 def veiled(c: Colour, t: Value, sky_gain: Value, s: Scalars) -> Colour:
     """The scattering law."""
     return blended(airlight(sky_gain, s), c, t)
 
 
-@formula
+@inlined
 def particle_colour(s: Scalars) -> Colour:
     """The light of drops and flakes."""
     lit = s.particle_white * mix(1.0, sqrt(s.ambient) * 0.5, s.night)
@@ -93,7 +119,7 @@ def particle_colour(s: Scalars) -> Colour:
     return at_most(c[0] + lit, 1.0), at_most(c[1] + lit, 1.0), at_most(c[2] + lit, 1.0)
 
 
-@formula
+@inlined
 def overcast(c: Colour, inverse: Value, x: Value, y: Value, light: Colour, s: Scalars) -> Colour:
     """Even out sun and shade but keep the detail in each, drain some colour, and turn the sky to cloud.
 
@@ -114,7 +140,7 @@ def overcast(c: Colour, inverse: Value, x: Value, y: Value, light: Colour, s: Sc
     return blended(c, blended(lit, cloud, at_least(skyness(inverse), gaps * 0.9)), s.overcast)
 
 
-@formula
+@inlined
 def bare_ground(c: Colour, inverse: Value, ground: Colour, nearby: Value, around: Colour, s: Scalars) -> Value:
     """How surely a pixel is ground, and not part of a thing that stands or lies on it.
 
@@ -132,7 +158,7 @@ def bare_ground(c: Colour, inverse: Value, ground: Colour, nearby: Value, around
     return at_least(level * at_least(nearby, ground[0]), spilt) * (1.0 - ground[2] * unlike)
 
 
-@formula
+@inlined
 def wet(c: Colour, bare: Value, mirror: Colour, gloss: Value, around: Colour, s: Scalars) -> Colour:
     """Water darkens the ground and mirrors a fraction `gloss` of what is above it. Plants hold no film of it."""
     grain = luma(c) / (luma(c) + luma(around) + 1e-3)
@@ -141,7 +167,7 @@ def wet(c: Colour, bare: Value, mirror: Colour, gloss: Value, around: Colour, s:
     return blended(c, blended(scaled(c, 0.55), mirror, shine), bare * s.wetness)
 
 
-@formula
+@inlined
 def snowed(c: Colour, inverse: Value, bare: Value, drift: Value, free: Value, around: Colour, s: Scalars) -> Colour:
     """Snow settles first on the bright side of the ground's own texture and on the lit side of plants.
 
@@ -163,7 +189,7 @@ def snowed(c: Colour, inverse: Value, bare: Value, drift: Value, free: Value, ar
     return blended(frosted, (white * 0.97, white * 0.985, white * 1.04), weight)
 
 
-@formula
+@inlined
 def lamp(c: Colour, inverse: Value, surroundings: Value, s: Scalars) -> Value:
     """How surely a pixel gives its own light: vivid red or amber on a road, or a clipped spot in the dark."""
     vivid = ramp((c[0] - c[2] - 0.8 * c[1]) / (c[0] + 0.02), 0.35, 0.65) * ramp(c[0], 0.12, 0.4) * s.on_road
@@ -171,7 +197,7 @@ def lamp(c: Colour, inverse: Value, surroundings: Value, s: Scalars) -> Value:
     return at_least(vivid, spot) * (1.0 - skyness(inverse))
 
 
-@formula
+@inlined
 def night_light(inverse: Value, x: Value, y: Value, s: Scalars) -> Value:
     """The fraction of daylight that falls on a pixel at night: ambient light, and a road camera's own headlights."""
     reach = inverse * inverse / (inverse * inverse + 0.012)
@@ -179,7 +205,7 @@ def night_light(inverse: Value, x: Value, y: Value, s: Scalars) -> Value:
     return s.ambient * (1.0 - 0.4 * s.night * skyness(inverse)) + 0.55 * s.night * s.on_road * reach * beam
 
 
-@formula
+@inlined
 def darkened(c: Colour, inverse: Value, x: Value, y: Value, surroundings: Value, s: Scalars) -> Colour:
     """The scene at night, with its lamps still lit."""
     # What was sunlit, or was sky between leaves, loses the most.
@@ -187,7 +213,7 @@ def darkened(c: Colour, inverse: Value, x: Value, y: Value, surroundings: Value,
     return scaled(c, mix(light, 1.0, lamp(c, inverse, surroundings, s) * s.night))
 
 
-@formula
+@inlined
 def exposed(c: Colour, glow: Colour, normal: Colour, s: Scalars) -> Colour:
     """Add the lamps' glow, then sensor noise from three standard normal numbers."""
     lit = added(c, glow)
@@ -195,20 +221,20 @@ def exposed(c: Colour, glow: Colour, normal: Colour, s: Scalars) -> Colour:
     return added(lit, scaled(normal, spread))
 
 
-@formula
+@inlined
 def outline(a: Value, b: Value, lobes: Value, skew: Value) -> Value:
     """1 at the centre of an irregular disc of about unit radius, and 0 or less outside it."""
     round_ = a * a + b * b
     return 1.0 - round_ - at_least(lobes * a * (a * a - 3.0 * b * b) + skew * a * b + 0.5 * abs(lobes) * round_, 0.0)
 
 
-@formula
+@inlined
 def drop_opacity(inside: Value) -> Value:
     """Opacity of a defocused drop on the lens, from its `outline`."""
     return 0.9 * ramp(inside, 0.13, 0.6)
 
 
-@formula
+@inlined
 def mark(along: Value, across: Value, half_length: Value, radius: Value, hardness: Value, shape: tuple) -> Value:
     """Opacity, in 0..1, of a streak or a flake at an offset from its centre. Its shaft fades towards each end."""
     shaft = at_most(at_least(along, -half_length), half_length)

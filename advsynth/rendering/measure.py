@@ -11,10 +11,9 @@ from advsynth.rendering import formulas
 from advsynth.rendering.backends.numba import NumbaBackend
 from advsynth.rendering.fields import FieldId
 from advsynth.scene import LUMA, srgb_to_linear
-from advsynth.weather.laws import VISIBILITY_CONTRAST
+from advsynth.weather.laws import VISIBLE_CONTRAST
 
-# An object is visible while it keeps this fraction of its contrast: the fraction that defines the visibility distance.
-VISIBLE_CONTRAST = VISIBILITY_CONTRAST
+Masks = Sequence[NDArray[np.bool_] | None]
 
 # Each box is read at 12 x 12 points, with a ring just outside it for what the object is seen against.
 _SIDE = 12
@@ -23,7 +22,6 @@ _INSIDE = np.s_[:, 1:-1, 1:-1]
 _MIDDLE = np.pad(np.ones((_SIDE - 4, _SIDE - 4), dtype=bool), 2)
 _RING = np.pad(np.zeros((_SIDE, _SIDE), dtype=bool), 1, constant_values=True).reshape(-1)
 _LINEAR = srgb_to_linear(np.arange(256) / 255).astype(np.float32)
-_BOXES_AT_ONCE = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,26 +48,12 @@ class ObjectState:
 
 
 def measure(
-    backend: NumbaBackend, images: Sequence[NDArray], boxes: NDArray, masks: Sequence[NDArray[np.bool_] | None]
+    backend: NumbaBackend, images: Sequence[NDArray], boxes: NDArray, masks: Masks, every_box: NDArray
 ) -> list[ObjectState]:
-    """The state of each of `boxes`, which are normalised corners.
+    """The state of each of `boxes`, some of `every_box` of the image, which are normalised corners.
 
     `images` holds the clear image, the output of the built-in effects, and the finished image.
     """
-    states: list[ObjectState] = []
-    for start in range(0, len(boxes), _BOXES_AT_ONCE):
-        part = slice(start, start + _BOXES_AT_ONCE)
-        states += _measure(backend, images, boxes[part], masks[part], boxes)
-    return states
-
-
-def _measure(
-    backend: NumbaBackend,
-    images: Sequence[NDArray],
-    boxes: NDArray,
-    masks: Sequence[NDArray | None],
-    every_box: NDArray,
-) -> list[ObjectState]:
     source, weathered, finished = images
     s, passes, count = backend.scene.scalars, backend.params.passes, len(boxes)
     u = boxes[:, 0:1] + (boxes[:, 2:3] - boxes[:, 0:1]) * _PLACES
@@ -93,10 +77,8 @@ def _measure(
     x, y = formulas.ray(at_u, at_v, s)
 
     if passes.shaped:
-        slabs = (
-            backend.sample(backend.scene.planes[FieldId.SLAB_NEAR + k], at_u[None], at_v[None])[0] for k in range(3)
-        )
-        near, middle, far = slabs
+        slabs = (backend.scene.planes[FieldId.SLAB_NEAR + k] for k in range(3))
+        near, middle, far = (backend.sample(slab, at_u[None], at_v[None])[0] for slab in slabs)
         transmission = formulas.shaped_transmission(at_inverse, x, y, (near, middle, far), s)
     else:
         transmission = formulas.transmission(at_inverse, x, y, s)
@@ -111,13 +93,12 @@ def _measure(
     contrast = transmission * (1 - occlusion) * formulas.night_light(at_inverse, x, y, s)
     before, after = (_colours(image, points) for image in (backend.image, weathered))
     if backend.linear:
-        # A difference in light makes fewer grey levels where the picture is brighter: the slope of the sRGB curve.
+        # A difference in light makes fewer grey levels where the image is brighter: the slope of the sRGB curve.
         contrast *= ((_mean_light(before) + 0.003) / (_mean_light(after) + 0.003)) ** (7 / 12)
     if passes.overcast or passes.wet or passes.cover:
         # These change what an object is seen against, which no law foretells: a white bag on new snow is gone.
-        contrast = np.minimum(
-            contrast, (after.std(axis=2).mean(axis=1) + 0.3) / (before.std(axis=2).mean(axis=1) + 0.3)
-        )
+        kept = (after.std(axis=2).mean(axis=1) + 0.3) / (before.std(axis=2).mean(axis=1) + 0.3)
+        contrast = np.minimum(contrast, kept)
     if backend.params.before or backend.params.after:
         # With no mask, the object is what lies at about its own depth.
         own = own & (masked[:, None, None] | np.isclose(inverse, at_inverse[:, None, None], rtol=0.1))
@@ -132,7 +113,7 @@ def _measure(
 
 
 def _own_points(
-    inverse: NDArray, u: NDArray, v: NDArray, boxes: NDArray, masks: Sequence[NDArray | None], every_box: NDArray
+    inverse: NDArray, u: NDArray, v: NDArray, boxes: NDArray, masks: Masks, every_box: NDArray
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """The points that may lie on each object, never none, and whether a mask said so."""
     left, top, right, bottom = every_box.T

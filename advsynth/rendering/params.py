@@ -1,9 +1,8 @@
 """From effects to the scalars and tables that both back ends render. Sees no pixels."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,23 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from advsynth.errors import InputError
 from advsynth.rendering.arithmetic import Value
 from advsynth.scene import Camera, srgb_to_linear
-from advsynth.weather import (
-    Effect,
-    FlatSnow,
-    Haze,
-    KernelRain,
-    LensDrops,
-    Night,
-    Overcast,
-    PixelEffect,
-    Rain,
-    Snow,
-    SnowCover,
-    WetGround,
-    check_chain,
-    laws,
-    particles,
-)
+from advsynth.weather import check_chain, effects, laws, particles
+from advsynth.weather.effects import Effect, Effects, Haze, PixelEffect, Rain, Snow
 
 Blend = Literal["linear", "srgb"]
 
@@ -40,9 +24,6 @@ _FLAKE_LIGHT = {"particle_air": 0.5, "particle_scene": 0.0, "particle_white": 0.
 _EYE_HEIGHT_M = 1.5
 # A camera below this height is taken to be on a vehicle, with headlights and wheel tracks ahead of it.
 _ROAD_CAMERA_M = 3.5
-# Both back ends read the same sensor noise: each row takes a run, from a seeded start, of one table of normals.
-_NOISE_STARTS = 1 << 20
-WIDEST_PX = 1 << 16
 
 
 class Scalars(NamedTuple):
@@ -113,57 +94,46 @@ class RenderParams:
     drops: NDArray[np.float32]
     boxes: NDArray[np.float32]  # N x 4: left, top, right and bottom, in normalised coordinates
     seed: int
+    linear: bool  # whether to blend in linear light
     before: list[PixelEffect]  # the user's effects that run before the built-in ones
     after: list[PixelEffect]
 
 
 def make_params(
-    effects: Effect | Iterable[Effect],
-    camera: Camera,
-    width: int,
-    height: int,
-    seed: int,
-    boxes: ArrayLike | None,
-    blend: Blend,
+    weather: Effects, camera: Camera, width: int, height: int, seed: int, boxes: ArrayLike | None, blend: Blend
 ) -> RenderParams:
     """Work out the numbers and draw the tables for one sample."""
     if blend not in ("linear", "srgb"):
         raise InputError(f"blend must be 'linear' or 'srgb', not {blend!r}")
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"seed must be a whole number of at least 0, not {seed!r}")
+    if not isinstance(camera, Camera):
+        raise InputError(f"camera must be an advsynth.Camera, such as Camera(pitch_deg=-20), not {camera!r}")
     seed = int(seed)
-    chain = check_chain(effects)
+    chain = check_chain(weather)
     values = _view(camera, width, height, seed) | _veil(chain, blend)
     tables: list[NDArray[np.float32]] = []
-    before: list[PixelEffect] = []
-    after: list[PixelEffect] = []
     drops = np.empty((0, 6), dtype=np.float32)
     for effect in chain:
         match effect:
-            case Overcast():
+            case effects.Overcast():
                 values["overcast"] = effect.strength
-            case WetGround():
+            case effects.WetGround():
                 values["wetness"] = effect.wetness
-            case SnowCover():
+            case effects.SnowCover():
                 values["cover"] = effect.cover
-            case Night():
+            case effects.Night():
                 values |= _night(effect)
-            case LensDrops():
+            case effects.LensDrops():
                 rng = np.random.default_rng([seed, 0])
                 drops = particles.lens_drops(effect, camera.crop_factor, width, height, rng)
             case Rain() | Snow() if effect.rate_mm_h > 0 and effect.gain > 0:
                 rng = np.random.default_rng([seed, 1 + len(tables)])
                 tables.append(particles.falling(effect, camera, width, height, rng))
                 values |= _DROP_LIGHT if isinstance(effect, Rain) else _FLAKE_LIGHT
-            case KernelRain() | FlatSnow():
+            case effects.KernelRain() | effects.FlatSnow():
                 tables.append(particles.painted(effect, width, height, np.random.default_rng([seed, 1 + len(tables)])))
                 values |= {"particle_air": 0.0, "particle_scene": 0.0, "particle_white": 1.0}
-            case Haze() | Rain() | Snow():
-                pass  # `_veil` has taken it.
-            case PixelEffect():
-                (before if effect.BEFORE_WEATHER else after).append(effect)
-            case _:
-                raise NotImplementedError(f"make_params has no case for {type(effect).__name__}")
 
     marks = np.concatenate(tables, axis=1) if tables else np.empty((len(particles.Marks._fields), 0), np.float32)
     s = Scalars(**values)
@@ -178,7 +148,10 @@ def make_params(
         lens=drops.size > 0,
     )
     guarded = corners(boxes if passes.wet or passes.cover else None, width, height)
-    return RenderParams(s, passes, marks, drops, guarded, seed, before, after)
+    custom = [effect for effect in chain if isinstance(effect, PixelEffect)]
+    before = [effect for effect in custom if effect.BEFORE_WEATHER]
+    after = [effect for effect in custom if not effect.BEFORE_WEATHER]
+    return RenderParams(s, passes, marks, drops, guarded, seed, blend == "linear", before, after)
 
 
 def corners(boxes: ArrayLike | None, width: int, height: int) -> NDArray[np.float32]:
@@ -195,17 +168,6 @@ def check_depth_shape(columns: int, rows: int, width: int, height: int) -> None:
     """Refuse a map that cannot be the image's at another size. Rounding, to pixels or a model's patches, is allowed."""
     if abs(rows * width - columns * height) > 0.05 * rows * width + max(width, height):
         raise InputError(f"the depth map is {columns}x{rows}, which is not the shape of the {width}x{height} image")
-
-
-@cache
-def normals() -> NDArray[np.float32]:
-    """The table of standard normal numbers that sensor noise is read from."""
-    return np.random.default_rng(1).standard_normal(_NOISE_STARTS + WIDEST_PX, dtype=np.float32)
-
-
-def normal_starts(seed: int, height: int) -> NDArray[np.int64]:
-    """3 x `height`: where each row of each channel starts in `normals`."""
-    return np.random.default_rng([seed, 1 << 20]).integers(_NOISE_STARTS, size=(3, height))
 
 
 def _view(camera: Camera, width: int, height: int, seed: int) -> dict[str, float]:
@@ -231,7 +193,7 @@ def _view(camera: Camera, width: int, height: int, seed: int) -> dict[str, float
 def _veil(chain: tuple[Effect, ...], blend: Blend) -> dict[str, float]:
     """Extinctions add, and each veil's airlight counts by its extinction."""
     kinds = {type(effect) for effect in chain}
-    kind = Snow if kinds & {Snow, SnowCover} else Rain if Rain in kinds else Haze
+    kind = Snow if kinds & {Snow, effects.SnowCover} else Rain if Rain in kinds else Haze
     lowest, highest = _in_blend(_AIRLIGHT_RANGE[kind], blend)
     values = {"air_lowest": lowest, "air_highest": highest}
     veils = [(effect, effect.beta) for effect in chain if isinstance(effect, Haze | Rain | Snow) and effect.beta]
@@ -257,7 +219,7 @@ def _veil(chain: tuple[Effect, ...], blend: Blend) -> dict[str, float]:
     return values
 
 
-def _night(effect: Night) -> dict[str, float]:
+def _night(effect: effects.Night) -> dict[str, float]:
     night = min(effect.stops / 3, 1.0)
     return {
         "night": night,

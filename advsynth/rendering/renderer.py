@@ -1,6 +1,5 @@
 """Rendering one image, and the result with its ground truth."""
 
-from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import cv2
@@ -12,16 +11,17 @@ from advsynth.rendering import formulas
 from advsynth.rendering.arithmetic import Colour
 from advsynth.rendering.backends import numba_kernels
 from advsynth.rendering.backends.numba import NumbaBackend
-from advsynth.rendering.custom import apply_pixel_effects
-from advsynth.rendering.fields import FieldId
-from advsynth.rendering.measure import ObjectState, measure
-from advsynth.rendering.params import WIDEST_PX, Blend, check_depth_shape, corners, make_params
+from advsynth.rendering.fields import WIDEST_PX, FieldId
+from advsynth.rendering.measure import Masks, ObjectState, measure
+from advsynth.rendering.params import Blend, check_depth_shape, corners, make_params
+from advsynth.rendering.pixel_effects import apply_pixel_effects
 from advsynth.scene import Camera, Depth, linear_to_srgb
-from advsynth.weather import Effect, Rain
+from advsynth.weather.effects import Effects, Rain
 
 Rgb = tuple[float, float, float]
 
 _DEFAULT_CAMERA = Camera()
+_BOXES_AT_ONCE = 256
 
 
 class Rendered:
@@ -45,7 +45,7 @@ class Rendered:
     @cached_property
     def transmission(self) -> NDArray[np.float32]:
         """H x W: the fraction of each pixel's light that crosses the veil."""
-        return self._backend.render(numba_kernels.TRANSMISSION, np.dtype(np.float32))
+        return self._backend.render(numba_kernels.TRANSMISSION)
 
     @cached_property
     def particles(self) -> NDArray[np.float32]:
@@ -68,11 +68,8 @@ class Rendered:
     @property
     def airlight(self) -> Rgb | None:
         """The veil's mean colour in sRGB, as given or estimated. None with no veil."""
-        return (
-            self._coded(formulas.airlight(1.0, self._backend.scene.scalars))
-            if self._backend.params.passes.veil
-            else None
-        )
+        backend = self._backend
+        return self._coded(formulas.airlight(1.0, backend.scene.scalars)) if backend.params.passes.veil else None
 
     @property
     def airlight_map(self) -> NDArray[np.float32]:
@@ -90,7 +87,7 @@ class Rendered:
         """The colour of drops and flakes, in sRGB."""
         return self._coded(formulas.particle_colour(self._backend.scene.scalars))
 
-    def measure(self, boxes: ArrayLike, masks: Sequence[NDArray[np.bool_] | None] | None = None) -> list[ObjectState]:
+    def measure(self, boxes: ArrayLike, masks: Masks | None = None) -> list[ObjectState]:
         """How much of each object the weather left.
 
         Args:
@@ -98,13 +95,15 @@ class Rendered:
             masks: For each box, None or the object's mask over the box, at any resolution.
         """
         places = corners(boxes, self._backend.width, self._backend.height)
-        if masks is not None and len(masks) != len(places):
-            raise InputError(f"there are {len(places)} boxes but {len(masks)} masks")
         masks = [None] * len(places) if masks is None else masks
-        return measure(self._backend, (self._clear, self._weathered, self.image), places, masks)
+        if len(masks) != len(places):
+            raise InputError(f"there are {len(places)} boxes but {len(masks)} masks")
+        images = self._clear, self._weathered, self.image
+        parts = (slice(start, start + _BOXES_AT_ONCE) for start in range(0, len(places), _BOXES_AT_ONCE))
+        return [state for part in parts for state in measure(self._backend, images, places[part], masks[part], places)]
 
     def _as_far_as(self, stop: int) -> NDArray:
-        return self._backend.render(stop, self._backend.image.dtype).astype(self.image.dtype, copy=False)
+        return self._backend.render(stop).astype(self.image.dtype, copy=False)
 
     def _coded(self, light: Colour) -> Rgb:
         values = np.array(light, dtype=float)
@@ -114,7 +113,7 @@ class Rendered:
 
 def render(
     image: ArrayLike,
-    effects: Effect | Iterable[Effect],
+    effects: Effects,
     depth: Depth,
     *,
     camera: Camera | None = None,
@@ -129,7 +128,7 @@ def render(
         image: H x W x 3 sRGB, as uint8 or as floats in 0..1.
         effects: One effect or several. The built-in ones apply in the order of physics, whatever order they are given
             in. A user's `PixelEffect`s run before or after all of those, in the order given.
-        depth: Of the image's size, or of its shape at another size.
+        depth: Of the image's size, or of its aspect ratio at another size.
         camera: The lens and its pose; by default a level camera with a 65 degree view.
         seed: Places the drops, the flakes, the patches and the noise.
         boxes: N x 4 (x, y, width, height) in pixels: objects that snow and water on the ground must not cover.
@@ -148,19 +147,18 @@ def render(
     params = make_params(effects, camera or _DEFAULT_CAMERA, width, height, seed, boxes, blend)
     inverse = _fitted(depth, width, height)
     scene = apply_pixel_effects(params.before, pixels, inverse, params.seed)
-    backend = NumbaBackend(scene, inverse, params, blend == "linear")
+    backend = NumbaBackend(scene, inverse, params)
     if not any(params.passes):
         weathered = scene
     elif device is None:
-        weathered = backend.render(numba_kernels.FINISHED, pixels.dtype)
+        weathered = backend.render(numba_kernels.FINISHED)
     else:
         from advsynth.rendering.backends.torch import render_on_device
 
-        weathered = render_on_device(scene, inverse, params, backend.linear, device)
+        weathered = render_on_device(scene, inverse, params, device)
     finished = apply_pixel_effects(params.after, weathered, inverse, params.seed)
-    return Rendered(
-        given.copy() if finished is pixels else finished.astype(given.dtype, copy=False), backend, pixels, weathered
-    )
+    finished = given.copy() if finished is pixels else finished.astype(given.dtype, copy=False)
+    return Rendered(finished, backend, pixels, weathered)
 
 
 def warm_up() -> None:

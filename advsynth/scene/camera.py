@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from advsynth.checks import number, unknown
@@ -15,6 +15,10 @@ class Intrinsics(NamedTuple):
     fy: float
     cx: float
     cy: float
+
+
+def _setting(default: float | None, low: float, high: float) -> Any:
+    return field(default=default, metadata={"range": (low, high)})
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,22 +37,22 @@ class Camera:
         crop_factor: The uncropped image's longer side over this image's. Drops and flakes are sized by the whole.
     """
 
-    fov_deg: float = 65.0
-    height_m: float | None = None
-    pitch_deg: float | None = None
-    roll_deg: float = 0.0
-    centre_x: float = 0.5
-    centre_y: float = 0.5
-    pixel_aspect: float = 1.0
-    aperture_mm: float = 2.5
-    focus_m: float = 20.0
-    crop_factor: float = 1.0
+    fov_deg: float = _setting(65.0, 0.01, 175.0)
+    height_m: float | None = _setting(None, 0.01, 20_000.0)
+    pitch_deg: float | None = _setting(None, -90.0, 90.0)
+    roll_deg: float = _setting(0.0, -360.0, 360.0)
+    centre_x: float = _setting(0.5, -1000.0, 1000.0)
+    centre_y: float = _setting(0.5, -1000.0, 1000.0)
+    pixel_aspect: float = _setting(1.0, 0.001, 1000.0)
+    aperture_mm: float = _setting(2.5, 0.0, 200.0)
+    focus_m: float = _setting(20.0, 0.05, 1e6)
+    crop_factor: float = _setting(1.0, 1.0, 1e5)
 
     def __post_init__(self) -> None:
-        for name, (low, high) in _LIMITS.items():
+        for name, spec in self.__dataclass_fields__.items():
             value = getattr(self, name)
-            if value is not None or name not in ("height_m", "pitch_deg"):
-                object.__setattr__(self, name, number(name, value, low, high))
+            if value is not None or spec.default is not None:
+                object.__setattr__(self, name, number(name, value, *spec.metadata["range"]))
 
     @classmethod
     def from_focal_px(cls, focal_px: float, width: int, height: int, **pose: Any) -> Self:
@@ -59,8 +63,8 @@ class Camera:
     def from_record(cls, values: Mapping[str, Any]) -> Self:
         """The camera with these fields. A misspelt one is an error that suggests the right name."""
         for name in values:
-            if name not in _LIMITS:
-                raise unknown("camera setting", name, _LIMITS)
+            if name not in cls.__dataclass_fields__:
+                raise unknown("camera setting", name, cls.__dataclass_fields__)
         return cls(**values)
 
     def intrinsics(self, width: int, height: int) -> Intrinsics:
@@ -86,24 +90,10 @@ class Camera:
 
     def to_record(self) -> dict[str, float | None]:
         """Plain values; `from_record` gives the camera back."""
-        record = {field.name: getattr(self, field.name) for field in fields(self)}
+        record = {name: getattr(self, name) for name in self.__dataclass_fields__}
         if self.crop_factor == 1:
             del record["crop_factor"]
         return record
-
-
-_LIMITS = {
-    "fov_deg": (0.01, 175.0),
-    "height_m": (0.01, 20_000.0),
-    "pitch_deg": (-90.0, 90.0),
-    "roll_deg": (-360.0, 360.0),
-    "centre_x": (-1000.0, 1000.0),
-    "centre_y": (-1000.0, 1000.0),
-    "pixel_aspect": (0.001, 1000.0),
-    "aperture_mm": (0.0, 200.0),
-    "focus_m": (0.05, 1e6),
-    "crop_factor": (1.0, 1e5),
-}
 
 
 def _fov_deg(focal_px: float, long_side: int) -> float:

@@ -18,7 +18,7 @@ class Depth:
     """A depth map along the optical axis, and where it and its metres came from.
 
     The constructor trusts its values; `from_metres` and `from_inverse` check them. The map may be smaller or
-    larger than its image, if it has the same shape: rendering resizes it.
+    larger than its image, if it has the same aspect ratio: rendering resizes it.
 
     Attributes:
         inverse: H x W, float32 or float16, in 1/m. Finite and never negative; 0 is sky.

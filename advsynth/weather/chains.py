@@ -7,44 +7,31 @@ from typing import Any
 
 from advsynth.checks import unknown
 from advsynth.errors import InputError
-from advsynth.weather.effects import (
-    EFFECTS,
-    CompositeEffect,
-    Effect,
-    Haze,
-    LensDrops,
-    Night,
-    Overcast,
-    PixelEffect,
-    Rain,
-    Snow,
-    SnowCover,
-    WetGround,
-)
+from advsynth.weather.effects import EFFECTS, CompositeEffect, Effect, Effects, Haze, PixelEffect, companions
 
-_BUILT_IN = frozenset(EFFECTS.values())
+_ONE_PER_CHAIN = {"Overcast", "WetGround", "SnowCover", "LensDrops", "Night"}
 _MAX_NESTING = 16
 
 
-def check_chain(effects: Effect | Iterable[Effect]) -> tuple[Effect, ...]:
+def check_chain(effects: Effects) -> tuple[Effect, ...]:
     """The effects, with each composite replaced by its parts, if they can be rendered together."""
     chain = _expanded(effects)
     kinds = [type(effect) for effect in chain]
-    for kind in (Overcast, WetGround, SnowCover, LensDrops, Night):
-        if kinds.count(kind) > 1:
+    for kind in kinds:
+        if kind.__name__ in _ONE_PER_CHAIN and kinds.count(kind) > 1:
             raise InputError(f"a chain can hold only one {kind.__name__}")
     if sum(isinstance(effect, Haze) and effect.shaped for effect in chain) > 1:
         raise InputError("only one Haze in a chain can have a patchiness, a layer_height_m or a depth_scale")
     return tuple(chain)
 
 
-def full_look(effects: Effect | Iterable[Effect]) -> tuple[Effect, ...]:
+def full_look(effects: Effects) -> tuple[Effect, ...]:
     """Add the companions that make bare laws look real. An effect that is already there is left as given."""
     given = _as_tuple(effects)
     chain = check_chain(given)
     added: dict[type[Effect], Effect] = {}
     for effect in chain:
-        for companion in _companions(effect):
+        for companion in companions(effect):
             added.setdefault(type(companion), companion)
     for effect in chain:
         added.pop(type(effect), None)
@@ -89,7 +76,7 @@ def _as_tuple(given: Any) -> tuple[Any, ...]:
     return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
 
 
-def _expanded(effects: Effect | Iterable[Effect], within: tuple[str, ...] = ()) -> list[Effect]:
+def _expanded(effects: Effects, within: tuple[str, ...] = ()) -> list[Effect]:
     if len(within) > _MAX_NESTING:
         raise InputError(f"{within[-1]} is among its own parts, or is nested over {_MAX_NESTING} deep")
     chain = []
@@ -109,7 +96,7 @@ def _check_class(kind: object) -> None:
     """Refuse a class that would render as nothing, or whose records would not give it back."""
     if not (isinstance(kind, type) and issubclass(kind, Effect)):
         raise InputError(f"expected a subclass of advsynth.PixelEffect or advsynth.CompositeEffect, not {kind!r}")
-    if kind in _BUILT_IN:
+    if EFFECTS.get(kind.__name__) is kind:
         return
     name = kind.__name__
     if base := next((each for each in EFFECTS.values() if issubclass(kind, each)), None):
@@ -130,24 +117,3 @@ def _check_class(kind: object) -> None:
         raise InputError(f"decorate {name} with @dataclass(frozen=True) and annotate its fields, so they are recorded")
     if "effect" in declared:
         raise InputError(f"{name} cannot have a field named 'effect', which holds its name in records")
-
-
-def _companions(effect: Effect) -> list[Effect]:
-    match effect:
-        case Haze(beta=float(beta)) if beta > 0:
-            return [Overcast(_rising(beta, 0.003))]
-        case Rain(rate_mm_h=rate) if rate > 0:
-            # Spray and low mist veil a wet scene more than the falling drops alone.
-            mist = Haze(beta=round(2.5 * effect.beta, 6), airlight=effect.airlight, patchiness=0.6, layer_height_m=12.0)
-            drops = [LensDrops(count=min(round((rate - 25) / 5), 16), size=0.035)] if rate >= 30 else []
-            return [Overcast(_rising(rate, 1.5)), WetGround(_rising(rate, 5.0)), mist, *drops]
-        case Snow(rate_mm_h=rate) if rate > 0:
-            return [Overcast(_rising(rate, 0.1)), SnowCover(_rising(rate, 1.0))]
-        case Night(stops=stops) if stops > 0:
-            return [Overcast(_rising(stops, 0.3))]
-    return []
-
-
-def _rising(strength: float, half: float) -> float:
-    """0 for no weather, a half at `half`, and towards 1 beyond."""
-    return round(strength / (strength + half), 3)

@@ -40,6 +40,9 @@ class Effect:
         return {"effect": type(self).__name__} | {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}
 
 
+Effects = Effect | Iterable[Effect]
+
+
 class PixelEffect(Effect, ABC):
     """Base of a user's effect that is a function of image and depth. Subclass it as a frozen dataclass.
 
@@ -250,6 +253,28 @@ EFFECTS: Mapping[str, type[Effect]] = {
 }
 
 
+def companions(effect: Effect) -> list[Effect]:
+    """The light, ground and lens effects that `full_look` adds to this one."""
+    match effect:
+        case Haze(beta=float(beta)) if beta > 0:
+            return [Overcast(_rising(beta, 0.003))]
+        case Rain(rate_mm_h=rate) if rate > 0:
+            # Spray and low mist veil a wet scene more than the falling drops alone.
+            mist = Haze(beta=round(2.5 * effect.beta, 6), airlight=effect.airlight, patchiness=0.6, layer_height_m=12.0)
+            drops = [LensDrops(count=min(round((rate - 25) / 5), 16), size=0.035)] if rate >= 30 else []
+            return [Overcast(_rising(rate, 1.5)), WetGround(_rising(rate, 5.0)), mist, *drops]
+        case Snow(rate_mm_h=rate) if rate > 0:
+            return [Overcast(_rising(rate, 0.1)), SnowCover(_rising(rate, 1.0))]
+        case Night(stops=stops) if stops > 0:
+            return [Overcast(_rising(stops, 0.3))]
+    return []
+
+
+def _rising(strength: float, half: float) -> float:
+    """0 for no weather, a half at `half`, and towards 1 beyond."""
+    return round(strength / (strength + half), 3)
+
+
 def checked_value(kind: type[Effect], spec: Field, value: Any) -> Any:
     """`value` as the field `spec` of an effect holds it: within its range, and fit to be stored as JSON."""
     if value is None and spec.default is None:
@@ -270,7 +295,8 @@ def _storable(label: str, value: object) -> object:
 
 
 def _colour(label: str, value: object) -> Airlight:
-    if not isinstance(value, list | tuple | np.ndarray):
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    if not isinstance(value, list | tuple):
         return number(label, value, 0.0, 1.0)
     if len(value) != 3:
         raise InputError(f"{label} must be one grey value or red, green and blue, not {value!r}")

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 # The contrast that is left at the visibility distance: the CIE's meteorological optical range.
-VISIBILITY_CONTRAST = 0.05
-_OPTICAL_RANGE = -math.log(VISIBILITY_CONTRAST)
+# An object counts as visible while it keeps this fraction of its own.
+VISIBLE_CONTRAST = 0.05
+_OPTICAL_RANGE = -math.log(VISIBLE_CONTRAST)
 
 LARGEST_DROP_MM = 6.0
 LARGEST_FLAKE_MM = 12.0

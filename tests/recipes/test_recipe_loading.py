@@ -176,3 +176,20 @@ def test_any_value_is_refused_at_load_time_or_can_always_be_drawn(key, value, ki
     except InputError:
         return
     assert all(isinstance(draw(recipe, seed).effects[-1], Haze) for seed in range(5))
+
+
+def test_pinning_a_misspelt_effect_is_refused():
+    with pytest.raises(InputError, match="did you mean 'Haze'"):
+        pin("haze", "haze", {"visibility_m": 50})
+
+
+def test_text_too_long_for_a_file_name_is_still_read_as_a_recipe_name():
+    assert list(load_recipe("haze:" + ",".join(["haze"] * 100)).conditions) == ["haze"]
+    for text in ("x" * 300, "x" * 300 + ".yaml"):
+        with pytest.raises(InputError, match="preset"):
+            load_recipe(text)
+
+
+def test_an_unknown_styliser_suggests_a_known_one(load):
+    with pytest.raises(InputError, match="did you mean 'cyclegan'"):
+        load("conditions: {a: {stylize: {method: cycle-gan}}}")

@@ -166,3 +166,13 @@ def test_views_and_smaller_depth_maps_are_accepted(street):
 def test_bad_arguments_are_named(image, depth, options, message):
     with pytest.raises(InputError, match=message):
         render(image, full_look(Snow()), depth, **options)
+
+
+@pytest.mark.parametrize("name", EFFECTS)
+def test_every_built_in_effect_changes_the_image(street, name):
+    assert not np.array_equal(street.render(EFFECTS[name]()).image, street.image)
+
+
+def test_a_camera_given_as_a_mapping_is_refused(street):
+    with pytest.raises(InputError, match=r"advsynth\.Camera"):
+        street.render(Haze(), camera={"pitch_deg": -20})

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 from advsynth import Haze, InputError, LensDrops, Night, Overcast, Rain, Snow, SnowCover, WetGround, full_look
@@ -58,3 +59,8 @@ def test_the_full_look(effect, kinds):
 def test_the_full_look_grows_with_the_weather_and_keeps_what_was_given():
     assert full_look(Snow(0.2))[1].cover < full_look(Snow(4))[1].cover
     assert [each for each in full_look([Snow(), SnowCover(0)]) if isinstance(each, SnowCover)] == [SnowCover(0)]
+
+
+def test_an_airlight_may_be_a_numpy_array():
+    assert Haze(airlight=np.array(0.5)).airlight == 0.5
+    assert Haze(airlight=np.array([0.5, 0.25, 1])).airlight == (0.5, 0.25, 1)

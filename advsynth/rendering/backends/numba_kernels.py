@@ -16,8 +16,9 @@ from numba import njit
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from advsynth.rendering import arithmetic, formulas
-from advsynth.rendering.arithmetic import JIT, Colour, Value, blended, inlined, mix, single_precision, unit
+from advsynth.rendering.arithmetic import JIT, Colour, Value, inlined, single_precision
 from advsynth.rendering.fields import FieldId
+from advsynth.rendering.formulas import blended, mix, unit
 from advsynth.rendering.params import Passes, Scalars
 
 Array = Any

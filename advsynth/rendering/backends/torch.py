@@ -1,7 +1,7 @@
 """The torch back end: a batch on any device, each sample under its own effects, differentiable in image and beta."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
@@ -13,30 +13,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from advsynth.errors import InputError
+from advsynth.rendering import fields
 from advsynth.rendering.arithmetic import Colour, Value
 from advsynth.rendering.backends import torch_kernels
-from advsynth.rendering.custom import apply_pixel_effects
-from advsynth.rendering.fields import (
-    NOISE_CELLS,
-    SPRITE_CELLS,
-    Grid,
-    SceneFields,
-    compute_fields,
-    grid_taps,
-    noise_texture,
-)
-from advsynth.rendering.params import (
-    Blend,
-    Passes,
-    RenderParams,
-    Scalars,
-    check_depth_shape,
-    make_params,
-    normal_starts,
-    normals,
-)
+from advsynth.rendering.fields import NOISE_CELLS, SPRITE_CELLS, Backend, Grid, SceneFields
+from advsynth.rendering.params import Blend, Passes, RenderParams, Scalars, check_depth_shape, make_params
+from advsynth.rendering.pixel_effects import apply_pixel_effects
 from advsynth.scene import Camera
-from advsynth.weather import Effect
+from advsynth.weather.effects import Effects
 
 # What fills a short list of drops or boxes: one that lies outside the image.
 _NO_DROP = (-1.0, -1.0, 0.01, 0.01, 0.0, 0.0)
@@ -45,7 +29,7 @@ _NO_BOX = (-9.0, -9.0, -9.0, -9.0)
 
 def render_batch(
     images: Tensor,
-    effects: Sequence[Effect | Iterable[Effect]],
+    effects: Sequence[Effects],
     inverse_depth: Tensor,
     *,
     seeds: Sequence[int],
@@ -94,7 +78,7 @@ def render_batch(
         padding = _checked_padding(images, inverse, padding_inverse)
         out = scene = _on_host(images, inverse, samples, before=True) if custom else images
         if any(active):
-            out = TorchBackend(scene, inverse, samples, blend == "linear").render(beta, compile)
+            out = TorchBackend(scene, inverse, samples).render(beta, compile)
     if not (all(active) or images.dtype == torch.uint8):
         out = torch.where(torch.tensor(active, device=images.device)[:, None, None, None], out, scene)
     if custom:
@@ -102,23 +86,23 @@ def render_batch(
     return out if padding is None else torch.where(padding[:, None], images, out)
 
 
-def render_on_device(pixels: NDArray, inverse: NDArray, params: RenderParams, linear: bool, device: str) -> NDArray:
+def render_on_device(pixels: NDArray, inverse: NDArray, params: RenderParams, device: str) -> NDArray:
     """One H x W x 3 array with its parameters."""
     image, depth = (torch.tensor(array, device=device)[None] for array in (pixels, inverse))
     with torch.autocast(image.device.type, enabled=False):
-        out = TorchBackend(image.permute(0, 3, 1, 2), depth, [params], linear).render(None, False)
+        out = TorchBackend(image.permute(0, 3, 1, 2), depth, [params]).render()
     return out[0].permute(1, 2, 0).contiguous().cpu().numpy()
 
 
-class TorchBackend:
+class TorchBackend(Backend):
     """A batch and its parameters. Every pass that any sample needs runs on all, and changes none that do not."""
 
-    def __init__(self, images: Tensor, inverse: Tensor, samples: Sequence[RenderParams], linear: bool) -> None:
-        self.images, self.inverse, self.samples, self.linear = images, inverse, samples, linear
+    def __init__(self, images: Tensor, inverse: Tensor, samples: Sequence[RenderParams]) -> None:
+        self.images, self.inverse, self.samples, self.linear = images, inverse, samples, samples[0].linear
         self.device = images.device
         self.height, self.width = inverse.shape[1:]
 
-    def render(self, beta: Tensor | None, compile: bool) -> Tensor:
+    def render(self, beta: Tensor | None = None, compile: bool = False) -> Tensor:
         passes = Passes(*map(any, zip(*(params.passes for params in self.samples), strict=True)))
         numbers = self._upload(np.array([params.scalars for params in self.samples], dtype=np.float32).T)
         scalars = Scalars(*numbers[:, :, None, None])
@@ -128,23 +112,24 @@ class TorchBackend:
             given = beta.to(self.device, torch.float32).reshape(-1, 1, 1)
             scalars = scalars._replace(haze_beta=given * (scalars.haze_beta > 0))
 
-        marks = lens = noise = numbers
+        overlays: dict[str, Value] = {}
         if passes.marks:
-            marks = self._marks(_fused(torch_kernels.splat, dynamic=True) if compile else torch_kernels.splat)
-        scene = compute_fields(self, scalars, passes)
+            overlays["marks"] = self._marks(compile)
+        scene = fields.compute_fields(self, scalars, passes)
         if passes.lens:
             sprites = torch.stack(scene.sprites).unflatten(-1, (SPRITE_CELLS, SPRITE_CELLS))
-            lens = torch_kernels.stamp(self._drops, sprites, self.height, self.width)
+            overlays["lens"] = torch_kernels.stamp(self._drops, sprites, self.height, self.width)
         if passes.night:
-            starts = self._upload(np.stack([normal_starts(params.seed, self.height) for params in self.samples]))
-            noise = _constant(normals, self.device).unfold(0, self.width, 1)[starts]
+            starts = self._upload(np.stack([fields.normal_starts(params.seed, self.height) for params in self.samples]))
+            overlays["noise"] = _constant(self.device, fields.normals).unfold(0, self.width, 1)[starts].unbind(1)
         shade = _fused(torch_kernels.shade, dynamic=False) if compile else torch_kernels.shade
-        return shade(self.images, self.inverse, scene.scalars, passes, scene.planes, marks, lens, noise, self.linear)
+        return shade(self.images, self.inverse, scene, passes, overlays, self.linear)
 
     def grid(self, cells: int) -> Grid:
         columns, rows, u, v = _layout(self.width, self.height, cells, self.device)
         colour = torch_kernels.as_floats(self.images[:, :, rows, columns])
-        taps = [torch_kernels.decode(colour) if self.linear else colour, self.inverse[:, None, rows, columns].float()]
+        colour = kornia.color.rgb_to_linear_rgb(colour) if self.linear else colour
+        taps = [colour, self.inverse[:, None, rows, columns].float()]
         red, green, blue, inverse = functional.avg_pool2d(torch.cat(taps, dim=1), 2).unbind(1)
         return Grid((red, green, blue), inverse, u, v)
 
@@ -152,20 +137,20 @@ class TorchBackend:
         return _layout(self.width, self.height, cells, self.device)[2:]
 
     def shade(self, grid: Grid, scene: SceneFields, passes: Passes) -> Colour:
-        return torch_kernels.through_veil(grid.colour, grid.inverse, scene.scalars, passes, scene.planes)
+        return torch_kernels.through_veil(grid.colour, grid.inverse, scene, passes)
 
     def filter(self, plane: Tensor, across: NDArray[np.float32], down: NDArray[np.float32]) -> Value:
         # Samples go in as channels: a depthwise convolution is never run at the reduced precision of TF32.
-        kernels = (_kernel(kernel.tobytes(), self.device) for kernel in (across, down))
+        kernels = (_constant(self.device, np.atleast_2d, tuple(kernel)) for kernel in (across, down))
         return kornia.filters.filter2d_separable(plane[None], *kernels, border_type="replicate")[0]
 
-    def sample(self, plane: Tensor, u: Tensor, v: Tensor) -> Value:
-        rows, columns = plane.shape[1:]
-        return self._remap(plane, u * columns - 0.5, v * rows - 0.5)
+    def remap(self, plane: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        x, y = (place.expand(len(plane), -1, -1) for place in torch.broadcast_tensors(x, y))
+        return kornia.geometry.transform.remap(plane[:, None], x, y, padding_mode="border", align_corners=True)[:, 0]
 
     def noise(self, u: Tensor, v: Tensor) -> Value:
-        texture = _constant(noise_texture, self.device).expand(len(self.samples), -1, -1)
-        return self._remap(texture, u % NOISE_CELLS, v % NOISE_CELLS)
+        texture = _constant(self.device, fields.noise_texture).expand(len(self.samples), -1, -1)
+        return self.remap(texture, u % NOISE_CELLS, v % NOISE_CELLS)
 
     def mean(self, plane: Tensor) -> Value:
         return plane.mean(dim=(1, 2), keepdim=True)
@@ -179,11 +164,9 @@ class TorchBackend:
     def running_max(self, plane: Tensor) -> Value:
         return plane.cummax(dim=1).values
 
-    def in_boxes(self, plane: Tensor, weigh: Callable[[Value], Value]) -> tuple[Value, Value]:
+    def box_cells(self, rows: int, columns: int) -> tuple[Value, Value]:
         boxes = self._padded([params.boxes for params in self.samples], _NO_BOX)
-        rows, columns = _touched(boxes[..., 1::2], plane.shape[1]), _touched(boxes[..., ::2], plane.shape[2])
-        means = ((rows @ plane) * columns).sum(dim=2) / (rows.sum(dim=2) * columns.sum(dim=2) + 1e-6)
-        return (rows.mT @ columns).clamp(max=1.0), ((rows.mT * weigh(means)[:, None]) @ columns).clamp(max=1.0)
+        return _touched(boxes[..., 1::2], rows), _touched(boxes[..., ::2], columns)
 
     def drops(self) -> tuple[tuple[Value, ...], Value, Value]:
         place = (torch.arange(SPRITE_CELLS, device=self.device) + 0.5) * (2 / SPRITE_CELLS) - 1
@@ -193,16 +176,13 @@ class TorchBackend:
     def _drops(self) -> Tensor:
         return self._padded([params.drops for params in self.samples], _NO_DROP)
 
-    def _marks(self, splat: Callable[..., Tensor]) -> Tensor:
+    def _marks(self, compile: bool) -> Tensor:
+        splat = _fused(torch_kernels.splat, dynamic=True) if compile else torch_kernels.splat
         table = self._upload(np.concatenate([params.marks for params in self.samples], axis=1))
         counts = self._upload(np.array([params.marks.shape[1] for params in self.samples]))
         owner = torch.repeat_interleave(counts, output_size=table.shape[1])
         walk, steps = torch_kernels.walks(table, self.height, self.width)
         return splat(table, walk, owner, *torch_kernels.expand(steps), self.inverse)
-
-    def _remap(self, plane: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        x, y = (place.expand(len(plane), -1, -1) for place in torch.broadcast_tensors(x, y))
-        return kornia.geometry.transform.remap(plane[:, None], x, y, padding_mode="border", align_corners=True)[:, 0]
 
     def _padded(self, tables: Sequence[NDArray[np.float32]], filler: tuple[float, ...]) -> Tensor:
         padded = np.full((len(tables), max(1, *map(len, tables)), len(filler)), filler, dtype=np.float32)
@@ -269,18 +249,12 @@ def _fused(function: Callable[..., Tensor], dynamic: bool) -> Any:
 # What is kept between calls must not be made under inference mode, or a later call could not use it for gradients.
 @cache
 @torch.inference_mode(False)
-def _constant(make: Callable[[], NDArray], device: torch.device) -> Tensor:
-    return torch.tensor(make(), device=device)
-
-
-@cache
-@torch.inference_mode(False)
-def _kernel(weights: bytes, device: torch.device) -> Tensor:
-    return torch.tensor(np.frombuffer(weights, dtype=np.float32), device=device)[None]
+def _constant(device: torch.device, make: Callable[..., NDArray], *arguments: object) -> Tensor:
+    return torch.tensor(make(*arguments), device=device)
 
 
 @lru_cache(maxsize=32)
 @torch.inference_mode(False)
 def _layout(width: int, height: int, cells: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    columns, rows = (torch.tensor(taps, device=device) for taps in grid_taps(width, height, cells))
+    columns, rows = (torch.tensor(taps, device=device) for taps in fields.grid_taps(width, height, cells))
     return columns, rows[:, None], *torch_kernels.centres(len(rows) // 2, len(columns) // 2, device)

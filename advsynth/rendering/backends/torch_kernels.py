@@ -1,26 +1,18 @@
 """The torch back end's pixel passes. They follow the Numba kernels step for step, over a whole batch at once."""
 
 import torch
+from kornia.color import linear_rgb_to_rgb, rgb_to_linear_rgb
 from torch import Tensor
 from torch.nn import functional
 
 from advsynth.rendering import formulas
-from advsynth.rendering.arithmetic import Colour, Value, blended, unit
-from advsynth.rendering.fields import FieldId
-from advsynth.rendering.params import Passes, Scalars
+from advsynth.rendering.arithmetic import Colour, Value
+from advsynth.rendering.fields import FieldId, SceneFields
+from advsynth.rendering.formulas import blended, unit
+from advsynth.rendering.params import Passes
 
 # Opacities are summed as whole numbers of this many parts, since a GPU adds floats in no fixed order.
 _OPACITY_PARTS = 1 << 20
-
-
-def decode(coded: Tensor) -> Tensor:
-    """sRGB to linear light."""
-    return torch.where(coded <= 0.04045, coded / 12.92, ((coded.clamp(min=0.04045) + 0.055) / 1.055) ** 2.4)
-
-
-def encode(light: Tensor) -> Tensor:
-    """Linear light to sRGB."""
-    return torch.where(light <= 0.0031308, light * 12.92, 1.055 * light.clamp(min=0.0031308) ** (1 / 2.4) - 0.055)
 
 
 def as_floats(images: Tensor) -> Tensor:
@@ -34,14 +26,14 @@ def centres(height: int, width: int, device: torch.device) -> tuple[Tensor, Tens
     return u[None, None, :], v[None, :, None]
 
 
-def through_veil(c: Colour, inverse: Tensor, s: Scalars, passes: Passes, fields: dict[int, Tensor]) -> Colour:
+def through_veil(c: Colour, inverse: Tensor, scene: SceneFields, passes: Passes) -> Colour:
     """Light, ground and veil, on planes of B x H x W."""
+    s = scene.scalars
     height, width = inverse.shape[1:]
-    u, v = centres(height, width, inverse.device)
-    x, y = formulas.ray(u, v, s)
+    x, y = formulas.ray(*centres(height, width, inverse.device), s)
 
     def one(field: int) -> Tensor:
-        return _enlarged(fields[int(field)], height, width)
+        return _enlarged(scene.planes[int(field)], height, width)
 
     def three(field: int) -> Colour:
         return one(field), one(field + 1), one(field + 2)
@@ -69,29 +61,22 @@ def through_veil(c: Colour, inverse: Tensor, s: Scalars, passes: Passes, fields:
 
 
 def shade(
-    images: Tensor,
-    inverse: Tensor,
-    s: Scalars,
-    passes: Passes,
-    fields: dict[int, Tensor],
-    marks: Tensor,
-    lens: Tensor,
-    normals: Tensor,
-    linear: bool,
+    images: Tensor, inverse: Tensor, scene: SceneFields, passes: Passes, overlays: dict[str, Value], linear: bool
 ) -> Tensor:
-    """The finished images, of the type that `images` has. Only their passes read `marks`, `lens` and `normals`."""
-    pixels = decode(as_floats(images)) if linear else as_floats(images)
-    c = through_veil((pixels[:, 0], pixels[:, 1], pixels[:, 2]), inverse.float(), s, passes, fields)
+    """The finished images, of the type that `images` has. `overlays` holds what the marks, lens and night add."""
+    pixels = rgb_to_linear_rgb(as_floats(images)) if linear else as_floats(images)
+    c = through_veil((pixels[:, 0], pixels[:, 1], pixels[:, 2]), inverse.float(), scene, passes)
     if passes.marks:
-        c = blended(c, formulas.particle_colour(s), (marks / _OPACITY_PARTS).clamp(max=1.0))
+        c = blended(c, formulas.particle_colour(scene.scalars), (overlays["marks"] / _OPACITY_PARTS).clamp(max=1.0))
     if passes.lens:
+        lens = overlays["lens"]
         clear = 1.0 - lens[3]
         c = c[0] * clear + lens[0], c[1] * clear + lens[1], c[2] * clear + lens[2]
     if passes.night:
-        red, green, blue = (_enlarged(fields[int(FieldId.GLOW_R) + k], *images.shape[2:]) for k in range(3))
-        c = formulas.exposed(c, (red, green, blue), (normals[:, 0], normals[:, 1], normals[:, 2]), s)
+        red, green, blue = (_enlarged(scene.planes[int(FieldId.GLOW_R) + k], *images.shape[2:]) for k in range(3))
+        c = formulas.exposed(c, (red, green, blue), overlays["noise"], scene.scalars)
     pixels = torch.stack(c, dim=1).clamp(0.0, 1.0)
-    pixels = encode(pixels) if linear else pixels
+    pixels = linear_rgb_to_rgb(pixels) if linear else pixels
     return (pixels * 255 + 0.5 if images.dtype == torch.uint8 else pixels).to(images.dtype)
 
 

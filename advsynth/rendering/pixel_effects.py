@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from advsynth.errors import InputError
 from advsynth.scene import Depth
-from advsynth.weather import PixelEffect
+from advsynth.weather.effects import PixelEffect
 
 
 def apply_pixel_effects(effects: Sequence[PixelEffect], image: NDArray, inverse: NDArray, seed: int) -> NDArray:
