@@ -96,7 +96,7 @@ def test_gradients_reach_the_image_and_beta(street, device):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_mixed_precision_keeps_the_type_and_the_picture(street, device, dtype):
+def test_mixed_precision_keeps_the_type_and_the_image(street, device, dtype):
     images, inverse, options = batch_of(street, 2, device)
     chains = [full_look(Rain()), full_look(Snow())]
     images = (images / 255).to(dtype)
