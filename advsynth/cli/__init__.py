@@ -1,1 +1,1 @@
-"""The command line: one module per command, which parses and prints only."""
+"""The command line, which only parses and prints."""

@@ -10,48 +10,32 @@ import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from advsynth import __version__
-from advsynth.cli.console import ERROR_STATUS, fail
+from advsynth.cli import options, printing
 from advsynth.errors import AdvsynthError
 
-# Each names a module here whose `command` function imports heavy libraries only when it is called.
-COMMANDS = (
-    "haze",
-    "rain",
-    "snow",
-    "generate",
-    "preview",
-    "depth",
-    "presets",
-    "card",
-    "verify",
-    "stylize",
-    "train",
-    "evaluate",
-    "stress",
-    "enhance",
-)
+# The modules in `commands`, under their headings in --help.
+_SECTIONS = {
+    "Make a dataset": ("haze", "rain", "snow", "generate", "stylize"),
+    "Prepare and check": ("preview", "depth", "presets", "card", "verify"),
+    "Train and score": ("train", "evaluate", "stress", "enhance"),
+}
 
 
-def _with_bare_switches(parameters: list[Any]) -> list[Any]:
-    """Typer's help would show ``<bool>`` after a switch, as if it took a value."""
-    for parameter in parameters:
-        if isinstance(parameter, TyperOption) and parameter.is_flag:
-            parameter.metavar = ""
-    return parameters
+class _BareHelp:
+    """Typer would show ``<bool>`` after ``--help``, as if it took a value."""
+
+    def get_help_option(self, ctx: Any) -> Any:
+        option = super().get_help_option(ctx)  # type: ignore[misc]
+        option.metavar = ""
+        return option
 
 
-class _Program(TyperGroup):
-    """The list of commands, with ``--version`` and ``--help``."""
-
-    def get_params(self, ctx: Any) -> list[Any]:
-        return _with_bare_switches(super().get_params(ctx))
+class _Program(_BareHelp, TyperGroup):
+    """The list of commands."""
 
 
-class _Subcommand(TyperCommand):
+class _Subcommand(_BareHelp, TyperCommand):
     """A command that refuses a second value for an option that takes one. Typer would drop the first silently."""
-
-    def get_params(self, ctx: Any) -> list[Any]:
-        return _with_bare_switches(super().get_params(ctx))
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))
@@ -74,14 +58,16 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def _options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+        bool, typer.Option("--version", metavar="", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
     """Turn labelled clear-weather images into labelled haze, rain and snow, and find where a detector breaks."""
 
 
-for _name in COMMANDS:
-    app.command(_name, cls=_Subcommand)(importlib.import_module(f"advsynth.cli.{_name}").command)
+for _section, _names in _SECTIONS.items():
+    for _name in _names:
+        _command = options.expanded(importlib.import_module(f"advsynth.cli.commands.{_name}").command)
+        app.command(_name, cls=_Subcommand, rich_help_panel=_section)(_command)
 
 
 def main() -> None:
@@ -90,10 +76,10 @@ def main() -> None:
         # Typer would draw a box of several lines round a bad option, so its errors are caught here too.
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="advsynth", standalone_mode=False) or 0)
     except typer.TyperException as error:
-        fail(error.format_message())
-        sys.exit(ERROR_STATUS)
+        message = error.format_message()
     except (AdvsynthError, OSError) as error:
         if os.environ.get("ADVSYNTH_DEBUG"):
             raise
-        fail(str(error))
-        sys.exit(ERROR_STATUS)
+        message = str(error)
+    printing.err.print(f"error: {message}", style="red")
+    sys.exit(printing.ERROR_STATUS)

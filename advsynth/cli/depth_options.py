@@ -1,14 +1,15 @@
-"""The depth options, as a group for `with_groups`."""
+"""The options that say where depth and its scale come from."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
-from advsynth.cli.options import DeviceOption, panel
+from advsynth.cli.options import DeviceOption, Group, Panel
 from advsynth.errors import InputError
 
 if TYPE_CHECKING:
     from advsynth.depth import DepthSettings
 
-_option = panel("Depth")
+_option = Panel("Depth")
 _SOURCES = (
     "auto (the dataset's depth/ maps, else depth-anything-v2), geometry (no download), depth-anything-v2 "
     "(-base, -large, -metric), a hub id, a model folder or a folder of depth maps."
@@ -17,20 +18,16 @@ _UNITS = "m, cm, mm, kitti, inverse, disparity, or a number of metres per unit."
 
 
 def depth_settings(
-    depth: Annotated[str, _option("--depth", "SOURCE", _SOURCES)] = "auto",
-    depth_unit: Annotated[str | None, _option("--depth-unit", "UNIT", f"Unit of the depth maps: {_UNITS}")] = None,
-    camera_height: Annotated[
-        float | None, _option("--camera-height", "METRES", "Height above the ground. Overrides the image's metadata.")
-    ] = None,
-    camera_pitch: Annotated[float | None, _option("--camera-pitch", "DEGREES", "0 is level, -90 is down.")] = None,
-    fov: Annotated[float | None, _option("--fov", "DEGREES", "Field of view across the image's longer side.")] = None,
+    depth: Annotated[str, _option("SOURCE", _SOURCES)] = "auto",
+    depth_unit: Annotated[str | None, _option("UNIT", f"Unit of the depth maps: {_UNITS}")] = None,
+    camera_height: Annotated[float | None, _option("METRES", "Above the ground. Overrides metadata.")] = None,
+    camera_pitch: Annotated[float | None, _option("DEGREES", "0 is level, -90 is down.")] = None,
+    fov: Annotated[float | None, _option("DEGREES", "Field of view across the image's longer side.")] = None,
     object_size: Annotated[
-        list[str] | None, _option("--object-size", "CLASS=METRES", "Height of a class, as in car=1.5. Repeatable.")
+        list[str] | None, _option("CLASS=METRES", "Height of a class, as in car=1.5. Repeatable.")
     ] = None,
-    near: Annotated[float | None, _option("--near", "METRES", "Distance to assume for the nearest things.")] = None,
-    far: Annotated[
-        float | None, _option("--far", "METRES", "Distance to assume for the farthest things, sky aside.")
-    ] = None,
+    near: Annotated[float | None, _option("METRES", "Distance to assume for the nearest things.")] = None,
+    far: Annotated[float | None, _option("METRES", "Distance to assume for the farthest things, sky aside.")] = None,
     device: DeviceOption = "auto",
 ) -> "DepthSettings":
     """Check the options and gather them."""
@@ -48,12 +45,12 @@ def depth_settings(
     )
 
 
+DepthGroup = Annotated["DepthSettings", Group(depth_settings)]
+
+
 def _object_size(text: str) -> tuple[str, float]:
     name, _, height = (part.strip() for part in text.partition("="))
-    problem = InputError(f"--object-size takes one class and its height in metres, as in car=1.5, not {text!r}")
-    if not name:
-        raise problem
-    try:
-        return name, float(height.removesuffix("m"))
-    except ValueError:
-        raise problem from None
+    with suppress(ValueError):
+        if name:
+            return name, float(height.removesuffix("m"))
+    raise InputError(f"--object-size takes one class and its height in metres, as in car=1.5, not {text!r}")

@@ -1,11 +1,9 @@
 """A dataset's Hugging Face card, pictures and Croissant file, written from its folder alone."""
 
-import datetime
 import json
 import math
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +13,8 @@ import yaml
 from PIL import Image
 
 from advsynth.errors import InputError
-from advsynth.reports import card_text, hub
+from advsynth.files import write_whole
+from advsynth.reports import card_text, huggingface
 from advsynth.reports.croissant import croissant
 from advsynth.reports.drawing import encoded
 from advsynth.reports.formatting import weather_caption
@@ -47,52 +46,37 @@ class CardResult:
     notes: list[str]
 
 
-def update_card(
-    path: str | os.PathLike[str],
-    *,
-    url: str | None = None,
-    creators: str | Sequence[str] | None = None,
-    organizations: str | Sequence[str] | None = None,
-    date_published: str | datetime.date | None = None,
-    license: str | None = None,
-) -> CardResult:
+def update_card(path: str | os.PathLike[str], **fields: Any) -> CardResult:
     """Write the card of the dataset in `path` again, as `advsynth card` does. Edited files are kept under new names.
 
-    The other arguments are those of `Publication`. None keeps the stored value, and an empty one removes it.
+    Args:
+        **fields: `url`, `creators`, `organizations`, `date_published` (a date or YYYY-MM-DD) and `license` (a hub id,
+            a name or a URL). None keeps the stored value, and an empty one removes it.
 
     Raises:
         InputError: A value is not valid, or `path` is not a finished output of advsynth.
         OutputError: A run is writing there.
     """
-    given = {
-        "url": url,
-        "creators": creators,
-        "organizations": organizations,
-        "date_published": date_published,
-        "license": license,
-    }
-    changes = {name: value for name, value in given.items() if value is not None}
-    Publication.from_record(changes)  # A bad value is refused before the folder is touched.
-    with open_output(Path(path).expanduser()) as out:
-        missing = write_card(out, Publication.from_record(_stored_publication(out.path).to_record() | changes))
+    folder = Path(path).expanduser()
+    stored = _stored_publication(folder)
+    given = {name: value for name, value in fields.items() if value is not None}
+    publication = Publication.from_record(asdict(stored) | given)
+    with open_output(folder) as out:
+        if publication != stored:
+            # The file is the user's, and is not written through `out`, so that it outlives a run that is replaced.
+            record = {"format_version": PUBLICATION_VERSION, **asdict(publication)}
+            write_whole(folder / PUBLICATION_FILE, json.dumps(record, indent=1, ensure_ascii=False) + "\n")
+        missing = write_card(out)
     return CardResult(missing, out.notes)
 
 
-def write_card(out: OutputDirectory, publication: Publication | None = None) -> dict[str, str]:
-    """Write `README.md`, `croissant.json` and the pictures in `card/`. The same output gives the same bytes.
+def write_card(out: OutputDirectory) -> dict[str, str]:
+    """Write `README.md`, `croissant.json` and `card/`, from the `run.json` and `metadata.jsonl` files in place.
 
-    Args:
-        out: A dataset whose `run.json` and `metadata.jsonl` files are in place.
-        publication: Replaces the one that the dataset has stored.
-
-    Returns:
-        As `CardResult.missing`.
-
-    Raises:
-        InputError: `out` is not a finished output of advsynth.
+    The same dataset gives the same bytes. Returns what `CardResult.missing` holds.
     """
     run = _read(out.path / "run.json", FORMAT_VERSION)
-    publication = publication or _stored_publication(out.path)
+    publication = _stored_publication(out.path)
     stats = summarise(out.path, _condition_order(out.path))
     if not stats.images:
         raise InputError(f"{out.path} holds no finished images to describe")
@@ -109,18 +93,15 @@ def write_card(out: OutputDirectory, publication: Publication | None = None) -> 
     except (LookupError, TypeError, AttributeError) as error:
         raise InputError(f"{out.path / 'run.json'} is not as advsynth wrote it ({error!r})") from error
 
-    if publication != Publication() or (out.path / PUBLICATION_FILE).exists():
-        out.write(PUBLICATION_FILE, json.dumps(publication.to_record(), indent=1, ensure_ascii=False) + "\n")
     for name, picture in drawn.items():
         if picture:
             out.write(name, encoded(picture, Path(name).suffix))
         else:
             out.remove(name)
-    hub.write_typed_indexes(out, stats)
-    out.write(
-        "croissant.json", json.dumps(croissant(stats, title, description, publication, licences), indent=2) + "\n"
-    )
-    header = hub.front_matter(stats, title, publication, licences)
+    huggingface.write_typed_indexes(out, stats)
+    json_ld = croissant(stats, title, description, publication, licences)
+    out.write("croissant.json", json.dumps(json_ld, indent=2) + "\n")
+    header = huggingface.front_matter(stats, title, publication, licences)
     front_matter = yaml.safe_dump(header, sort_keys=False, allow_unicode=True, width=math.inf)
     out.write("README.md", f"---\n{front_matter}---\n\n{body}".encode(errors="replace"))
     return publication.missing(licences)
@@ -185,10 +166,5 @@ def _tile(out: Path, folder: FolderStats, row: MetadataRow) -> Tile:
     if bgr is None:
         raise InputError(f"{path} is missing or damaged; `advsynth verify` lists every such file")
     boxes = tile_boxes(objects["bbox"], (width, height), objects["visible"])
-    picture = Image.fromarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB))
-    return Tile(
-        picture,
-        folder.condition,
-        weather_caption(json.loads(row["effects"]), f"{row['stylizer']} {row['transforms']}".split()),
-        boxes,
-    )
+    caption = weather_caption(json.loads(row["effects"]), f"{row['stylizer']} {row['transforms']}".split())
+    return Tile(Image.fromarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)), folder.condition, caption, boxes)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from advsynth.reports import hub
+from advsynth.reports import huggingface
 from advsynth.reports.formatting import code, counted, table, text
 from advsynth.reports.metadata import DatasetStats
 from advsynth.reports.publication import Publication
@@ -47,7 +47,8 @@ def description(run: RunRecord, stats: DatasetStats) -> str:
 def source_licences(run: RunRecord) -> list[tuple[str, str]]:
     """Name and address of each licence that the source states. Export tools write blank ones, which state nothing."""
     stated = run["source"].get("licenses") or []
-    entries = [each if isinstance(each, dict) else {"name": each} for each in _listed(stated)]
+    listed = stated if isinstance(stated, list) else [stated]
+    entries = [each if isinstance(each, dict) else {"name": each} for each in listed]
     pairs = ((str(entry.get("name") or "").strip(), str(entry.get("url") or "").strip()) for entry in entries)
     return list(dict.fromkeys((name or url, url) for name, url in pairs if url or name.lower() not in ("", "unknown")))
 
@@ -73,15 +74,15 @@ def body(run: RunRecord, stats: DatasetStats, publication: Publication, pictures
 
 
 def _use(run: RunRecord, stats: DatasetStats) -> Iterator[str]:
-    config = list(hub.config_names(stats).values())[-1]
+    configs = huggingface.config_names(stats)
     yield "## Use"
     yield code(
         "from datasets import load_dataset\n\n"
         'everything = load_dataset("path/to/this/folder")  # or its name on the hub\n'
-        f'one_condition = load_dataset("path/to/this/folder", "{config}")',
+        f'one_condition = load_dataset("path/to/this/folder", "{list(configs.values())[-1]}")',
         "python",
     )
-    names = (*hub.split_names(stats).items(), *hub.config_names(stats).items())
+    names = (*huggingface.split_names(stats).items(), *configs.items())
     if renamed := [f"{text(name)} as {text(known_as)}" for name, known_as in names if name != known_as]:
         yield f"The loader knows {', '.join(renamed)}."
     files = [
@@ -98,31 +99,25 @@ def _use(run: RunRecord, stats: DatasetStats) -> Iterator[str]:
 
 
 def _counts(run: RunRecord, stats: DatasetStats) -> Iterator[str]:
-    splits = stats.splits
     images = Counter({(folder.condition, folder.split): folder.images for folder in stats.folders})
+
+    def by_split(counts: Counter[tuple[str, str]], name: str) -> list[Any]:
+        numbers = [counts[name, split] for split in stats.splits]
+        return [name, *numbers, sum(numbers)]
+
     yield "## Images"
-    yield _by_split("Condition", stats.conditions, splits, images)
+    yield _with_totals(["Condition", *stats.splits, "Total"], [by_split(images, name) for name in stats.conditions])
     if stats.objects:
         declared = [str(category["name"]) for category in run.get("categories", ())]
-        yield "## Objects"
         names = dict.fromkeys([*declared, *sorted(name for name, _ in stats.classes)])
-        yield _by_split("Class", names, splits, stats.classes, stats.invisible)
+        rows = [[*by_split(stats.classes, name), stats.invisible[name]] for name in names]
+        yield "## Objects"
+        yield _with_totals(["Class", *stats.splits, "Total", "Invisible"], rows)
 
 
-def _by_split(
-    heading: str,
-    names: Collection[str],
-    splits: list[str],
-    counts: Counter[tuple[str, str]],
-    invisible: Counter[str] | None = None,
-) -> str:
-    numbers = []
-    for name in names:
-        row = [counts[name, split] for split in splits]
-        numbers.append([*row, sum(row), *([] if invisible is None else [invisible[name]])])
-    rows = [[name, *row] for name, row in zip(names, numbers, strict=True)]
-    rows.append(["Total", *(sum(column) for column in zip(*numbers, strict=True))])
-    return table([heading, *splits, "Total", *([] if invisible is None else ["Invisible"])], rows)
+def _with_totals(header: list[str], rows: list[list[Any]]) -> str:
+    _, *columns = zip(*rows, strict=True)
+    return table(header, [*rows, ["Total", *map(sum, columns)]])
 
 
 def _weather(run: RunRecord, stats: DatasetStats, pictures: Collection[str]) -> Iterator[str]:
@@ -159,22 +154,16 @@ def _visibility(run: RunRecord, stats: DatasetStats, pictures: Collection[str]) 
     )
     if VISIBILITY_PLOT in pictures:
         yield f"![Objects by the fraction of their contrast that is left]({VISIBILITY_PLOT})"
-    rows = []
-    for name in stats.conditions:
-        folders = [folder for folder in stats.folders if folder.condition == name]
-        objects, invisible = sum(f.objects for f in folders), sum(f.invisible for f in folders)
-        rows.append([name, objects, invisible, f"{invisible / objects:.1%}" if objects else ""])
+    rows = [[name, *_failures(each.contrast.total(), each.invisible)] for name, each in stats.conditions.items()]
     yield table(["Condition", "Objects", "Invisible", "Fraction"], rows)
 
 
 def _stylizers(run: RunRecord) -> Iterator[str]:
     rows = []
     for name, stylizer in run.get("stylizers", {}).items():
-        styles = ", ".join(
-            f"{split} {count:,}" for split, count in stylizer.get("styles", {}).get("by_split", {}).items()
-        )
+        styles = (f"{split} {count:,}" for split, count in stylizer.get("styles", {}).get("by_split", {}).items())
         objects, failed = (run["counts"][key].get(name, 0) for key in ("stylized", "not_intact"))
-        rows.append([name, stylizer["method"], styles, objects, failed, f"{failed / objects:.1%}" if objects else ""])
+        rows.append([name, stylizer["method"], ", ".join(styles), *_failures(objects, failed)])
     if rows:
         yield "## Learned stylisers"
         yield (
@@ -185,12 +174,14 @@ def _stylizers(run: RunRecord) -> Iterator[str]:
         yield table(["Condition", "Method", "Styles", "Objects", "Failed", "Fraction"], rows)
 
 
+def _failures(objects: int, failed: int) -> tuple[int, int, str]:
+    return objects, failed, f"{failed / objects:.1%}" if objects else ""
+
+
 def _depth(stats: DatasetStats) -> Iterator[str]:
     yield "## Depth and scale"
-    yield table(
-        ["Images", "Depth source", "Depth scale", "Scale taken from"],
-        [[count, *key, _SCALE_SOURCES.get(key[1], "")] for key, count in sorted(stats.depth.items())],
-    )
+    rows = [[count, *key, _SCALE_SOURCES.get(key[1], "")] for key, count in sorted(stats.depth.items())]
+    yield table(["Images", "Depth source", "Depth scale", "Scale taken from"], rows)
 
 
 def _publication(run: RunRecord, publication: Publication) -> Iterator[str]:
@@ -269,7 +260,3 @@ def _reproduce(run: RunRecord) -> Iterator[str]:
         f"The same source, depth, seed ({text(run['seed'])}), back end ({text(run['backend'])}) and versions "
         f"({text(versions)}) give the same bytes. `advsynth verify` checks this folder's hashes and labels."
     )
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]

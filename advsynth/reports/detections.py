@@ -1,7 +1,7 @@
 """Drawing true positives, false positives and missed labels on an image."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +17,7 @@ _TEXT = 12
 _LEGEND_HEIGHT = 24
 
 
-@dataclass(frozen=True, slots=True)
-class DrawnBox:
+class DrawnBox(NamedTuple):
     """One box to draw: its kind (a key of `COLOURS`), its x, y, width and height in pixels, and its caption."""
 
     kind: str
@@ -44,37 +43,30 @@ def draw_detections(
         coloured = ImageOps.colorize(heat, black="#0b0740", mid="#c2367a", white="#fff6a0")
         picture = Image.blend(picture.convert("L").convert("RGB"), coloured, 0.6)
     pen = ImageDraw.Draw(picture)
-    corners = [_corners(drawn.box, scale, size) for drawn in boxes]
+    outlined = [(drawn, _corners(drawn.box, scale, size)) for drawn in boxes]
     # False positives go underneath: they come in clusters, which would hide the objects.
-    for drawn, outline in sorted(zip(boxes, corners, strict=True), key=lambda pair: pair[0].kind != "false positive"):
+    for drawn, outline in sorted(outlined, key=lambda pair: pair[0].kind != "false positive"):
         pen.rectangle(outline, outline=COLOURS[drawn.kind], width=2)
     if response is None:
-        _caption(pen, boxes, corners, size[0])
+        _caption(pen, outlined, size[0])
     return _with_legend(picture) if legend else picture
 
 
-def _corners(box: Sequence[float], scale: float, size: tuple[int, int]) -> tuple[float, float, float, float]:
+def _corners(box: Sequence[float], scale: float, size: tuple[int, int]) -> list[float]:
     x, y, width, height = box
     corners = np.array([[x, y], [x + max(width, 0), y + max(height, 0)]]) * scale
-    left, top, right, bottom = np.clip(corners, 0, np.subtract(size, 1)).ravel().tolist()
-    return left, top, right, bottom
+    return np.clip(corners, 0, np.subtract(size, 1)).ravel().tolist()
 
 
-def _caption(
-    pen: ImageDraw.ImageDraw,
-    boxes: Sequence[DrawnBox],
-    corners: Sequence[tuple[float, float, float, float]],
-    width: int,
-) -> None:
+def _caption(pen: ImageDraw.ImageDraw, outlined: list[tuple[DrawnBox, list[float]]], width: int) -> None:
     """Caption the widest boxes first, and leave out a caption that would hide another or dwarf its box."""
     placed: list[tuple[float, float, float]] = []
-    for drawn, (left, top, right, _) in sorted(zip(boxes, corners, strict=True), key=lambda pair: -pair[0].box[2]):
+    for drawn, (left, top, right, _) in sorted(outlined, key=lambda pair: -pair[0].box[2]):
         text = fitted(drawn.caption, _TEXT, 200)
         length, tall = font(_TEXT).getlength(text) + 6, _TEXT + 3
         x, y = max(min(left, width - length), 0), max(top - tall, 0)
-        if length > 2.5 * (right - left) or any(
-            x < x2 and x1 < x + length and abs(y - y1) < tall for x1, x2, y1 in placed
-        ):
+        hides = any(x < x2 and x1 < x + length and abs(y - y1) < tall for x1, x2, y1 in placed)
+        if hides or length > 2.5 * (right - left):
             continue
         placed.append((x, x + length, y))
         pen.rectangle((x, y, x + length, y + tall), fill=COLOURS[drawn.kind])

@@ -16,11 +16,9 @@ SERIES = (
     *("#a3a324", "#8c6248", "#27408b", "#7f8a99", "#f2c53d", "#1b6650"),
 )
 
-Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
-
 
 @cache
-def font(size: int) -> Font:
+def font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     """Pillow's own typeface, so that a picture has the same bytes on every machine."""
     return ImageFont.load_default(size)
 

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+METRIC_NAMES = {"map50": "mAP50", "map50_95": "mAP50-95"}
+
 _COMPANIONS = ("Overcast", "WetGround", "SnowCover")
 # The full look puts these before rain, but a caption, which may be cut short, starts with the rain.
 _WITH_RAIN = ("Haze", "LensDrops")

@@ -13,6 +13,8 @@ from advsynth.errors import InputError
 METADATA_FILE = "metadata.jsonl"
 CONTRAST_BINS = 20
 _EXAMPLES = 12
+# The loader takes column types from this much of one metadata file in each split.
+_INFERRED_FROM_BYTES = 10 << 20
 _MEASURES = ("transmission", "contrast", "occlusion")
 
 MetadataRow = dict[str, Any]
@@ -61,19 +63,13 @@ def _unicode(name: object) -> str:
 
 @dataclass(slots=True)
 class FolderStats:
-    """The images of one split in one condition.
-
-    Attributes:
-        first_object_at: How many bytes into the metadata file the first object is; None if it has none.
-    """
+    """The images of one split in one condition. It is `typed` if the loader meets an object while it infers types."""
 
     split: str
     condition: str
     images: int = 0
-    objects: int = 0
-    invisible: int = 0
     suffixes: set[str] = field(default_factory=set)
-    first_object_at: int | None = None
+    typed: bool = False
 
     @property
     def path(self) -> str:
@@ -97,6 +93,7 @@ class ConditionStats:
     values: dict[tuple[str, str], Counter[float]] = field(default_factory=lambda: defaultdict(Counter))
     transforms: Counter[str] = field(default_factory=Counter)
     contrast: Counter[int] = field(default_factory=Counter)
+    invisible: int = 0
     examples: list[tuple[tuple[bool, int], FolderStats, MetadataRow]] = field(default_factory=list)
 
 
@@ -110,8 +107,8 @@ class DatasetStats:
         depth: Images by depth source and scale source.
     """
 
-    folders: list[FolderStats] = field(default_factory=list)
-    conditions: dict[str, ConditionStats] = field(default_factory=dict)
+    folders: list[FolderStats]
+    conditions: dict[str, ConditionStats]
     classes: Counter[tuple[str, str]] = field(default_factory=Counter)
     invisible: Counter[str] = field(default_factory=Counter)
     depth: Counter[tuple[str, str]] = field(default_factory=Counter)
@@ -123,27 +120,24 @@ class DatasetStats:
 
     @property
     def images(self) -> int:
-        """How many images there are."""
         return sum(folder.images for folder in self.folders)
 
     @property
     def objects(self) -> int:
-        """How many labelled objects there are."""
         return self.classes.total()
 
 
 def summarise(out: Path, condition_order: Sequence[str]) -> DatasetStats:
     """Count the output in `out`, in one pass and in bounded memory. Conditions come in the given order."""
     found = [FolderStats(path.parts[-3], path.parts[-2]) for path in out.glob(f"images/*/*/{METADATA_FILE}")]
-    stats = DatasetStats()
-    for name in sorted({folder.condition for folder in found}, key=lambda name: _place(name, condition_order)):
-        stats.conditions[name] = ConditionStats()
+    conditions = sorted({folder.condition for folder in found}, key=lambda name: _place(name, condition_order))
     splits = ("train", "val", "valid", "validation", "test")
-    for folder in sorted(found, key=lambda f: (_place(f.split, splits), _place(f.condition, condition_order))):
+    found.sort(key=lambda folder: (_place(folder.split, splits), conditions.index(folder.condition)))
+    stats = DatasetStats(found, {name: ConditionStats() for name in conditions})
+    for folder in found:
         _count_file(out, folder, stats)
         if not folder.images:
             raise InputError(f"{out / folder.path / METADATA_FILE} is empty; run the command that wrote it again")
-        stats.folders.append(folder)
     return stats
 
 
@@ -157,14 +151,14 @@ def _count_file(out: Path, folder: FolderStats, stats: DatasetStats) -> None:
         for number, line in enumerate(lines, 1):
             try:
                 if line.strip():
-                    _count_row(json.loads(line), folder, stats)
+                    row = json.loads(line)
+                    _count_row(row, folder, stats)
+                    folder.typed |= bool(row["objects"]["id"]) and offset < _INFERRED_FROM_BYTES
             except (ValueError, LookupError, TypeError, AttributeError) as error:
                 raise InputError(
                     f"line {number} of {path} is not as advsynth wrote it ({error!r}); "
                     "correct it, or delete it and run the command that wrote it again"
                 ) from error
-            if folder.objects and folder.first_object_at is None:
-                folder.first_object_at = offset
             offset += len(line)
 
 
@@ -172,8 +166,7 @@ def _count_row(row: MetadataRow, folder: FolderStats, stats: DatasetStats) -> No
     condition, objects = stats.conditions[folder.condition], row["objects"]
     erased = [name for name, visible in zip(objects["category"], objects["visible"], strict=True) if not visible]
     folder.images += 1
-    folder.objects += len(objects["category"])
-    folder.invisible += len(erased)
+    condition.invisible += len(erased)
     folder.suffixes.add(row["file_name"].rpartition(".")[2])
     stats.classes.update((name, folder.split) for name in objects["category"])
     stats.invisible.update(erased)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from PIL import Image, ImageDraw
 
@@ -16,8 +16,7 @@ _BINS = 21
 _LOG_FROM_RATIO = 50
 
 
-@dataclass(frozen=True, slots=True)
-class _Panel:
+class _Panel(NamedTuple):
     """Stacked bars: each layer is a colour and a count per bin. Ticks are labels by fraction of the axis."""
 
     title: str
@@ -35,9 +34,8 @@ def parameter_plot(stats: DatasetStats) -> Image.Image | None:
     keys = keys or list({key[0]: key for key in reversed(drawn)}.values())[::-1]
     # Where there are too many, the weather itself goes before the light and ground that follow from it.
     keys.sort(key=lambda key: key[0] not in ("Haze", "Rain", "Snow"))
-    colours = _colours(stats)
-    panels = [_histogram(stats, key, min(drawn[key]), max(drawn[key]), colours) for key in keys[:_MOST_PANELS]]
-    legend = {name: colours[name] for name, condition in stats.conditions.items() if condition.values}
+    panels = [_histogram(stats, key, min(drawn[key]), max(drawn[key])) for key in keys[:_MOST_PANELS]]
+    legend = {name: colour for name, colour in _colours(stats).items() if stats.conditions[name].values}
     return _plot(panels, legend) if panels else None
 
 
@@ -57,19 +55,17 @@ def _colours(stats: DatasetStats) -> dict[str, str]:
     return {name: SERIES[index % len(SERIES)] for index, name in enumerate(stats.conditions)}
 
 
-def _histogram(
-    stats: DatasetStats, key: tuple[str, str], low: float, high: float, colours: Mapping[str, str]
-) -> _Panel:
+def _histogram(stats: DatasetStats, key: tuple[str, str], low: float, high: float) -> _Panel:
     logarithmic = low > 0 and high / low > _LOG_FROM_RATIO
     forward, back = (math.log, math.exp) if logarithmic else (float, float)
     start, span = forward(low), forward(high) - forward(low)
     layers = []
-    for name, condition in stats.conditions.items():
+    for name, colour in _colours(stats).items():
         bins = [0] * _BINS
-        for value, count in condition.values.get(key, {}).items():
+        for value, count in stats.conditions[name].values.get(key, {}).items():
             fraction = (forward(value) - start) / span if span else 0.5
             bins[min(int(fraction * _BINS), _BINS - 1)] += count
-        layers.append((colours[name], bins))
+        layers.append((colour, bins))
     ticks = {fraction: _short(back(start + fraction * span)) for fraction in ((0.0, 0.5, 1.0) if span else (0.5,))}
     return _Panel(f"{key[0]} {key[1]}{' (log scale)' if logarithmic else ''}", layers, ticks)
 

@@ -3,7 +3,7 @@
 import datetime
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from advsynth.errors import InputError
@@ -17,15 +17,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 @dataclass(frozen=True, slots=True)
 class Publication:
-    """The publisher's statements. An empty one is not stated.
-
-    Attributes:
-        url: The dataset's web page.
-        creators: The people who made it.
-        organizations: The organisations that made it.
-        date_published: As YYYY-MM-DD.
-        license: A Hugging Face licence id, a name or a URL.
-    """
+    """The fields of `update_card`, which `publication.json` stores. An empty one is not stated."""
 
     url: str = ""
     creators: tuple[str, ...] = ()
@@ -35,11 +27,7 @@ class Publication:
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
-        """Check and read values by attribute name, as `to_record` gives them.
-
-        Raises:
-            InputError: A name is unknown or a value is not valid.
-        """
+        """Check and read values by field name. An unknown name or a bad value is an `InputError`."""
         known = [each.name for each in fields(cls)]
         if unknown := sorted(record.keys() - {"format_version", *known}):
             raise InputError(f"{unknown[0]!r} is not a publication field; use {', '.join(known)}")
@@ -50,10 +38,6 @@ class Publication:
             date_published=_date(record.get("date_published", "")),
             license=_line("license", record.get("license", "")),
         )
-
-    def to_record(self) -> dict[str, Any]:
-        """The content of `publication.json`."""
-        return {"format_version": PUBLICATION_VERSION, **asdict(self)}
 
     def licences(self, of_source: Sequence[tuple[str, str]]) -> Sequence[tuple[str, str]]:
         """Name and URL of each licence of the dataset: the stated one, or else the source's."""

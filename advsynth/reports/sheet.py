@@ -4,7 +4,6 @@ import itertools
 import math
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import cv2
@@ -31,12 +30,11 @@ class TileBox(NamedTuple):
     y: float
     width: float
     height: float
-    visible: bool = True
-    label: str = ""
+    visible: bool
+    label: str
 
 
-@dataclass(frozen=True, slots=True)
-class Tile:
+class Tile(NamedTuple):
     """A picture of any size, with a title and a smaller note beneath it."""
 
     picture: Image.Image

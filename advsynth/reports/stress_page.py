@@ -3,14 +3,12 @@
 import base64
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from advsynth.reports.detections import COLOURS
-
-METRIC_NAMES = {"map50": "mAP50", "map50_95": "mAP50-95"}
+from advsynth.reports.formatting import METRIC_NAMES
 
 # The chart of one sweep, in SVG coordinates: relative AP against the weather, which worsens to the right.
 WIDTH, HEIGHT = 380, 250
@@ -48,32 +46,8 @@ def stress_page(report: Mapping[str, Any], pictures: Sequence[Sequence[bytes]]) 
     )
 
 
-@dataclass(frozen=True, slots=True)
-class Chart:
-    """SVG coordinates.
-
-    Attributes:
-        rules: Each horizontal line's y, its fraction of the clear AP, and the AP that this is.
-        ticks: The x and the text of each label on the weather's axis.
-        points: The x, the y and the record of each level.
-        band: The outline of the interval around the curve.
-        keep_y: The height of the fraction that must be kept.
-        breaking_x: Where the curve falls through it, if it does.
-        breaking_span: The interval of that point, cut to the chart.
-    """
-
-    rules: list[tuple[float, float, float]]
-    ticks: list[tuple[float, str]]
-    clear: tuple[float, float]
-    points: list[tuple[float, float, Mapping[str, Any]]]
-    band: list[tuple[float, float]]
-    keep_y: float
-    breaking_x: float | None
-    breaking_span: tuple[float, float] | None
-
-
-def _chart(sweep: Mapping[str, Any], clear_ap: float, keep: float) -> Chart:
-    """Lay out one sweep of a stress report, whose clear AP is above zero."""
+def _chart(sweep: Mapping[str, Any], clear_ap: float, keep: float) -> dict[str, Any]:
+    """The SVG coordinates of one sweep, whose clear AP is above zero, as the template's `curve` draws them."""
     levels, breaking = sweep["levels"], sweep["breaking_point"]
     first, last = math.log(levels[0]["value"]), math.log(levels[-1]["value"])
     highest = max(1.08, *(level["relative"]["value"] for level in levels))
@@ -96,13 +70,13 @@ def _chart(sweep: Mapping[str, Any], clear_ap: float, keep: float) -> Chart:
             ticks.append((x(level["value"]), f"{level['value']:,g}"))
     span = end_x(breaking["interval"]["mildest"]), end_x(breaking["interval"]["harshest"])
     edges = (("high", levels), ("low", levels[::-1]))
-    return Chart(
-        rules=[(y(index * step), index * step, index * step * clear_ap) for index in range(int(highest / step) + 1)],
-        ticks=ticks,
-        clear=(_CLEAR_X, y(1)),
-        points=[(x(level["value"]), y(level["relative"]["value"]), level) for level in levels],
-        band=[(x(level["value"]), y(level["relative"][edge])) for edge, some in edges for level in some],
-        keep_y=y(keep),
-        breaking_x=x(breaking["value"]) if breaking["value"] else None,
-        breaking_span=span if span[0] < span[1] else None,
-    )
+    return {
+        "rules": [(y(index * step), index * step, index * step * clear_ap) for index in range(int(highest / step) + 1)],
+        "ticks": ticks,
+        "clear_point": (_CLEAR_X, y(1)),
+        "points": [(x(level["value"]), y(level["relative"]["value"]), level) for level in levels],
+        "band": [(x(level["value"]), y(level["relative"][edge])) for edge, some in edges for level in some],
+        "keep_y": y(keep),
+        "breaking_x": x(breaking["value"]) if breaking["value"] else None,
+        "breaking_span": span if span[0] < span[1] else None,
+    }

@@ -1,3 +1,5 @@
+import pkgutil
+import re
 import subprocess
 import sys
 from collections import defaultdict
@@ -5,10 +7,11 @@ from collections import defaultdict
 import pytest
 import typer
 
-from advsynth.cli import console
-from advsynth.cli.app import COMMANDS, app, main
+from advsynth.cli import commands, printing
+from advsynth.cli.app import app, main
 
 PROGRAM = typer.main.get_command(app)
+COMMANDS = list(PROGRAM.commands)
 
 
 @pytest.fixture
@@ -75,7 +78,7 @@ def test_help_shows_switches_without_a_value(name, run):
 
 
 def test_notes_are_warnings(capsys):
-    console.print_notes(["kept [a].txt", "kept b.txt"])
+    printing.warn("kept [a].txt", "kept b.txt")
     assert capsys.readouterr() == ("", "warning: kept [a].txt\nwarning: kept b.txt\n")
 
 
@@ -87,6 +90,23 @@ def test_an_option_is_shown_alike_in_every_command():
             looks[option.opts[0]].add((option.metavar, option.help, option.rich_help_panel, str(option.default)))
     for flag in ("--orientation", "--condition", "--overwrite", "--image-format", "--json", "--device", "--plain"):
         assert len(looks[flag]) == 1, flag
+
+
+def test_every_module_in_commands_is_a_command():
+    assert {each.name for each in pkgutil.iter_modules(commands.__path__)} == set(COMMANDS)
+
+
+@pytest.mark.parametrize("name", sorted(set(COMMANDS) - {"presets", "card", "verify"}))
+def test_a_command_that_writes_a_folder_takes_out_and_overwrite(name):
+    helps = {option.opts[0]: option.help for option in options_of(name)}
+    assert "--overwrite" in helps and re.fullmatch(r"Folder for the .+\. Default: .+\.", helps["--out"])
+
+
+def test_a_table_is_not_cut_and_its_text_stays_text(capsys):
+    name = "[b]" + "x" * 300
+    printing.print_table(["AP"], {"class": [[name, "0.5"], ["图", "10.5"]]})
+    lines = [line.rstrip() for line in capsys.readouterr().out.splitlines()]
+    assert lines[1:] == ["class", f"  {name}   0.5", f"  图{' ' * 301}  10.5"]
 
 
 def test_help_lists_every_command_and_imports_nothing_heavy():

@@ -114,6 +114,40 @@ def test_commands_treat_a_source_and_a_tilde_alike(advsynth, command, monkeypatc
 
 
 @pytest.mark.parametrize(
+    ("line", "other"),
+    [
+        ("haze --workers 1", "--seed 1"),
+        ("depth --workers 1", "--fov 40"),
+        ("preview --preset haze", "--seed 1"),
+        ("enhance --model dark-channel", "--image-format png"),
+        ("evaluate --model corner.py:find", "--limit 2"),
+        ("stress --model corner.py:find --visibility 100 --resamples 5", "--seed 1"),
+    ],
+)
+def test_overwrite_replaces_another_run_and_its_notes_are_printed(advsynth, line, other):
+    name = json.loads(Path("samples/annotations.json").read_bytes())["categories"][0]["name"]
+    Path("corner.py").write_text(f"find = lambda image: dict(boxes=[[0, 0, 9, 9]], scores=[1], labels=[{name!r}])")
+    first = f"{line} samples --out out --limit 1"
+    second = f"{first.removesuffix('--limit 1') if '--limit' in other else first} {other}"
+    assert advsynth(first)[0] == 0
+    Path("out/mine.txt").write_text("mine")
+    assert advsynth(second)[0] == 2
+    status, _, said = advsynth(f"{second} --overwrite")
+    assert status == 0 and "warning: left out/mine.txt in place" in said
+
+
+def test_publication_fields_outlive_a_replaced_run(advsynth):
+    advsynth("haze samples --out out --limit 1 --workers 1")
+    advsynth("card out --url https://example.org/d")
+    stored = Path("out/publication.json").read_bytes()
+    status, printed, _ = advsynth("snow samples --out out --limit 1 --workers 1 --overwrite")
+    assert status == 0 and "keeps the publication fields in out/publication.json" in printed
+    described = json.loads(Path("out/croissant.json").read_bytes())
+    assert (described["url"], described["keywords"][-1]) == ("https://example.org/d", "snow")
+    assert Path("out/publication.json").read_bytes() == stored and advsynth("verify out")[0] == 0
+
+
+@pytest.mark.parametrize(
     ("line", "last"), [("depth samples --limit 1", "The same command resumes."), ("preview samples", "Stopped.")]
 )
 def test_ctrl_c_says_whether_the_command_resumes(advsynth, line, last, monkeypatch):

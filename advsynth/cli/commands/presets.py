@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from advsynth.cli.console import out
+from advsynth.cli.printing import out
 
 
 def command(

@@ -1,4 +1,4 @@
-"""The card's front matter, which tells the Hugging Face hub and its loader where each split and condition is."""
+"""The card's front matter and the indexes that tell the Hugging Face loader where each split and condition is."""
 
 import glob
 import json
@@ -10,8 +10,6 @@ from advsynth.reports.metadata import METADATA_FILE, DatasetStats, FolderStats
 from advsynth.reports.publication import Publication, is_url
 from advsynth.runs import OutputDirectory
 
-# The loader takes column types from this much of one metadata file in each split.
-_INFERRED_FROM_BYTES = 10 << 20
 _TYPED_OBJECT = {"id": 0, "bbox": [0.0], "category_id": 0, "category": "", "iscrowd": False}
 _TYPED_STATE = {"transmission": 0.0, "contrast": 0.0, "occlusion": 0.0, "visible": False}
 _LICENCE_ID = re.compile(
@@ -21,7 +19,7 @@ _LICENCE_ID = re.compile(
 _SIZES = ((10**3, "n<1K"), (10**4, "1K<n<10K"), (10**5, "10K<n<100K"), (10**6, "100K<n<1M"), (10**7, "1M<n<10M"))
 
 
-def hub_names(names: Iterable[str], *, reserved: str, allowed: str) -> dict[str, str]:
+def _hub_names(names: Iterable[str], *, reserved: str, allowed: str) -> dict[str, str]:
     """For each name, a distinct one made of `allowed` characters that is not `reserved`. Good names stay."""
     cleaned = {name: re.sub(f"[^{allowed}]", "_", name) for name in names}
     taken = {reserved} | {name.lower() for name, clean in cleaned.items() if name == clean}
@@ -35,12 +33,12 @@ def hub_names(names: Iterable[str], *, reserved: str, allowed: str) -> dict[str,
 
 def split_names(stats: DatasetStats) -> dict[str, str]:
     """The name that the loader knows each split by."""
-    return hub_names(stats.splits, reserved="all", allowed=r"\w")
+    return _hub_names(stats.splits, reserved="all", allowed=r"\w")
 
 
 def config_names(stats: DatasetStats) -> dict[str, str]:
     """The name of each condition's config."""
-    return hub_names(stats.conditions, reserved="default", allowed=r"\w.-")
+    return _hub_names(stats.conditions, reserved="default", allowed=r"\w.-")
 
 
 def front_matter(
@@ -89,8 +87,7 @@ def write_typed_indexes(out: OutputDirectory, stats: DatasetStats) -> None:
 
 
 def _untyped_splits(stats: DatasetStats) -> set[str]:
-    late = (f for f in stats.folders if f.first_object_at is None or f.first_object_at >= _INFERRED_FROM_BYTES)
-    return {folder.split for folder in late} if stats.objects else set()
+    return {folder.split for folder in stats.folders if stats.objects and not folder.typed}
 
 
 def _config(name: str, conditions: list[str], stats: DatasetStats) -> dict[str, Any]:

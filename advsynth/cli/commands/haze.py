@@ -2,8 +2,8 @@
 
 from typing import Annotated, Any
 
-from advsynth.cli.run_options import writes_dataset
-from advsynth.cli.weather_options import AirlightOption, PlainOption, option, weather_recipe
+from advsynth.cli.dataset_options import writes_dataset
+from advsynth.cli.recipe_options import AirlightOption, PlainOption, weather, weather_recipe
 from advsynth.errors import InputError
 
 _VISIBILITY_M = 150.0
@@ -11,16 +11,10 @@ _VISIBILITY_M = 150.0
 
 @writes_dataset
 def command(
-    beta: Annotated[
-        float | None, option("--beta", "PER_METRE", "Extinction coefficient; 0.045 gives a visibility of 67 m.")
-    ] = None,
-    visibility: Annotated[
-        float | None, option("--visibility", "METRES", "Where 5% of the contrast is left. Default: 150.")
-    ] = None,
+    beta: Annotated[float | None, weather("PER_METRE", "Extinction; 0.045 is a visibility of 67 m.")] = None,
+    visibility: Annotated[float | None, weather("METRES", "Where 5% of contrast is left. Default: 150.")] = None,
     airlight: AirlightOption = None,
-    patchiness: Annotated[
-        float | None, option("--patchiness", "FRACTION", "How uneven the density is, in 0..1.")
-    ] = None,
+    patchiness: Annotated[float | None, weather("FRACTION", "How uneven the density is, in 0..1.")] = None,
     plain: PlainOption = False,
 ) -> Any:
     """Write a labelled dataset in haze or fog."""

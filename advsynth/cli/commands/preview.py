@@ -1,0 +1,40 @@
+"""`advsynth preview`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from advsynth.cli import options, printing
+from advsynth.cli.depth_options import DepthGroup
+from advsynth.cli.recipe_options import FastOption, PlainOption, StylizerFilesGroup, adapted_recipe
+
+
+def command(
+    src: options.SourceArgument = Path(),
+    preset: options.PresetOption = "robustness",
+    conditions: options.ConditionOption = None,
+    images: Annotated[int, options.reading("N", "How many images to show.", "--images", "--limit", min=1)] = 2,
+    orientation: options.OrientationOption = "auto",
+    out: Annotated[
+        Path | None, options.out_option("the sheet, or its .jpg or .png file", "advsynth-preview", "PATH")
+    ] = None,
+    overwrite: options.OverwriteOption = False,
+    plain: PlainOption = False,
+    seed: options.SeedOption = 0,
+    fast: FastOption = False,
+    *,
+    files: StylizerFilesGroup,
+    settings: DepthGroup,
+) -> None:
+    """Draw a contact sheet: a few images with their boxes, their depth, and several strengths of weather."""
+    arguments = options.forwarded(locals(), "src", "orientation", "preset", "conditions", "files", "fast")
+    from advsynth.datasets import read_dataset
+    from advsynth.synthesis.preview import write_preview
+
+    recipe = adapted_recipe(preset, files, conditions, fast=fast)
+    dataset = read_dataset(src, orientation=orientation)
+    printing.print_problems(dataset.problems)
+    with printing.progress() as on_progress:
+        preview = write_preview(dataset, recipe=recipe, on_progress=on_progress, **arguments)
+    printing.warn(*preview.notes)
+    printing.warn_of_skipped(preview.skipped)
+    printing.out.print(f"Wrote {preview.path}, from {', '.join(preview.shown)}")

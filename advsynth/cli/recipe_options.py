@@ -1,0 +1,86 @@
+"""The options that make a recipe or change one: the weather's values, and the stylisers' files."""
+
+from fractions import Fraction
+from typing import TYPE_CHECKING, Annotated, Any
+
+from advsynth.cli.options import Group, Panel
+from advsynth.errors import InputError
+
+if TYPE_CHECKING:
+    from advsynth.recipes import Recipe, RecipeLike
+
+weather, stylizers = Panel("Weather"), Panel("Learned stylisers")
+
+AirlightOption = Annotated[
+    str | None, weather("COLOUR", "Atmospheric light in sRGB: a grey in 0..1, R,G,B, estimate or sample.")
+]
+PlainOption = Annotated[
+    bool, weather.switch("--plain", "Only the weather itself: no patchiness, overcast light, ground or lens drops.")
+]
+WindOption = Annotated[float | None, weather("M/S", "Crosswind, positive to the right.")]
+ExposureOption = Annotated[str | None, weather("SECONDS", "Shutter time, such as 0.01 or 1/60.")]
+GainOption = Annotated[float | None, weather("FACTOR", "Multiplies the particles' opacity; 1 is physical.")]
+
+FastOption = Annotated[bool, stylizers.switch("--fast", "Optimise a small copy, and keep the image's detail.")]
+ShareStylesOption = Annotated[bool, stylizers.switch("--share-styles", "Let every split draw from all the styles.")]
+
+FEATURES_HELP = "A timm VGG or ResNet, by hub id or folder. Default: VGG19."
+_EACH = " With several stylisers, repeat it as CONDITION=VALUE."
+_SAMPLED_AIRLIGHT = {"normal": [0.8, 0.05], "min": 0.6, "max": 0.95}
+
+
+def weather_recipe(preset: str, plain: bool, airlight: str | None, **values: Any) -> "Recipe":
+    """The preset named after an effect, with those of the user's values that were given in place of its own."""
+    from advsynth import recipes
+
+    return recipes.weather_recipe(preset, plain=plain, **values, airlight=_airlight(airlight))
+
+
+def exposure_seconds(text: str | None) -> float | None:
+    """The value of ``--exposure``."""
+    try:
+        return None if text is None else float(Fraction(text.removesuffix("s")))
+    except (ValueError, ZeroDivisionError, OverflowError):
+        raise InputError(f"--exposure takes seconds, as in 0.01 or 1/60, not {text!r}") from None
+
+
+def _airlight(text: str | None) -> Any:
+    if text is None or text == "estimate":
+        return text
+    if text == "sample":
+        return _SAMPLED_AIRLIGHT
+    try:
+        values = [float(part) for part in text.split(",")]
+    except ValueError:
+        values = []
+    if len(values) not in (1, 3) or not all(0 <= value <= 1 for value in values):
+        raise InputError(f"--airlight takes a grey in 0..1, R,G,B in 0..1, estimate or sample, not {text!r}")
+    return values[0] if len(values) == 1 else values
+
+
+def _stylizer_files(
+    styles: Annotated[list[str] | None, stylizers("DIR", "Images of real weather." + _EACH)] = None,
+    generator: Annotated[list[str] | None, stylizers("FILE", "A CycleGAN generator or its run." + _EACH)] = None,
+    features: Annotated[list[str] | None, stylizers("NAME", FEATURES_HELP)] = None,
+) -> dict[str, list[str]]:
+    return {name: values for name, values in locals().items() if values}
+
+
+StylizerFilesGroup = Annotated[dict[str, list[str]], Group(_stylizer_files)]
+
+
+def adapted_recipe(
+    preset: "RecipeLike", files: dict[str, list[str]], conditions: list[str] | None = None, **switches: bool
+) -> "Recipe":
+    """The recipe with only `conditions`, and with the files and switches given to its stylisers."""
+    from advsynth.recipes import load_recipe, select_conditions, set_stylizers
+
+    recipe = select_conditions(preset, conditions) if conditions else load_recipe(preset)
+    for key, texts in files.items():
+        for text in texts:
+            name, equals, value = text.partition("=")
+            own = equals and name in recipe.conditions
+            recipe = set_stylizers(recipe, name if own else None, **{key: value if own else text})
+    for key in (key for key, on in switches.items() if on):
+        recipe = set_stylizers(recipe, None, **{key: True})
+    return recipe
