@@ -81,6 +81,4 @@ def adapted_recipe(
             name, equals, value = text.partition("=")
             own = equals and name in recipe.conditions
             recipe = set_stylizers(recipe, name if own else None, **{key: value if own else text})
-    for key in (key for key, on in switches.items() if on):
-        recipe = set_stylizers(recipe, None, **{key: True})
-    return recipe
+    return set_stylizers(recipe, None, **{key: True for key, on in switches.items() if on})

@@ -90,7 +90,8 @@ def command(
     }
     changes = {key: value for key, value in flags.items() if value is not None} | dict(map(_setting, settings or ()))
     loaded = training.load_config(config, changes)
-    if (render or depth) and not any(arm.weather.recipe or arm.weather.val_recipe for arm in arms_of(loaded).values()):
+    arms: dict[str, Any] = arms_of(loaded) if render or depth else {}
+    if arms and not any(arm.weather.recipe or arm.weather.val_recipe for arm in arms.values()):
         printing.warn("--render and --depth are for live weather, and there is none: name a recipe with --weather")
     if show:
         printing.out.print(write_yaml(loaded.to_record()), end="")
