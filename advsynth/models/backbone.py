@@ -1,6 +1,5 @@
 """A timm ResNet as a feature extractor, a feature pyramid on it, and the base of the detectors that use one."""
 
-from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
@@ -26,16 +25,13 @@ PyramidWidth = Annotated[int, Field(ge=64, le=1024, multiple_of=32)]
 
 
 class ResNetFeatures(nn.Module):
-    """Maps RGB in 0..1 to four feature maps, at strides 4, 8, 16 and 32.
+    """Maps (B, 3, H, W) RGB in 0..1 to four feature maps, at strides 4, 8, 16 and 32.
 
     Args:
         name: A timm ResNet, with or without the tag of its weights: ``resnet50``, ``resnet18.a1_in1k``.
         frozen_stages: How many of the stem and the four stages, in that order, do not learn.
         freeze_norm: Whether batch normalisation keeps its statistics, as suits pretrained weights and small batches.
     """
-
-    mean: Tensor
-    std: Tensor
 
     def __init__(self, name: str, frozen_stages: int = 0, freeze_norm: bool = False) -> None:
         super().__init__()
@@ -49,18 +45,16 @@ class ResNetFeatures(nn.Module):
             raise unknown("timm ResNet", name, timm.list_pretrained("*res*"))
         self.net = timm.create_model(name, num_classes=0)
         self.channels = [stage["num_chs"] for stage in self.net.feature_info[1:]]
-        for key in ("mean", "std"):
-            self.register_buffer(key, torch.tensor(self.net.pretrained_cfg[key]).view(3, 1, 1), persistent=False)
-        stages = [[self.net.conv1, self.net.bn1, self.net.maxpool], *([layer] for layer in self._layers())]
+        self.mean = nn.Buffer(torch.tensor(self.net.pretrained_cfg["mean"]).view(3, 1, 1), persistent=False)
+        self.std = nn.Buffer(torch.tensor(self.net.pretrained_cfg["std"]).view(3, 1, 1), persistent=False)
+        self._layers = [self.net.layer1, self.net.layer2, self.net.layer3, self.net.layer4]
+        stages = [[self.net.conv1, self.net.bn1, self.net.maxpool], *([layer] for layer in self._layers)]
         self._fixed = [module for stage in stages[:frozen_stages] for module in stage]
         if freeze_norm:
             self._fixed += [module for module in self.modules() if isinstance(module, nn.BatchNorm2d)]
         for module in self._fixed:
             module.requires_grad_(False)
         self.train()
-
-    def _layers(self) -> list[nn.Module]:
-        return [self.net.layer1, self.net.layer2, self.net.layer3, self.net.layer4]
 
     def train(self, mode: bool = True) -> Self:
         """Set the mode of all but the frozen parts."""
@@ -70,10 +64,9 @@ class ResNetFeatures(nn.Module):
         return self
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        """(B, 3, H, W) to four of (B, C, H / stride, W / stride)."""
         net = self.net
         maps = [net.maxpool(net.act1(net.bn1(net.conv1((images - self.mean) / self.std))))]
-        for layer in self._layers():
+        for layer in self._layers:
             maps.append(layer(maps[-1]))
         return maps[1:]
 
@@ -97,7 +90,6 @@ class ResNetDetector(Detector):
 
     @property
     def resnet(self) -> ResNetFeatures:
-        """The feature extractor."""
         return next(module for module in self.modules() if isinstance(module, ResNetFeatures))
 
     @classmethod
@@ -107,7 +99,6 @@ class ResNetDetector(Detector):
         return model, model.resnet.load_pretrained(source)
 
     def backbone_parameters(self) -> Iterator[nn.Parameter]:
-        """The ResNet's parameters."""
         return self.resnet.parameters()
 
 
@@ -123,5 +114,4 @@ class Pyramid(nn.Module):
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         """The levels by name, finest first."""
-        maps = self.body(images)[self.first_stage :]
-        return self.fpn(OrderedDict((str(level), features) for level, features in enumerate(maps)))
+        return self.fpn({str(level): maps for level, maps in enumerate(self.body(images)[self.first_stage :])})

@@ -39,7 +39,7 @@ def load_model(path: str | Path, device: str | torch.device = "cpu") -> nn.Modul
         raise InputError(f"{file} holds no network, only the state of a run; use the {MODEL_FILE} beside it")
     # The random weights are replaced, so they should not use the caller's draws.
     with torch.random.fork_rng(devices=[]):
-        model: Any = build_model(record["model"])
+        model = build_model(record["model"])
     model.trained_on = frozenset(record.get("trained_on", ()))
     try:
         model.load_state_dict(tensors)
@@ -93,8 +93,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         raise InputError(f"there is no checkpoint at {path}")
     try:
         with safe_open(path, "pt") as file:
-            text = (file.metadata() or {}).get(_KEY)
-            record = json.loads(text) if text else None
+            record = json.loads((file.metadata() or {}).get(_KEY) or "{}")
             tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (it is not a dict)
     except (SafetensorError, ValueError) as error:
         raise InputError(f"{path} is cut short or is not a safetensors file") from error
@@ -127,10 +126,9 @@ def start_detector(
     tensors, record = read_tensors(model_file(weights))
     stored = record.get("model") or {}
     if (whole := model_class.spec_over(stored, spec)) is None:
-        raise InputError(
-            f"{weights} holds {stored.get('name', 'no network')}, not {spec['name']}; name it with --model"
-        )
-    model = model_class(**resolve(whole)[1])
+        held = stored.get("name", "no network")
+        raise InputError(f"{weights} holds {held}, not {spec['name']}; name it with --model")
+    model = build_model(whole)
     model.transfer(tensors, stored["class_names"], weights)
     model.trained_on = frozenset(record.get("trained_on", ()))
     return model, model_file(weights).name

@@ -1,8 +1,7 @@
 """The one interface behind which every detector trains and predicts."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, Self, TypedDict
+from typing import Annotated, Any, NamedTuple, Self, TypedDict
 
 import cv2
 import numpy as np
@@ -12,6 +11,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from advsynth.errors import InputError
+from advsynth.models.factory import EXTENDS
 
 MAX_DETECTIONS = 300
 PAD_GREY = 114
@@ -27,8 +27,7 @@ class Target(TypedDict):
     labels: Tensor
 
 
-@dataclass(frozen=True, slots=True)
-class Detections:
+class Detections(NamedTuple):
     """One image's detections, best first: N x 4 corners in pixels, N scores, N indices into the class names."""
 
     boxes: Tensor
@@ -47,10 +46,16 @@ class Detector(nn.Module):
         spec: Plain values from which `build_model` makes this network again.
         square: Whether inputs are padded to a square, for networks that regress boxes in normalised coordinates.
         min_side: The shortest side that the network can take.
+        class_layers: Parts of the names of the tensors whose meaning depends on the list of classes.
+        crop_defaults: Options that suit a network that learns from crops and then sees whole images.
+        added_modules: Name prefixes of the tensors that it adds to the plain detector that it extends.
         trained_on: Hashes of its training images. Checkpoints store them, and evaluation leaves those images out.
     """
 
     trained_on: frozenset[str] = frozenset()
+    class_layers: tuple[str, ...] = ()
+    crop_defaults: Mapping[str, Any] = {}
+    added_modules: tuple[str, ...] = ()
     square = False
     min_side = 2 * SIZE_MULTIPLE
 
@@ -70,12 +75,13 @@ class Detector(nn.Module):
     @classmethod
     def spec_over(cls, stored: Mapping[str, Any], spec: Mapping[str, Any]) -> dict[str, Any] | None:
         """`spec` with its gaps filled from the checkpoint that it starts from; None if it cannot start from that."""
-        return {**stored, **spec} if stored.get("name") == spec["name"] else None
+        name = spec["name"]
+        return {**stored, **spec} if stored.get("name") in (name, EXTENDS.get(name, name)) else None
 
     @classmethod
     def spec_for_crops(cls, spec: Mapping[str, Any]) -> dict[str, Any]:
-        """`spec` with its gaps filled for a new network that will learn from crops and then see whole images."""
-        return dict(spec)
+        """`spec` with its gaps filled from `crop_defaults`."""
+        return {**cls.crop_defaults, **spec}
 
     def padded_loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
         """`loss`, for images already of a size that the network takes."""
@@ -91,7 +97,7 @@ class Detector(nn.Module):
 
     def is_class_weight(self, key: str) -> bool:
         """Whether the meaning of this entry of the state dict depends on the list of classes."""
-        raise NotImplementedError
+        return any(part in key for part in self.class_layers)
 
     def loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
         """Named, weighted scalar losses, whose sum is what training lowers. Call it in training mode."""
@@ -126,12 +132,10 @@ class Detector(nn.Module):
         for shape in {pixels.shape for pixels in fitted}:
             members = [index for index, pixels in enumerate(fitted) if pixels.shape == shape]
             batch = torch.from_numpy(np.stack([fitted[index] for index in members])).to(device)
-            for index, detections in zip(members, self.predict(batch.permute(0, 3, 1, 2) / 255), strict=True):
+            for index, each in zip(members, self.predict(batch.permute(0, 3, 1, 2) / 255), strict=True):
                 height, width = images[index].shape[:2]
                 back = torch.tensor([width / shape[1], height / shape[0]] * 2)
-                results[index] = Detections(
-                    detections.boxes.cpu() * back, detections.scores.cpu(), detections.labels.cpu()
-                )
+                results[index] = Detections(each.boxes.cpu() * back, each.scores.cpu(), each.labels.cpu())
         return [results[index] for index in range(len(images))]
 
     def pad(self, images: Tensor) -> Tensor:
@@ -148,7 +152,7 @@ class Detector(nn.Module):
 
         Where the classes differ, a layer with one row for each class keeps the rows of the classes that have the same
         name, in any case. If no name is in common, a class layer of the same shape is kept whole. Ultralytics' trainer
-        does the same. Any other mismatch is an error that names `source`.
+        does the same. `added_modules` may be absent. Any other mismatch is an error that names `source`.
         """
         indices = {name.strip().lower(): index for index, name in enumerate(class_names)}
         names = [name.strip().lower() for name in self.class_names]
@@ -156,15 +160,14 @@ class Detector(nn.Module):
         same_classes = list(class_names) == self.class_names
         kept = {}
         for key, fresh in self.state_dict().items():
+            if key not in state and key.startswith(self.added_modules):
+                continue
             fits = key in state and state[key].shape == fresh.shape
-            if same_classes or not self.is_class_weight(key):
-                if not fits:
-                    raise InputError(
-                        f"{source} holds another network than this {self.spec['name']}: {key} does not match"
-                    )
+            is_shared = same_classes or not self.is_class_weight(key)
+            if fits and (is_shared or not rows):
                 kept[key] = state[key]
-            elif fits and not rows:
-                kept[key] = state[key]
+            elif is_shared:
+                raise InputError(f"{source} holds another network than this {self.spec['name']}: {key} does not match")
             elif key in state and len(fresh) == len(names) and state[key].shape == (len(class_names), *fresh.shape[1:]):
                 kept[key] = fresh.clone()
                 kept[key][list(rows)] = state[key][list(rows.values())].to(fresh)
@@ -183,20 +186,6 @@ def resize(pixels: NDArray[Any], shape: tuple[int, int]) -> NDArray[Any]:
         return pixels
     method = cv2.INTER_AREA if shape[0] * shape[1] < pixels.shape[0] * pixels.shape[1] else cv2.INTER_LINEAR
     return cv2.resize(pixels, shape[::-1], interpolation=method)
-
-
-def normalised_boxes(boxes: Tensor, images: Tensor) -> Tensor:
-    """Corners in pixels as centre and size, normalised by the images' width and height."""
-    height, width = images.shape[-2:]
-    x0, y0, x1, y1 = boxes.unbind(-1)
-    return torch.stack([(x0 + x1) / (2 * width), (y0 + y1) / (2 * height), (x1 - x0) / width, (y1 - y0) / height], -1)
-
-
-def pixel_corners(boxes: Tensor, images: Tensor) -> Tensor:
-    """The inverse of `normalised_boxes`."""
-    height, width = images.shape[-2:]
-    x, y, w, h = boxes.unbind(-1)
-    return torch.stack([(x - w / 2) * width, (y - h / 2) * height, (x + w / 2) * width, (y + h / 2) * height], -1)
 
 
 def as_float(value: Any) -> Any:

@@ -2,17 +2,13 @@
 
 import inspect
 import pkgutil
-import typing
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from advsynth.checks import unknown
 from advsynth.errors import InputError
-
-if TYPE_CHECKING:
-    from torch import nn
 
 # Classes are named as text, so that building one family imports no other's library.
 MODELS = {
@@ -31,10 +27,12 @@ MODELS = {
     "dark-channel": "enhancers.dark_channel:DarkChannel",
     "cyclegan": "cyclegan:Generator",
 }
+# The plain detector that each of these adds modules to, and so can start from.
+EXTENDS = {"fcos-pcw-udm": "fcos", **{f"idp-yolov9{size}": f"yolov9{size}" for size in "tsmce"}}
 
 
-def build_model(spec: Mapping[str, Any]) -> "nn.Module":
-    """A network with random weights, from its ``name`` and its class's arguments. Never uses the network.
+def build_model(spec: Mapping[str, Any]) -> Any:
+    """A network with random weights, from its ``name`` and its class's arguments. Nothing is downloaded.
 
     >>> build_model({"name": "fcos", "class_names": ["car"], "backbone": "resnet18"}).class_names
     ['car']
@@ -44,7 +42,6 @@ def build_model(spec: Mapping[str, Any]) -> "nn.Module":
 
 
 def class_named(name: object) -> Any:
-    """The class of a network."""
     if not isinstance(name, str) or name not in MODELS:
         raise unknown("model", name, MODELS)
     return pkgutil.resolve_name(f"advsynth.models.{MODELS[name]}")
@@ -57,19 +54,24 @@ def resolve(spec: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     """
     name = spec.get("name")
     model_class = class_named(name)
-    parameters = dict(inspect.signature(model_class).parameters)
+    parameters = _parameters(model_class)
     options: dict[str, Any] = {"architecture": name} if parameters.pop("architecture", None) else {}
-    hints = typing.get_type_hints(model_class.__init__, include_extras=True)
     for key, value in spec.items():
         if key == "name":
             continue
         if key not in parameters:
             raise unknown(f"{name} option", key, parameters)
         try:
-            options[key] = TypeAdapter(hints[key]).validate_python(value)
+            options[key] = TypeAdapter(parameters[key].annotation).validate_python(value)
         except ValidationError as error:
             raise InputError(f"{name} option {key}: {error.errors()[0]['msg'].lower()}, not {value!r}") from error
     for key, parameter in parameters.items():
         if parameter.default is parameter.empty and key not in options:
             raise InputError(f"{name} needs the option {key}")
     return model_class, options
+
+
+def _parameters(model_class: Any) -> dict[str, inspect.Parameter]:
+    """Its arguments, and its base's if it passes ``**options`` on to that."""
+    own = dict(inspect.signature(model_class, eval_str=True).parameters)
+    return _parameters(model_class.__base__) | own if own.pop("options", None) else own

@@ -22,6 +22,8 @@ class FasterRcnn(ResNetDetector):
         proposals: Regions that the second stage sees in each image: this many in prediction, about half in training.
     """
 
+    class_layers = (".box_predictor.",)
+
     def __init__(
         self,
         class_names: Sequence[str],
@@ -46,10 +48,6 @@ class FasterRcnn(ResNetDetector):
         )
         keep_float(self.net.rpn.head, self.net.roi_heads.box_predictor)
 
-    def is_class_weight(self, key: str) -> bool:
-        """The last layers give a score and a box for each class."""
-        return ".box_predictor." in key
-
     def padded_loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
         """The class and box losses of both stages."""
         # torchvision keeps label 0 for the background.
@@ -57,7 +55,6 @@ class FasterRcnn(ResNetDetector):
         return {name.removeprefix("loss_"): value for name, value in losses.items()}
 
     def padded_predict(self, images: Tensor) -> list[Detections]:
-        """Boxes after non-maximum suppression."""
         detections, _ = self._run(images, None)
         return [Detections(one["boxes"], one["scores"], one["labels"] - 1) for one in detections]
 

@@ -28,6 +28,9 @@ class Fcos(ResNetDetector):
         head_norm: Whether each is followed by group normalisation, as in the paper.
     """
 
+    class_layers = (".cls_logits.",)
+    # Group normalisation pools over the whole input, so what it learns on crops is wrong on a whole image.
+    crop_defaults: Mapping[str, Any] = {"head_norm": False}
     # Below this the fourth level is one cell wide, and on the CPU a strided bfloat16 convolution over such a map
     # gives garbage for its weights' gradient.
     min_side = 96
@@ -58,15 +61,6 @@ class Fcos(ResNetDetector):
         nn.init.constant_(head.regression_head.bbox_reg.bias, 3.0)
         self.net = FCOS(levels, len(class_names), head=head, score_thresh=0.05, detections_per_img=MAX_DETECTIONS)
 
-    @classmethod
-    def spec_for_crops(cls, spec: Mapping[str, Any]) -> dict[str, Any]:
-        """Group normalisation pools over the whole input, so what it learns on crops is wrong on a whole image."""
-        return {"head_norm": False, **spec}
-
-    def is_class_weight(self, key: str) -> bool:
-        """Only the last layer of the classifier knows the classes."""
-        return ".cls_logits." in key
-
     def pyramid(self, images: Tensor) -> list[Tensor]:
         """The five levels of padded images, at `STRIDES`."""
         return list(self.net.backbone(images).values())
@@ -95,7 +89,6 @@ class Fcos(ResNetDetector):
         }
 
     def padded_predict(self, images: Tensor) -> list[Detections]:
-        """Boxes after non-maximum suppression."""
         levels = self.pyramid(images)
         anchors = [torch.cat([at[:, :2] - at[:, 2:] / 2, at[:, :2] + at[:, 2:] / 2], 1) for at in _points(levels)]
         counts = [len(level) for level in anchors]

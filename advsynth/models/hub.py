@@ -9,7 +9,6 @@ import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from queue import Empty, SimpleQueue
 
 import yaml
 
@@ -19,7 +18,7 @@ from advsynth.offline import silence
 # How long to wait for a connection to the hub. Once there is one, the client's own timeouts and retries apply.
 CONNECT_WITHIN_S = 8.0
 
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_HUB_ID = re.compile(r"\w[\w.-]*\b/\w[\w.-]{0,95}\b", re.ASCII)
 _SHARD = re.compile(r"-of-(\d+)\.safetensors$")
 _WEIGHTS = "model.safetensors"
 _SHARD_INDEX = "model.safetensors.index.json"
@@ -46,8 +45,8 @@ class ModelFiles:
 
 
 def is_hub_id(name: str) -> bool:
-    """Whether `name` has the form ``owner/model``."""
-    return _HUB_ID.fullmatch(name) is not None
+    """Whether `name` has the form ``owner/model``, and is one that the hub allows."""
+    return bool(_HUB_ID.fullmatch(name)) and not re.search(r"--|\.\.|\.git$", name)
 
 
 def fetch_model(name: str | Path, *, revision: str | None = None, ways_out: str = "") -> ModelFiles:
@@ -60,43 +59,36 @@ def fetch_model(name: str | Path, *, revision: str | None = None, ways_out: str 
     Raises:
         ModelUnavailableError: Promptly if the hub is unreachable or refuses. A busy or slow hub is retried first.
     """
-    cached = _find_on_disk(name, revision)
-    if cached is None:
-        try:
-            return _download(str(name), revision)
-        except ModelUnavailableError as error:
-            raise ModelUnavailableError(f"cannot load the model {name}: {error}. {ways_out}".strip()) from error
-    if not (cached.folder / "README.md").is_file() and not Path(name).expanduser().is_dir():
-        # Other programs leave the card, and so the licence, out of the hub's cache. It is not worth a wait.
-        with contextlib.suppress(ModelUnavailableError):
-            if _probe(str(name), cached.revision) is None:
-                return _download(str(name), cached.revision)
-    return cached
-
-
-def _find_on_disk(name: str | Path, revision: str | None) -> ModelFiles | None:
-    """The model if it is a local folder or its weights are in the hub's local cache. Never uses the network."""
     folder = Path(name).expanduser()
-    if folder.is_dir():
-        return _local(folder.resolve()) if _has_weights(folder) else None
-    if not is_hub_id(str(name)):
-        return None
+    try:
+        if folder.is_dir():
+            return _local(folder.resolve())
+        if not is_hub_id(str(name)):
+            raise ModelUnavailableError("it is neither a folder nor a hub id of the form owner/model")
+        folder = _cached(str(name), revision) or _download(str(name), revision)
+    except ModelUnavailableError as error:
+        raise ModelUnavailableError(f"cannot load the model {name}: {error}. {ways_out}".strip()) from error
+    return ModelFiles(str(name), folder, folder.name, _licence(folder))
+
+
+def _cached(name: str, revision: str | None) -> Path | None:
+    """The model's folder in the hub's local cache, which is named after its commit, if the weights are there."""
     silence("huggingface")
     from huggingface_hub import try_to_load_from_cache
 
     for file in (_WEIGHTS, _SHARD_INDEX):
-        path = try_to_load_from_cache(str(name), file, revision=revision)
-        if isinstance(path, str) and _has_weights(Path(path).parent):
-            return _snapshot(str(name), Path(path).parent)
+        path = try_to_load_from_cache(name, file, revision=revision)
+        if isinstance(path, str) and _has_weights(folder := Path(path).parent):
+            # Other programs leave the card, and so the licence, out of the cache. It is not worth a wait.
+            if not (folder / "README.md").is_file() and _probe(name, folder.name) is None:
+                with contextlib.suppress(ModelUnavailableError):
+                    _download(name, folder.name)
+            return folder
     return None
 
 
-def _download(name: str, revision: str | None) -> ModelFiles:
+def _download(name: str, revision: str | None) -> Path:
     """Download file by file: the client retries those requests, but not the listing that a whole snapshot needs."""
-    if Path(name).expanduser().is_dir():
-        raise ModelUnavailableError("the folder holds no whole .safetensors weights (pickled ones are never loaded)")
-    if not is_hub_id(name):
-        raise ModelUnavailableError("it is neither a folder nor a hub id of the form owner/model")
 
     def download_if_present(file: str) -> bool:
         try:
@@ -121,7 +113,7 @@ def _download(name: str, revision: str | None) -> ModelFiles:
         raise ModelUnavailableError(_reason(error)) from error
     if not _has_weights(folder):
         raise ModelUnavailableError("the hub has no safetensors weights for it (pickled ones are never loaded)")
-    return _snapshot(name, folder)
+    return folder
 
 
 def _download_file(name: str, file: str, revision: str | None) -> Path:
@@ -147,20 +139,20 @@ def _probe(name: str, revision: str | None) -> BaseException | None:
     """
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
-    outcome: SimpleQueue[BaseException | None] = SimpleQueue()
+    failure: Exception | None = TimeoutError(f"no connection to the hub within {CONNECT_WITHIN_S:g} s")
 
     def request() -> None:
+        nonlocal failure
         try:
             get_hf_file_metadata(hf_hub_url(name, "config.json", revision=revision), timeout=CONNECT_WITHIN_S / 2)
-            outcome.put(None)
+            failure = None
         except Exception as error:
-            outcome.put(error)
+            failure = error
 
-    threading.Thread(target=request, daemon=True).start()
-    try:
-        return outcome.get(timeout=CONNECT_WITHIN_S)
-    except Empty:
-        return TimeoutError(f"no connection to the hub within {CONNECT_WITHIN_S:g} s")
+    thread = threading.Thread(target=request, daemon=True)
+    thread.start()
+    thread.join(CONNECT_WITHIN_S)
+    return failure
 
 
 def _status(error: BaseException | None) -> int | None:
@@ -183,9 +175,7 @@ def _reason(error: BaseException) -> str:
     if isinstance(error, GatedRepoError):
         return f"it is gated: accept its terms on its page of the hub, then {_LOG_IN} (HTTP {status})"
     if status in (401, 403):  # The hub also answers 401 for a name that does not exist.
-        return (
-            f"the hub refused access: check the name, and if the model is gated or private, {_LOG_IN} (HTTP {status})"
-        )
+        return f"the hub refused access: check the name, and if it is gated or private, {_LOG_IN} (HTTP {status})"
     if status == 404:
         return "it is neither a folder here nor a model on the hub (HTTP 404)"
     if status is not None:
@@ -200,11 +190,9 @@ def _has_weights(folder: Path) -> bool:
     return bool(names) and all(int(shard[1]) <= len(names) for shard in map(_SHARD.search, names) if shard)
 
 
-def _snapshot(name: str, folder: Path) -> ModelFiles:
-    return ModelFiles(name, folder, folder.name, _licence(folder))
-
-
 def _local(folder: Path) -> ModelFiles:
+    if not _has_weights(folder):
+        raise ModelUnavailableError("the folder holds no whole .safetensors weights (pickled ones are never loaded)")
     digest = hashlib.sha256()
     for path in sorted([*folder.glob("*.safetensors"), *folder.glob("*config.json")]):
         with path.open("rb") as file:

@@ -1,7 +1,7 @@
 """PCW-UDM: cleaning FCOS's features in the complex wavelet domain. Equation numbers are the paper's."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import torch
@@ -9,8 +9,6 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from advsynth.checks import unknown
-from advsynth.models.backbone import FrozenStages, PyramidWidth
-from advsynth.models.detector import InputSize
 from advsynth.models.fcos import STRIDES, Fcos
 from advsynth.models.wavelets import TRANSFORMS, Bands, TransformName
 
@@ -130,41 +128,27 @@ def _channel_gate(channels: int, bias: float = 0.0) -> nn.Sequential:
 
 
 class PcwFcos(Fcos):
-    """The arguments are those of `Fcos` and of `PcwUdm`. With neither branch it is plain FCOS."""
+    """FCOS with a `PcwUdm` on each level. `options` are those of `Fcos`. With neither branch it is plain FCOS."""
+
+    added_modules = ("cleaners.",)
 
     def __init__(
         self,
-        class_names: Sequence[str],
-        input_size: InputSize = 640,
-        backbone: str = "resnet50",
-        width: PyramidWidth = 256,
-        head_convs: SmallCount = 4,
-        frozen_stages: FrozenStages = 0,
-        freeze_norm: bool = False,
         pgld: bool = True,
         luhd: bool = True,
         transform: TransformName = "dtcwt",
         lista_steps: SmallCount = 3,
         reduction: SmallCount = 4,
-        head_norm: bool = True,
+        **options: Any,
     ) -> None:
-        super().__init__(class_names, input_size, backbone, width, head_convs, frozen_stages, freeze_norm, head_norm)
+        super().__init__(**options)
         own: dict[str, Any] = {"pgld": pgld, "luhd": luhd, "transform": transform}
         own |= {"lista_steps": lista_steps, "reduction": reduction}
         self.spec |= {"name": "fcos-pcw-udm", **own}
+        width = self.spec["width"]
         self.cleaners = nn.ModuleList(PcwUdm(width, **own) if pgld or luhd else nn.Identity() for _ in STRIDES)
 
-    @classmethod
-    def spec_over(cls, stored: Mapping[str, Any], spec: Mapping[str, Any]) -> dict[str, Any] | None:
-        """It can also start from a plain FCOS."""
-        return {**stored, **spec} if stored.get("name") in ("fcos", spec["name"]) else None
-
-    def transfer(self, state: Mapping[str, Tensor], class_names: Sequence[str], source: str) -> None:
-        """Modules that the source lacks stay the identity."""
-        super().transfer({**self.cleaners.state_dict(prefix="cleaners."), **state}, class_names, source)
-
     def pyramid(self, images: Tensor) -> list[Tensor]:
-        """The five cleaned levels."""
         return [clean(level) for clean, level in zip(self.cleaners, super().pyramid(images), strict=True)]
 
 

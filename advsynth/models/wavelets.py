@@ -7,13 +7,12 @@ depthwise convolutions that they replace, and a map of one pixel needs no case o
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-# The direction of the edges that each complex band answers to, anticlockwise from the horizontal.
+# The direction of the edges that each complex band responds to, anticlockwise from the horizontal.
 DIRECTIONS_DEG = (15, 45, 75, -75, -45, -15)
 
 # Kingsbury's near_sym_a pair. Each synthesis filter is the other analysis filter with every second sign changed.
@@ -41,16 +40,11 @@ def dtcwt(maps: Tensor) -> Bands:
     """Four lowpass trees, and six complex bands in the order of `DIRECTIONS_DEG`.
 
     >>> bands = dtcwt(torch.rand(1, 3, 7, 10))
-    >>> tuple(bands.high.shape), tuple(idtcwt(bands, (7, 10)).shape)
+    >>> tuple(bands.high.shape), tuple(inverse(bands, (7, 10)).shape)
     ((2, 6, 1, 3, 4, 5), (1, 3, 7, 10))
     """
     planes = _analyse(maps, trees=2)
     return Bands(planes[:4], planes[4:].unflatten(0, (2, 6)))
-
-
-def idtcwt(bands: Bands, size: Size) -> Tensor:
-    """The map of this height and width that `dtcwt` took apart."""
-    return _synthesise(bands, size, trees=2)
 
 
 def dwt(maps: Tensor) -> Bands:
@@ -59,9 +53,19 @@ def dwt(maps: Tensor) -> Bands:
     return Bands(planes[:1], planes[None, 1:])
 
 
-def idwt(bands: Bands, size: Size) -> Tensor:
-    """The map of this height and width that `dwt` took apart."""
-    return _synthesise(bands, size, trees=1)
+def inverse(bands: Bands, size: Size) -> Tensor:
+    """The map of this height and width that `dtcwt` or `dwt` took apart."""
+    trees = math.isqrt(len(bands.low))  # along each axis
+    with torch.autocast(bands.low.device.type, enabled=False):
+        planes = torch.cat([_at_least_float(part).movedim(2, -1) for part in (bands.low, bands.high.flatten(0, 1))])
+        batch, channels = planes.shape[1], planes.shape[-1]
+        down, across = (_matrices(side, trees, planes.device, planes.dtype)[1] for side in size)
+        if trees == 2:
+            planes = torch.tensordot(_pairing(planes.device, planes.dtype).T, planes, 1)
+        both = planes.unflatten(0, (2 * trees, 2 * trees)).permute(2, 0, 3, 1, 4, 5)
+        rows = _times(across, both.reshape(-1, across.shape[1], channels))
+        maps = _times(down, rows.view(batch, down.shape[1], -1))
+    return maps.view(batch, *size, channels).permute(0, 3, 1, 2)
 
 
 def fft_split(maps: Tensor) -> Bands:
@@ -79,11 +83,7 @@ def fft_join(bands: Bands, size: Size) -> Tensor:
     return bands.low[0] + bands.high[0, 0]
 
 
-TRANSFORMS: dict[str, tuple[Callable[[Tensor], Bands], Callable[[Bands, Size], Tensor]]] = {
-    "dtcwt": (dtcwt, idtcwt),
-    "dwt": (dwt, idwt),
-    "fft": (fft_split, fft_join),
-}
+TRANSFORMS = {"dtcwt": (dtcwt, inverse), "dwt": (dwt, inverse), "fft": (fft_split, fft_join)}
 
 
 def _at_least_float(maps: Tensor) -> Tensor:
@@ -103,19 +103,6 @@ def _analyse(maps: Tensor, trees: int) -> Tensor:
         if trees == 2:
             planes = torch.tensordot(_pairing(maps.device, maps.dtype), planes, 1)
     return planes.permute(0, 1, 4, 2, 3)
-
-
-def _synthesise(bands: Bands, size: Size, trees: int) -> Tensor:
-    with torch.autocast(bands.low.device.type, enabled=False):
-        planes = torch.cat([_at_least_float(part).movedim(2, -1) for part in (bands.low, bands.high.flatten(0, 1))])
-        batch, channels = planes.shape[1], planes.shape[-1]
-        down, across = (_matrices(side, trees, planes.device, planes.dtype)[1] for side in size)
-        if trees == 2:
-            planes = torch.tensordot(_pairing(planes.device, planes.dtype).T, planes, 1)
-        both = planes.unflatten(0, (2 * trees, 2 * trees)).permute(2, 0, 3, 1, 4, 5)
-        rows = _times(across, both.reshape(-1, across.shape[1], channels))
-        maps = _times(down, rows.view(batch, down.shape[1], -1))
-    return maps.view(batch, *size, channels).permute(0, 3, 1, 2)
 
 
 def _times(matrix: Tensor, stack: Tensor) -> Tensor:

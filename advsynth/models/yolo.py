@@ -16,17 +16,7 @@ from torch import Tensor, nn
 from torchvision.ops import batched_nms, box_convert
 
 from advsynth.errors import InputError, MissingExtraError
-from advsynth.models.detector import (
-    MAX_DETECTIONS,
-    Detections,
-    Detector,
-    InputSize,
-    Target,
-    as_float,
-    keep_float,
-    normalised_boxes,
-    pixel_corners,
-)
+from advsynth.models.detector import MAX_DETECTIONS, Detections, Detector, InputSize, Target, as_float, keep_float
 from advsynth.offline import silence
 
 # The settings of `yolo val`.
@@ -96,7 +86,6 @@ class _Ultralytics(Detector):
         return model, path.name
 
     def backbone_parameters(self) -> Iterator[nn.Parameter]:
-        """The parameters of the layers that the architecture lists as its backbone."""
         return self.net.model[: len(self.net.yaml["backbone"])].parameters()
 
 
@@ -112,11 +101,11 @@ class Yolo(_Ultralytics):
         self, architecture: str, class_names: Sequence[str], input_size: InputSize = 640, class_width: ClassWidth = None
     ) -> None:
         super().__init__(architecture, class_names, input_size)
-        tasks = ultralytics_tasks(architecture)
-        self.net = tasks.DetectionModel(_layout(tasks, architecture, len(class_names)), verbose=False)
+        self.net = _network(architecture, len(class_names))
         self.net.args = SimpleNamespace(box=7.5, cls=0.5, dfl=1.5)
         self._criterion: Any = None
         self._class_branch = f"net.model.{len(self.net.model) - 1}.cv3"
+        self.class_layers = tuple(f"{self._class_branch}.{level}.2." for level in range(self.net.model[-1].nl))
         if class_width:
             self._set_class_width(class_width)
 
@@ -141,10 +130,6 @@ class Yolo(_Ultralytics):
             self._set_class_width(logits.size(1))
         super().transfer(state, class_names, source)
 
-    def is_class_weight(self, key: str) -> bool:
-        """Only the last convolution of each level's class branch knows the classes."""
-        return key.startswith(f"{self._class_branch}.") and key.endswith((".2.weight", ".2.bias"))
-
     def criterion(self, device: torch.device) -> Any:
         """Ultralytics' loss. It keeps tensors of its own, so it is made anew if the network has moved."""
         if self._criterion is None or self._criterion.device != device:
@@ -159,26 +144,21 @@ class Yolo(_Ultralytics):
         return dict(zip(("box", "class", "distribution"), losses / len(images), strict=True))
 
     def padded_predict(self, images: Tensor) -> list[Detections]:
-        """Boxes after non-maximum suppression."""
         return non_max_suppression(self.net(images)[0])
 
 
 class UltralyticsRtDetr(_Ultralytics):
     """Ultralytics' RT-DETR on HGNetv2: ``rtdetr-l`` or ``rtdetr-x``."""
 
+    class_layers = ("score_head", "class_embed")
     square = True
 
     def __init__(self, architecture: str, class_names: Sequence[str], input_size: InputSize = 640) -> None:
         super().__init__(architecture, class_names, input_size)
-        tasks = ultralytics_tasks(architecture)
-        self.net = tasks.RTDETRDetectionModel(_layout(tasks, architecture, len(class_names)), verbose=False)
+        self.net = _network(architecture, len(class_names))
         self.net.nc = len(class_names)
         head = self.net.model[-1]
         keep_float(*head.input_proj, head.enc_score_head, *head.dec_score_head)
-
-    def is_class_weight(self, key: str) -> bool:
-        """The score heads and the denoising embedding know the classes."""
-        return "score_head" in key or "class_embed" in key
 
     def padded_loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
         """The sum of the set losses of every decoder layer; Ultralytics does not give them apart."""
@@ -186,24 +166,27 @@ class UltralyticsRtDetr(_Ultralytics):
 
     def padded_predict(self, images: Tensor) -> list[Detections]:
         """The best pairs of a query and a class."""
-        return [
-            Detections(pixel_corners(rows[:, :4], images), rows[:, 4], rows[:, 5].long())
-            for rows in self.net(images)[0]
-        ]
+        best = self.net(images)[0]
+        corners = box_convert(best[..., :4], "cxcywh", "xyxy") * images.size(-1)
+        return [Detections(boxes, rows[:, 4], rows[:, 5].long()) for boxes, rows in zip(corners, best, strict=True)]
 
 
-def _layout(tasks: Any, architecture: str, classes: int) -> dict[str, Any]:
-    """The layer table inside the installed package. Given a name, Ultralytics looks in the current folder first."""
-    is_v8 = architecture.startswith("yolov8")
-    file = next(Path(tasks.__file__).parents[1].glob(f"cfg/models/*/{'yolov8' if is_v8 else architecture}.yaml"))
-    return yaml.safe_load(file.read_bytes()) | {"nc": classes, "scale": architecture[-1]}
+def _network(architecture: str, classes: int) -> Any:
+    """Built from the layer table in the installed package. Given a name, Ultralytics tries the current folder first."""
+    tasks = ultralytics_tasks(architecture)
+    stem = "yolov8" if architecture.startswith("yolov8") else architecture
+    file = next(Path(tasks.__file__).parents[1].glob(f"cfg/models/*/{stem}.yaml"))
+    model_class = tasks.RTDETRDetectionModel if architecture.startswith("rtdetr") else tasks.DetectionModel
+    return model_class(yaml.safe_load(file.read_bytes()) | {"nc": classes, "scale": architecture[-1]}, verbose=False)
 
 
 def _batch(images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
     owners = [torch.full_like(target["labels"], index) for index, target in enumerate(targets)]
+    x, y, w, h = box_convert(torch.cat([target["boxes"] for target in targets]), "xyxy", "cxcywh").unbind(-1)
+    height, width = images.shape[-2:]
     return {
         "img": images,
         "batch_idx": torch.cat(owners).float(),
         "cls": torch.cat([target["labels"] for target in targets]).float(),
-        "bboxes": normalised_boxes(torch.cat([target["boxes"] for target in targets]), images),
+        "bboxes": torch.stack([x / width, y / height, w / width, h / height], -1),
     }

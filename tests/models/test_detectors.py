@@ -121,8 +121,10 @@ def test_a_pretrained_resnet_is_loaded_and_its_frozen_parts_stay(tmp_path):
         start_detector(FCOS | {"backbone": "resnet10t"}, str(tmp_path))
 
 
-@pytest.mark.parametrize("class_names", [["cat", "dog"], ["kite"]])
-def test_rtdetr_starts_from_a_transformers_folder(class_names, tmp_path):
+NO_BACKBONE = json.dumps({"model_type": "rt_detr", "backbone_config": None})
+
+
+def save_rtdetr(folder):
     import transformers
 
     backbone = transformers.RTDetrResNetConfig(
@@ -131,7 +133,28 @@ def test_rtdetr_starts_from_a_transformers_folder(class_names, tmp_path):
     sizes = {"encoder_in_channels": [16, 24, 32], "decoder_in_channels": [32] * 3, "num_queries": 10, **SLIM}
     config = transformers.RTDetrConfig(backbone_config=backbone, id2label={0: "cat", 1: "dog"}, **sizes)
     published = transformers.RTDetrForObjectDetection(config).eval()
-    published.save_pretrained(tmp_path)
+    published.save_pretrained(folder)
+    return published
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda folder: (folder / "config.json").write_text("[]"), "cannot start RT-DETR"),
+        (lambda folder: (folder / "config.json").write_text(NO_BACKBONE), "cannot start RT-DETR"),
+        (lambda folder: save_file({"x": torch.ones(1)}, folder / "model.safetensors"), r"lacks \d+ of the weights"),
+    ],
+)
+def test_rtdetr_refuses_a_folder_that_holds_something_else(spoil, message, tmp_path):
+    save_rtdetr(tmp_path)
+    spoil(tmp_path)
+    with pytest.raises(InputError, match=message):
+        start_detector({"name": "rtdetr", "class_names": ["a"]}, str(tmp_path))
+
+
+@pytest.mark.parametrize("class_names", [["cat", "dog"], ["kite"]])
+def test_rtdetr_starts_from_a_transformers_folder(class_names, tmp_path):
+    published = save_rtdetr(tmp_path)
     model, _ = start_detector({"name": "rtdetr", "class_names": class_names}, str(tmp_path))
     theirs = published.state_dict(prefix="net.")
     fresh = {key for key, value in model.state_dict().items() if not torch.equal(value, theirs[key])}
@@ -259,6 +282,9 @@ def test_without_the_extra_one_line_says_what_to_install(monkeypatch):
         (FCOS | {"backbone": "resnet18.nothing"}, "unknown timm ResNet"),
         (FCOS | {"backbone": "hf-hub:some/one"}, "unknown timm ResNet"),
         (RTDETR | {"config": {"_attn_implementation": "some/kernel"}}, "unknown RT-DETR setting"),
+        (RTDETR | {"config": {"backbone_config": 5}}, "must be a mapping of settings, not 5"),
+        ({**FCOS, "name": "fcos-pcw-udm", "width": 70}, "option width: input should be a multiple of 32"),
+        ({**FCOS, "name": "fcos-pcw-udm", "options": 1}, "unknown fcos-pcw-udm option 'options'"),
         (RTDETR | {"config": {"d_model": "wide"}}, "cannot build RT-DETR"),
     ],
 )

@@ -44,7 +44,7 @@ def test_each_takes_any_size_and_comes_back_from_a_checkpoint(spec, tmp_path):
 
 
 @pytest.mark.parametrize(("blend", "other"), [("linear", "srgb"), ("srgb", "linear")])
-def test_the_law_inverts_the_renderers_haze_only_in_its_own_colour_space(blend, other):
+def test_unveil_inverts_the_renderers_haze_only_in_its_own_colour_space(blend, other):
     clear = np.random.default_rng(0).random((24, 32, 3), np.float32)
     depth = advsynth.Depth.from_metres(np.linspace(5, 30, 24)[:, None].repeat(32, 1))
     out = advsynth.render(clear, advsynth.Haze(beta=0.045, airlight=0.8), depth, blend=blend)

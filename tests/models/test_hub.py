@@ -200,6 +200,13 @@ def test_a_mistyped_path_is_not_sent_to_the_hub(hub, tmp_path):
     assert hub.asked == []
 
 
+@pytest.mark.parametrize("name", ["runs/my--run", "runs/a..b", "runs/last.", "runs-/x", "o/m.git", "runs/" + "a" * 97])
+def test_a_missing_path_that_the_hub_allows_as_no_id_is_refused_in_words(name, hub):
+    with pytest.raises(ModelUnavailableError, match="neither a folder nor a hub id"):
+        fetch_model(name)
+    assert hub.asked == []
+
+
 def test_a_folders_revision_follows_its_weights(tmp_path):
     (tmp_path / "model.safetensors").write_bytes(b"one")
     first = fetch_model(tmp_path)

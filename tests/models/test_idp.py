@@ -158,3 +158,10 @@ def test_the_filters_go_in_front_of_another_detector_and_learn_from_it(tmp_path)
     torch.testing.assert_close(other_classes.front.state_dict(), model.front.state_dict())
     with pytest.raises(InputError, match="not a detector"):
         build_model(spec | {"detector": {"name": "aod-net"}})
+
+
+def test_on_crops_the_detector_behind_the_filters_is_built_as_it_would_be_alone():
+    spec = {"name": "idp", "detector": FCOS, "class_names": ["a"]}
+    assert start_detector(spec, "none", on_crops=True)[0].spec["detector"]["head_norm"] is False
+    with pytest.raises(InputError, match="cannot be idp again"):
+        start_detector(spec | {"detector": {"name": "idp"}}, "none", on_crops=True)

@@ -28,7 +28,7 @@ def test_the_four_trees_interleave_to_the_published_lowpass():
 
 
 @pytest.mark.parametrize(("band", "degrees"), list(enumerate(DIRECTIONS_DEG)))
-def test_each_band_answers_to_its_own_direction(band, degrees):
+def test_each_band_responds_to_its_own_direction(band, degrees):
     down, across = torch.meshgrid(torch.arange(64.0), torch.arange(64.0), indexing="ij")
     normal = math.sin(math.radians(degrees)), math.cos(math.radians(degrees))  # rows run downwards
     stripes = torch.cos(2.4 / max(map(abs, normal)) * (normal[0] * across + normal[1] * down))

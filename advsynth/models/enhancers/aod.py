@@ -37,7 +37,7 @@ class AodNet(Enhancer):
     reach_px = 7
 
     def __init__(self) -> None:
-        super().__init__({"name": "aod-net"})
+        super().__init__("aod-net")
         self.layers = FiveConvolutions(3, 3, 3, start_at=1.0)
 
     def restore(self, images: Tensor, seen: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from advsynth.models.detector import fitted_shape
 
 Blend = Literal["linear", "srgb"]
 
-# Under this, inverting the law would only amplify the rounding of the pixels.
+# Under this, inverting the scattering would only amplify the rounding of the pixels.
 MIN_TRANSMISSION = 0.05
 
 
@@ -27,17 +27,16 @@ class Enhancer(nn.Module):
     trained_on: frozenset[str] = frozenset()
     reach_px: int | None = None
 
-    def __init__(self, spec: dict[str, Any]) -> None:
+    def __init__(self, name: str, **options: Any) -> None:
         super().__init__()
-        self.spec = spec
-        self.input_size: int | None = spec.get("input_size")
+        self.spec = {"name": name, **options}
+        self.input_size: int | None = options.get("input_size")
 
     def restore(self, images: Tensor, seen: Tensor) -> Tensor:
         """Correct `images` by the network's estimate from `seen`, which is the same images at any size."""
         raise NotImplementedError
 
     def forward(self, images: Tensor) -> Tensor:
-        """The restored images."""
         return self.restore(images, resized(images, fitted_shape(images.size(2), images.size(3), self.input_size)))
 
 

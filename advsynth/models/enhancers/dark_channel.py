@@ -30,12 +30,12 @@ class DarkChannel(Enhancer):
         self, input_size: InputSize = 600, strength: UnitInterval = 0.95, least_transmission: UnitInterval = 0.1
     ) -> None:
         options = {"input_size": input_size, "strength": strength, "least_transmission": least_transmission}
-        super().__init__({"name": "dark-channel", **options})
+        super().__init__("dark-channel", **options)
         self.strength, self.least_transmission = strength, least_transmission
 
     def restore(self, images: Tensor, seen: Tensor) -> Tensor:
-        """Invert the scattering law on sRGB values, as its authors do."""
-        airlight = brightest_colour(seen, round(_BRIGHTEST_FRACTION * seen.size(2) * seen.size(3)))
+        """Invert atmospheric scattering on sRGB values, as its authors do."""
+        airlight = brightest_colour(seen, _BRIGHTEST_FRACTION)
         transmission = prior_transmission(images, seen, airlight, self.strength)
         return unveil(images, transmission.clamp(min=self.least_transmission), airlight)
 
@@ -52,9 +52,10 @@ def dilated(maps: Tensor, radius_px: int) -> Tensor:
     return nn.functional.max_pool2d(rows, (side, 1), 1, (radius_px, 0))
 
 
-def brightest_colour(images: Tensor, count: int) -> Tensor:
-    """(B, 3, 1, 1): the mean colour of the `count` pixels whose dark channel is brightest."""
-    places = dark_channel(images).flatten(2).topk(max(1, count)).indices
+def brightest_colour(images: Tensor, fraction: float) -> Tensor:
+    """(B, 3, 1, 1): the mean colour of the `fraction` of pixels whose dark channel is brightest."""
+    count = max(1, round(fraction * images.size(2) * images.size(3)))
+    places = dark_channel(images).flatten(2).topk(count).indices
     return images.flatten(2).gather(2, places.expand(-1, 3, -1)).mean(2)[..., None, None]
 
 
@@ -63,9 +64,8 @@ def prior_transmission(images: Tensor, seen: Tensor, airlight: Tensor, strength:
     rough = 1 - strength * dark_channel(seen / airlight.clamp(min=1e-3))
     guide = seen.mean(1, keepdim=True)
     radius_px = max(1, round(_GUIDE_RADIUS_FRACTION * max(seen.shape[-2:])))
-    mean, rough_mean, square, product = _box(torch.cat([guide, rough, guide**2, guide * rough], 1), radius_px).chunk(
-        4, 1
-    )
+    moments = torch.cat([guide, rough, guide**2, guide * rough], 1)
+    mean, rough_mean, square, product = _box(moments, radius_px).chunk(4, 1)
     slope = (product - mean * rough_mean) / (square - mean**2 + _GUIDE_EPSILON)
     slope, offset = resized(_box(torch.cat([slope, rough_mean - slope * mean], 1), radius_px), images.shape).chunk(2, 1)
     return (slope * images.mean(1, keepdim=True) + offset).clamp(0, 1)

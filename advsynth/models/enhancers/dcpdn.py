@@ -13,11 +13,10 @@ from advsynth.models.enhancers.base import Blend, Enhancer, padded, resized, unv
 
 _POOLS = (4, 8, 16, 32)
 _AIRLIGHT_BOTTOM_PX = 4
-
-Channels = Annotated[int, Field(ge=2, le=256)]
-
 _PAPER_SIDE_PX = 512
 _TINY_ENERGY = 1e-10
+
+Channels = Annotated[int, Field(ge=2, le=256)]
 
 
 class Dehazed(NamedTuple):
@@ -32,7 +31,7 @@ class Dcpdn(Enhancer):
     """The densely connected pyramid dehazing network.
 
     Args:
-        blend: Where the haze that it learns from was mixed, and so where the law is inverted.
+        blend: Where the haze that it learns from was mixed, and so where the scattering is inverted.
         width, growth, layers: See `TransmissionNet`.
         airlight_width, airlight_px: See `AirlightNet`.
     """
@@ -48,9 +47,7 @@ class Dcpdn(Enhancer):
         airlight_px: Literal[32, 64, 128, 256, 512] = 512,
     ) -> None:
         sizes = {"width": width, "growth": growth, "layers": layers, "airlight_width": airlight_width}
-        super().__init__(
-            {"name": "dcpdn", "input_size": input_size, "blend": blend, **sizes, "airlight_px": airlight_px}
-        )
+        super().__init__("dcpdn", input_size=input_size, blend=blend, **sizes, airlight_px=airlight_px)
         self.blend = blend
         self.transmission = TransmissionNet(width, growth, layers)
         self.airlight = AirlightNet(airlight_width, airlight_px)
@@ -61,7 +58,6 @@ class Dcpdn(Enhancer):
         return Dehazed(unveil(images, transmission, airlight, self.blend), transmission, airlight)
 
     def restore(self, images: Tensor, seen: Tensor) -> Tensor:
-        """The dehazed image."""
         return self.dehaze(images, seen).image
 
 

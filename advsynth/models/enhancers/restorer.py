@@ -26,7 +26,7 @@ class Restorer(Enhancer):
         width: Annotated[int, Field(ge=4, le=256)] = 32,
         blocks: Annotated[int, Field(ge=1, le=8)] = 2,
     ) -> None:
-        super().__init__({"name": "restorer", "input_size": input_size, "width": width, "blocks": blocks})
+        super().__init__("restorer", input_size=input_size, width=width, blocks=blocks)
         self.reach_px = None if input_size else 40 * blocks + 16
         widths = [3, *(width * 2**level for level in range(_LEVELS))]
         self.down, self.up = nn.ModuleList(), nn.ModuleList()
@@ -40,7 +40,6 @@ class Restorer(Enhancer):
                     nn.init.zeros_(parameter)
 
     def restore(self, images: Tensor, seen: Tensor) -> Tensor:
-        """The image plus the correction."""
         levels = [padded(seen * 2 - 1, 2**_LEVELS)]
         for down in self.down:
             levels.append(down(levels[-1]))

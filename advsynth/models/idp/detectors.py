@@ -10,12 +10,10 @@ from torch import Tensor, nn
 from advsynth.errors import InputError
 from advsynth.models.checkpoint import start_detector
 from advsynth.models.detector import SIZE_MULTIPLE, Detections, Detector, InputSize, Target
-from advsynth.models.factory import class_named
+from advsynth.models.factory import EXTENDS, class_named
 from advsynth.models.idp.filters import FrontEnd
 from advsynth.models.idp.routing import Routed, RoutingAttention, RoutingLosses
-from advsynth.models.yolo import ClassWidth, Yolo
-
-_PREFIX = "idp-"
+from advsynth.models.yolo import Yolo
 
 LossWeight = Annotated[float, Field(ge=0, le=100)]
 
@@ -69,9 +67,8 @@ class FilteredDetector(Detector):
 
     @classmethod
     def spec_for_crops(cls, spec: Mapping[str, Any]) -> dict[str, Any]:
-        """As the detector would be alone."""
-        inner = class_named(spec["detector"].get("name"))
-        return {**spec, "detector": inner.spec_for_crops(spec["detector"])} if issubclass(inner, Detector) else {**spec}
+        defaults = getattr(class_named(spec["detector"].get("name")), "crop_defaults", {})
+        return {**spec, "detector": {**defaults, **spec["detector"]}}
 
     def transfer(self, state: Mapping[str, Tensor], class_names: Sequence[str], source: str) -> None:
         """Filters that the source lacks stay as they start."""
@@ -83,23 +80,16 @@ class FilteredDetector(Detector):
             super().transfer(self.state_dict() | filters, self.class_names, source)
 
     def backbone_parameters(self) -> Iterator[nn.Parameter]:
-        """The detector's."""
         return self.detector.backbone_parameters()
-
-    def is_class_weight(self, key: str) -> bool:
-        """The detector's."""
-        return self.detector.is_class_weight(key.removeprefix("detector."))
 
     def pad(self, images: Tensor) -> Tensor:
         """The filters take any size, and the detector pads for itself."""
         return images
 
     def padded_loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
-        """The detector's losses on the filtered images."""
         return self.detector.loss(self.front(images), targets)
 
     def padded_predict(self, images: Tensor) -> list[Detections]:
-        """What the detector finds in the filtered images."""
         return self.detector.predict(self.front(images))
 
 
@@ -110,48 +100,35 @@ class IdpYolo(Yolo):
         tra, dlie, routing: Whether it has each part. The paper's "improved YOLOv9" has only the routing.
         routing_weight: Of each routing loss. Rain or snow at full strength doubles the region's and the token's.
         inner_iou_weight: Of the inner IoU loss; 0 leaves it out.
-        class_width: See `Yolo`.
+        options: Those of `Yolo`.
     """
+
+    added_modules = ("front.", "attention.", "probes.")
 
     def __init__(
         self,
         architecture: str,
-        class_names: Sequence[str],
-        input_size: InputSize = 640,
         tra: bool = True,
         dlie: bool = True,
         routing: bool = True,
         routing_weight: LossWeight = 0.1,
         inner_iou_weight: LossWeight = 1.0,
-        class_width: ClassWidth = None,
+        **options: Any,
     ) -> None:
-        super().__init__(architecture.removeprefix(_PREFIX), class_names, input_size, class_width)
+        super().__init__(EXTENDS[architecture], **options)
         self.routing_weight, self.inner_iou_weight = routing_weight, inner_iou_weight
         self.spec |= {"name": architecture, "tra": tra, "dlie": dlie, "routing": routing}
         self.spec |= {"routing_weight": routing_weight, "inner_iou_weight": inner_iou_weight}
+        self.class_layers += ("probes.whole.",)
         self.front = FrontEnd(tra, dlie)
         self._routed: list[Routed] = []
         if routing:
             last = self.net.model[len(self.net.yaml["backbone"]) - 1]
             channels = [layer for layer in last.modules() if isinstance(layer, nn.Conv2d)][-1].out_channels
             self.attention = RoutingAttention(channels)
-            self.probes = RoutingLosses(channels, len(class_names))
+            self.probes = RoutingLosses(channels, len(self.class_names))
             # A hook and not a layer, so that the layers keep the numbers that published weights have.
             last.register_forward_hook(self._attend)
-
-    @classmethod
-    def spec_over(cls, stored: Mapping[str, Any], spec: Mapping[str, Any]) -> dict[str, Any] | None:
-        """It can also start from the plain YOLOv9 of its size."""
-        return {**stored, **spec} if stored.get("name") in (spec["name"], spec["name"].removeprefix(_PREFIX)) else None
-
-    def transfer(self, state: Mapping[str, Tensor], class_names: Sequence[str], source: str) -> None:
-        """Parts that the source lacks stay as they start."""
-        added = {key: value for key, value in self.state_dict().items() if not key.startswith("net.")}
-        super().transfer({**added, **state}, class_names, source)
-
-    def is_class_weight(self, key: str) -> bool:
-        """The global probe knows the classes too."""
-        return key.startswith("probes.whole.") or super().is_class_weight(key)
 
     def padded_loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
         """YOLO's losses, the three routing losses and the inner IoU loss."""
@@ -159,7 +136,6 @@ class IdpYolo(Yolo):
         # Detached, or TRA would learn to report whichever weather makes the loss least.
         precipitation = weather[:, 1:].amax(1).detach()
         matches: list[tuple[Tensor, ...]] = []
-        self._routed.clear()
         with self.criterion(images.device).bbox_loss.register_forward_pre_hook(lambda _, given: matches.append(given)):
             losses = super().padded_loss(images, targets)
         if self._routed:
@@ -170,7 +146,6 @@ class IdpYolo(Yolo):
         return losses
 
     def padded_predict(self, images: Tensor) -> list[Detections]:
-        """What YOLO finds in the filtered images."""
         return super().padded_predict(self.front(images))
 
     def _attend(self, layer: nn.Module, inputs: Any, features: Tensor) -> Tensor:

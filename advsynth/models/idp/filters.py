@@ -47,7 +47,6 @@ class FrontEnd(nn.Module):
         return self.dlie(images) if self.dlie else images, weather
 
     def forward(self, images: Tensor) -> Tensor:
-        """The images alone."""
         return self.filtered(images)[0]
 
 
@@ -66,7 +65,7 @@ class Tra(nn.Module):
         images = images.float()
         with torch.no_grad():
             seen = resized(images, fitted_shape(images.size(2), images.size(3), _PRIOR_PX))
-            airlight = brightest_colour(seen, round(_BRIGHTEST_FRACTION * seen.size(2) * seen.size(3)))
+            airlight = brightest_colour(seen, _BRIGHTEST_FRACTION)
             transmission = prior_transmission(images, seen, airlight, _PRIOR_STRENGTH)
             darkest = images.amin(1, keepdim=True)
             drops, flakes = _bright_marks(darkest, _RAIN_RADIUS_PX), _bright_marks(darkest, _SNOW_RADIUS_PX)
@@ -127,7 +126,6 @@ class Dlie(nn.Module):
         return FilterSettings(1.5**balance, 3**gamma, contrast, slopes / slopes.mean(2, keepdim=True), 2 * sharpening)
 
     def forward(self, images: Tensor) -> Tensor:
-        """The filtered images."""
         return apply_filters(images.float(), self.settings(images), self.luminance_logits.softmax(0))
 
 

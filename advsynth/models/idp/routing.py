@@ -55,7 +55,6 @@ class RoutingAttention(nn.Module):
             nn.init.zeros_(parameter)
 
     def forward(self, features: Tensor) -> Tensor:
-        """The features with both attentions added."""
         return self.route(features).features
 
     def route(self, features: Tensor) -> Routed:
@@ -77,9 +76,8 @@ class RoutingAttention(nn.Module):
         tokens, affinity, pooling, routes = level(self.regions, self.top_k)
         whole = level(max(1, self.regions // 2), None)[0]
         change = self.merge(torch.cat([tokens, whole], -1)).mT.unflatten(2, (height, width))
-        return Routed(
-            features + change, affinity.softmax(-1) @ (pooling @ values.float()), tokens, whole, pooling, routes
-        )
+        regions = affinity.softmax(-1) @ (pooling @ values.float())
+        return Routed(features + change, regions, tokens, whole, pooling, routes)
 
 
 class RoutingLosses(nn.Module):
@@ -92,11 +90,9 @@ class RoutingLosses(nn.Module):
 
     def __init__(self, channels: int, classes: int) -> None:
         super().__init__()
-        self.region, self.token, self.whole = (
-            nn.Linear(channels, 1),
-            nn.Linear(channels, 1),
-            nn.Linear(channels, classes),
-        )
+        self.region = nn.Linear(channels, 1)
+        self.token = nn.Linear(channels, 1)
+        self.whole = nn.Linear(channels, classes)
 
     def forward(self, routed: Routed, targets: Sequence[Target], stride_px: float) -> dict[str, Tensor]:
         """``region``, ``token`` and ``global``, each with one value for each image."""
