@@ -13,6 +13,8 @@ LONGEST_SIDE_PX = 2048
 # float32 and uint8. OpenCV's annotations forget the dtype, so these cannot state it.
 Map = NDArray[Any]
 Pixels = NDArray[Any]
+Mask = NDArray[np.bool_]
+Values = NDArray[np.float64]
 
 
 def largest_channel(pixels: Pixels) -> Pixels:
@@ -32,13 +34,6 @@ def quantile(values: NDArray, fraction: float) -> float:
     """The value that `fraction` of `values` lie below: a quantile without numpy's overhead, which small maps feel."""
     index = int(fraction * (values.size - 1))
     return float(np.partition(values, index, axis=None)[index])
-
-
-def depth_colours(inverse: Map, near_m: float, far_m: float) -> Pixels:
-    """Inverse metres as RGB on a logarithmic scale: red at `near_m`, dark blue at `far_m`, and black for sky."""
-    nearness = np.log(np.clip(inverse * far_m, 1, far_m / near_m)) / np.log(far_m / near_m)
-    colours = cv2.applyColorMap((16 + 239 * nearness).astype(np.uint8), cv2.COLORMAP_TURBO)[..., ::-1]
-    return colours * (inverse > 0)[..., None]
 
 
 def as_pixels(image: NDArray) -> Pixels:

@@ -13,8 +13,10 @@ import os
 import re
 import time
 import uuid
+from bisect import bisect
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -39,7 +41,7 @@ _MAPS_FRACTION = 0.25
 _TOUCH_AFTER_S = 60
 _LOCK_WAIT_S = 60
 _LONGEST_HEADER = 4096
-_ENTRY_NAME = re.compile(r"[0-9a-f]{40}\.depth")
+_UNREADABLE = (OSError, ValueError, KeyError, TypeError)
 
 
 class CacheEntry(NamedTuple):
@@ -55,18 +57,13 @@ def make_key(*parts: object) -> str:
 
 
 class DepthCache:
-    """A folder of maps that stays under a size limit, shared by every dataset and process.
-
-    Args:
-        root: In place of ``$ADVSYNTH_CACHE`` or the user's cache folder.
-        limit_gb: In place of ``$ADVSYNTH_CACHE_GB`` or `DEFAULT_LIMIT_GB`.
-    """
+    """The folder of entries. `root` and `limit_gb` replace ``$ADVSYNTH_CACHE`` and ``$ADVSYNTH_CACHE_GB``."""
 
     def __init__(self, root: Path | None = None, limit_gb: float | None = None) -> None:
         self.folder = cache_root(root) / "depth"
         self.limit_gb = _default_limit_gb() if limit_gb is None else limit_gb
         self.limit_bytes = round(self.limit_gb * 1e9)
-        self._reserved: dict[str, int] = {}
+        self._reserved: set[str] = set()
         self._reserved_bytes = self._checked_bytes = 0
         self._reservation: BaseFileLock | None = None
 
@@ -76,22 +73,17 @@ class DepthCache:
 
     def read(self, key: str) -> CacheEntry | None:
         """The entry, or None if it is missing or damaged."""
-        path = self._path(key)
-        try:
-            # Read, not memory-mapped: a map would hold a file open for as long as the caller keeps the array.
-            with path.open("rb") as file:
-                header = json.loads(file.readline(_LONGEST_HEADER))
-                version = header["format_version"]
-                values = np.fromfile(file, np.dtype("<f2"))
+        path, newer = self._path(key), False
+        # Read, not memory-mapped: a map would hold a file open for as long as the caller keeps the array.
+        with suppress(*_UNREADABLE), path.open("rb") as file:
+            header = json.loads(file.readline(_LONGEST_HEADER))
+            newer = header["format_version"] > FORMAT_VERSION
+            values = np.fromfile(file, np.dtype("<f2"))
+            if not newer and _checksum(values, header["shape"], header["notes"]) == header["checksum"]:
                 if time.time() - os.fstat(file.fileno()).st_mtime > _TOUCH_AFTER_S:
                     with suppress(OSError):  # A read-only cache still serves.
                         os.utime(path)
-            if version == FORMAT_VERSION:
-                whole = _checksum(values, header["shape"], header["notes"]) == header["checksum"]
-                return CacheEntry(values.reshape(header["shape"]), header["notes"]) if whole else None
-            newer = version > FORMAT_VERSION
-        except (OSError, ValueError, KeyError, TypeError):
-            return None
+                return CacheEntry(values.reshape(header["shape"]), header["notes"])
         if newer:
             raise InputError(f"the depth cache {self.folder} was written by a newer advsynth; upgrade, or delete it")
         return None
@@ -126,11 +118,7 @@ class DepthCache:
     def reserve(self, sizes: Mapping[str, int]) -> None:
         """Keep every process from evicting these keys, written or not, for as long as this object lives.
 
-        Args:
-            sizes: The expected bytes of each key.
-
-        Raises:
-            InputError: They do not fit beside what is reserved already.
+        `sizes` has the expected bytes of each. Raises `InputError` if they do not fit beside what is reserved already.
         """
         new = {key: size for key, size in sizes.items() if key not in self._reserved}
         if not new:
@@ -142,7 +130,7 @@ class DepthCache:
             # A cluster's worker reserves one image at a time, which must not read every reservation each time.
             if not self._checked_bytes or total > self._checked_bytes + self.limit_bytes / 100:
                 others = self._live_reservations()
-                self.check_fits(total, sum(others[key] for key in others.keys() - self._reserved.keys() - new.keys()))
+                self.check_fits(total, sum(others[key] for key in others.keys() - self._reserved - new.keys()))
                 self._checked_bytes = total
             if self._reservation is None:
                 (self.folder / "reserved").mkdir(exist_ok=True)
@@ -150,7 +138,7 @@ class DepthCache:
                 self._reservation.acquire()
             with Path(self._reservation.lock_file).with_suffix(".keys").open("a") as file:
                 file.writelines(f"{key} {size}\n" for key, size in new.items())
-        self._reserved |= new
+        self._reserved.update(new)
         self._reserved_bytes = total
 
     def _path(self, key: str) -> Path:
@@ -172,7 +160,7 @@ class DepthCache:
             total, unevictable = map(int, usage.read_bytes().partition(b"\n")[0].split())
             total += written_bytes
         except (OSError, ValueError):
-            total, unevictable = sum(stat.st_size for _, stat in self._scan()), 0
+            total, unevictable = sum(self._scan().values()), 0
         # A process with a higher limit may have reserved more than this one's, and a scan would then free nothing.
         if total > max(self.limit_bytes, unevictable + (1 - _KEPT_FRACTION) * self.limit_bytes):
             total = self._evict()
@@ -181,33 +169,27 @@ class DepthCache:
         with usage.open("r+b" if usage.exists() else "wb") as file:
             file.write(b"%20d %20d\n" % (total, unevictable))
 
-    def _scan(self) -> Iterator[tuple[Path, os.stat_result]]:
-        for path in self.folder.glob("??/*.depth"):
-            if _ENTRY_NAME.fullmatch(path.name):
-                with suppress(OSError):
-                    yield path, path.lstat()
+    def _scan(self) -> dict[Path, int]:
+        """The size of each entry, the most recently used first."""
+        stats = {}
+        for path in self.folder.glob(f"??/{'[0-9a-f]' * 40}.depth"):
+            with suppress(OSError):
+                stats[path] = path.lstat()
+        return {path: stats[path].st_size for path in sorted(stats, key=lambda path: -stats[path].st_mtime_ns)}
 
     def _evict(self) -> int:
         """Delete entries, least recently used first, down to `_KEPT_FRACTION` of the limit. Returns the bytes left."""
-        entries = sorted(self._scan(), key=lambda entry: entry[1].st_mtime_ns, reverse=True)
-        total, reserved = sum(stat.st_size for _, stat in entries), self._live_reservations()
-        maps, predictions, newest_maps, map_bytes = [], [], [], 0
-        for path, stat in entries:
-            kind = None if path.stem in reserved else _kind(path)
-            if kind == "prediction":
-                predictions.append((path, stat))
-            elif kind == "map":
-                map_bytes += stat.st_size
-                if map_bytes <= _MAPS_FRACTION * self.limit_bytes:
-                    newest_maps.append((path, stat))
-                else:
-                    maps.append((path, stat))
-        for path, stat in reversed(newest_maps + predictions + maps):
+        sizes, reserved = self._scan(), self._live_reservations()
+        kinds = {path: _kind(path) for path in sizes if path.stem not in reserved}
+        maps, predictions = ([path for path in kinds if kinds[path] == kind] for kind in ("map", "prediction"))
+        spared = bisect(list(accumulate(sizes[path] for path in maps)), _MAPS_FRACTION * self.limit_bytes)
+        total = sum(sizes.values())
+        for path in reversed(maps[:spared] + predictions + maps[spared:]):
             if total <= _KEPT_FRACTION * self.limit_bytes:
                 break
             with suppress(OSError):
                 path.unlink()
-                total -= stat.st_size
+                total -= sizes[path]
         return total
 
     def _live_reservations(self) -> dict[str, int]:
@@ -234,7 +216,7 @@ def _default_limit_gb() -> float:
 
 def _kind(path: Path) -> Literal["map", "prediction", "revision"]:
     """What an entry holds. A hub id's revision is never evicted: its predictions could not be found offline."""
-    with suppress(OSError, ValueError, KeyError, TypeError), path.open("rb") as file:
+    with suppress(*_UNREADABLE), path.open("rb") as file:
         header = json.loads(file.readline(_LONGEST_HEADER))
         return "revision" if header["shape"] == [0] else "map" if header["notes"] else "prediction"
     return "map"

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.ndimage import distance_transform_edt
 
-from advsynth.depth.arrays import capped_shape, resize
+from advsynth.depth.arrays import Map, Mask, Pixels, as_pixels, capped_shape, resize
 from advsynth.depth.geometry import geometry_depth
 from advsynth.depth.geometry.pose import pose_from_depth
 from advsynth.depth.refine import smooth_within_edges
@@ -22,9 +22,7 @@ _GAP_REACH_PX = 3.0
 _OPEN_REACH = 0.03
 
 
-def fill_holes(
-    metres: ArrayLike, image: NDArray[np.uint8] | None = None, camera: Camera | None = None
-) -> NDArray[np.float32]:
+def fill_holes(metres: ArrayLike, image: Pixels | None = None, camera: Camera | None = None) -> NDArray[np.float32]:
     """Fill a sparse map, such as LiDAR's, for `Depth.from_metres`. Readings are kept as they are.
 
     Args:
@@ -34,17 +32,13 @@ def fill_holes(
     z = np.asarray(metres, np.float32)
     if z.ndim != 2 or not (z > 0).any():
         raise InputError(f"a sparse depth map must be H x W with at least one reading; this one has shape {z.shape}")
-    if image is not None and (image.dtype != np.uint8 or image.shape[2:] != (3,)):
-        raise InputError(f"the image must be H x W x 3 uint8, not {image.dtype} of shape {image.shape}")
-    guide = None if image is None else resize(image, z.shape[1::-1])
+    guide = None if image is None else resize(as_pixels(image), z.shape[1::-1])
     with np.errstate(divide="ignore", over="ignore"):
         inverse = fill_inverse(np.where(z > 0, 1 / np.maximum(z, 1e-6), np.nan), guide, camera or Camera())
         return np.where(z > 0, z, 1 / inverse)
 
 
-def fill_inverse(
-    inverse: NDArray[np.float32], image: NDArray[np.uint8] | None, camera: Camera, *, metric: bool = True
-) -> NDArray[np.float32]:
+def fill_inverse(inverse: Map, image: Pixels | None, camera: Camera, *, metric: bool = True) -> Map:
     """Replace each NaN of an inverse map, in which 0 is sky. The image has the map's size."""
     holes = np.isnan(inverse)
     if not holes.any():
@@ -59,7 +53,7 @@ def fill_inverse(
     return filled
 
 
-def shrink_sparse(inverse: NDArray[np.float32], shape: tuple[int, int]) -> NDArray[np.float32]:
+def shrink_sparse(inverse: Map, shape: tuple[int, int]) -> Map:
     """A smaller map, in which each pixel is the mean of the readings that it covers, or NaN."""
     known = ~np.isnan(inverse)
     if inverse.shape == shape or known.all():
@@ -68,12 +62,12 @@ def shrink_sparse(inverse: NDArray[np.float32], shape: tuple[int, int]) -> NDArr
         return resize(np.nan_to_num(inverse), shape[::-1]) / resize(known.astype(np.float32), shape[::-1])
 
 
-def is_solid(known: NDArray[np.bool_]) -> bool:
+def is_solid(known: Mask) -> bool:
     """Whether readings come in solid areas, as from a renderer, a network or stereo, and not as LiDAR's dots."""
     return np.count_nonzero(cv2.erode(known.view(np.uint8), np.ones((3, 3), np.uint8))) > 0.7 * known.sum()
 
 
-def _unread_sky(holes: NDArray[np.bool_], image: NDArray[np.uint8], camera: Camera) -> NDArray[np.bool_]:
+def _unread_sky(holes: Mask, image: Pixels, camera: Camera) -> Mask:
     """The holes that are sky, which no sensor gets a reading from."""
     sky = (geometry_depth(image, camera)[0].inverse == 0) & holes
     if is_solid(~holes):
@@ -86,14 +80,14 @@ def _unread_sky(holes: NDArray[np.bool_], image: NDArray[np.uint8], camera: Came
     return sky & ~_covered(~holes)
 
 
-def _covered(known: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _covered(known: Mask) -> Mask:
     """The area that the sensor scanned: the readings, and the gaps between neighbouring ones."""
     spacing = np.sqrt(known.size / np.count_nonzero(known))
     gap = np.ones((1 + 2 * round(max(max(known.shape) / 150, spacing)),) * 2, np.uint8)
     return cv2.morphologyEx(known.view(np.uint8), cv2.MORPH_CLOSE, gap) > 0
 
 
-def _interpolate(inverse: NDArray[np.float32], image: NDArray[np.uint8]) -> NDArray[np.float32]:
+def _interpolate(inverse: Map, image: Pixels) -> Map:
     """At each pixel, a mean of the readings that are near it along paths that cross few edges."""
     known = ~np.isnan(inverse)
     covered = _covered(known)
@@ -110,15 +104,13 @@ def _interpolate(inverse: NDArray[np.float32], image: NDArray[np.uint8]) -> NDAr
     # On a log scale, and with little say for the scanned ground, so that near things do not pull a far wall closer.
     trust = np.where(covered, np.float32(0.1), np.float32(1))
     floor = np.float32(1e-3 * outside.max() + 1e-12)
-    smooth = np.exp(
-        smooth_within_edges(np.log(np.maximum(outside, floor)), trust, image, _OPEN_REACH * max(inverse.shape), _EDGE)
-    )
+    reach_px = _OPEN_REACH * max(inverse.shape)
+    smooth = np.exp(smooth_within_edges(np.log(np.maximum(outside, floor)), trust, image, reach_px, _EDGE))
     blend = np.minimum(cv2.distanceTransform(above.view(np.uint8), cv2.DIST_L2, 3) / (6 * _GAP_REACH_PX), 1)
     return inside + blend * (smooth - inside)
 
 
-def _nearest(values: NDArray[np.float32], known: NDArray[np.bool_], sideways_cost: float) -> NDArray[np.float32]:
+def _nearest(values: Map, known: Mask, sideways_cost: float) -> Map:
     """Each pixel takes the nearest known value, where a step sideways costs this many steps up or down."""
-    return values[
-        tuple(distance_transform_edt(~known, (1, sideways_cost), return_distances=False, return_indices=True))
-    ]
+    indices = distance_transform_edt(~known, (1, sideways_cost), return_distances=False, return_indices=True)
+    return values[tuple(indices)]

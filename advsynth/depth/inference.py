@@ -4,16 +4,16 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import cv2
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 from advsynth.datasets import ImageRecord, read_photo
-from advsynth.depth.model import MAX_ASPECT, WAYS_OUT, DepthModel
+from advsynth.depth.arrays import Map, Pixels
+from advsynth.depth.model import MAX_ASPECT, NOT_IN_A_WORKER, WAYS_OUT, DepthModel
 from advsynth.errors import InputError, ModelUnavailableError
 from advsynth.models.devices import resolve_device
 from advsynth.offline import silence
@@ -22,23 +22,19 @@ from advsynth.runs import prefetch
 _BATCH_SIZES = {"cuda": 8, "mps": 4, "cpu": 1}
 # Inputs held back while their batches fill, in batches.
 _MOST_WAITING = 8
-
 # A prediction's cache key, and the image as the network takes it.
-_Input = tuple[str, NDArray[np.uint8]]
+_Input = tuple[str, Pixels]
 
 
-def predict_all(
-    model: DepthModel, records: Iterable[ImageRecord], device: str
-) -> Iterator[tuple[str, NDArray[np.float32]]]:
+def predict_all(model: DepthModel, records: Iterable[ImageRecord], device: str) -> Iterator[tuple[str, Map]]:
     """The cache key and the prediction of each readable image. Threads read ahead, and images are batched by shape."""
     network = load_network(model, device)
 
     def load(record: ImageRecord) -> _Input | None:
-        try:
+        with suppress(InputError):
             photo = read_photo(record)
-        except InputError:
-            return None
-        return model.prediction_key(photo.sha256, photo.orientation), network.shrink(photo.pixels)
+            return model.prediction_key(photo.sha256, photo.orientation), network.shrink(photo.pixels)
+        return None
 
     # Decoding a large JPEG takes ten times as long as a GPU takes to predict its depth.
     inputs = filter(None, prefetch(load, records, 2 * network.batch_size))
@@ -61,10 +57,7 @@ def _batches(inputs: Iterable[_Input], size: int) -> Iterator[list[_Input]]:
 def load_network(model: DepthModel, device: str) -> "DepthNetwork":
     """The network on `device`. The last one stays loaded, so a worker can be given chunk after chunk."""
     if torch.utils.data.get_worker_info() is not None:
-        raise InputError(
-            "a depth model cannot run inside a DataLoader worker. Use cached depth: run `advsynth depth` or "
-            "provider.prepare(records) first; for weather on the GPU use batch rendering (BatchWeather)"
-        )
+        raise InputError(NOT_IN_A_WORKER)
     return _last_network(model, resolve_device(device))
 
 
@@ -76,38 +69,32 @@ class DepthNetwork:
         silence("huggingface")
         from transformers import DepthAnythingForDepthEstimation, DPTImageProcessor
 
-        problem = f"cannot load the model {model.name}"
         try:
             with without_logging():
                 processor = DPTImageProcessor.from_pretrained(folder, local_files_only=True)
                 module, report = DepthAnythingForDepthEstimation.from_pretrained(
                     folder, local_files_only=True, use_safetensors=True, dtype=torch.float32, output_loading_info=True
                 )
+            if report["missing_keys"]:  # transformers has filled them with random numbers.
+                raise ValueError(f"it lacks {len(report['missing_keys'])} weights")
         except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-            raise ModelUnavailableError(f"{problem}: {str(error).splitlines()[0].rstrip('.')}. {WAYS_OUT}") from error
-        if report["missing_keys"]:
-            # transformers would fill them with random numbers.
-            raise ModelUnavailableError(f"{problem}: it lacks {len(report['missing_keys'])} weights. {WAYS_OUT}")
+            reason = str(error).splitlines()[0].rstrip(".")
+            raise ModelUnavailableError(f"cannot load the model {model.name}: {reason}. {WAYS_OUT}") from error
         self.batch_size = _BATCH_SIZES[device.type]
         self._model, self._device = model, device
         self._module = module.to(device).eval()
         self._side_px, self._patch_px = processor.size["height"], module.config.patch_size
-        self._mean, self._std = (
-            255 * torch.tensor(values, device=device).view(3, 1, 1)
-            for values in (processor.image_mean, processor.image_std)
-        )
+        self._mean = 255 * torch.tensor(processor.image_mean, device=device).view(3, 1, 1)
+        self._std = 255 * torch.tensor(processor.image_std, device=device).view(3, 1, 1)
 
-    def shrink(self, image: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    def shrink(self, image: Pixels) -> Pixels:
         """The image as the network takes it: the shorter side at its training size, both in whole patches."""
-        height, width = (
-            self._patch_px
-            * max(1, round(min(side / min(image.shape[:2]), MAX_ASPECT) * self._side_px / self._patch_px))
-            for side in image.shape[:2]
-        )
+        aspects = (min(side / min(image.shape[:2]), MAX_ASPECT) for side in image.shape[:2])
+        height, width = (self._patch_px * max(1, round(each * self._side_px / self._patch_px)) for each in aspects)
         method = cv2.INTER_AREA if height < image.shape[0] and width < image.shape[1] else cv2.INTER_CUBIC
-        return np.asarray(cv2.resize(image, (width, height), interpolation=method), np.uint8)
+        return cv2.resize(image, (width, height), interpolation=method)
 
-    def predict(self, images: Sequence[NDArray[np.uint8]]) -> list[NDArray[np.float32]]:
+    def predict(self, images: Sequence[Pixels]) -> list[Map]:
         """Maps for shrunk images of one shape. Larger is nearer: 0..1 if the model is relative, else 1/m."""
         try:
             output = self._forward(images, half=self._device.type == "cuda")
@@ -117,24 +104,21 @@ class DepthNetwork:
             if len(images) == 1:
                 raise InputError(f"{self._device} has too little free memory for depth; use --device cpu") from error
         else:
-            return self._as_inverse(output)
+            if not np.isfinite(output).all():
+                raise ModelUnavailableError(f"the model {self._model.name} gives NaN or infinite values. {WAYS_OUT}")
+            if self._model.cap_m is not None:
+                return list(1 / np.maximum(output, 0.05))
+            return list(output / np.maximum(output.max(axis=(1, 2), keepdims=True), 1e-30))
         # Outside the handler, so that the failed batch's memory is free again.
         self.batch_size = half = math.ceil(len(images) / 2)
         return self.predict(images[:half]) + self.predict(images[half:])
 
     @torch.inference_mode()
-    def _forward(self, images: Sequence[NDArray[np.uint8]], *, half: bool) -> NDArray[np.float32]:
+    def _forward(self, images: Sequence[Pixels], *, half: bool) -> Map:
         batch = torch.from_numpy(np.stack(images)).to(self._device).permute(0, 3, 1, 2)
         with torch.autocast("cuda", torch.float16, enabled=half):
             output = self._module(pixel_values=(batch.float() - self._mean) / self._std).predicted_depth
         return output.float().cpu().numpy()
-
-    def _as_inverse(self, output: NDArray[np.float32]) -> list[NDArray[np.float32]]:
-        if not np.isfinite(output).all():
-            raise ModelUnavailableError(f"the model {self._model.name} gives values that are not finite. {WAYS_OUT}")
-        if self._model.cap_m is not None:
-            return list(1 / np.maximum(output, 0.05))
-        return list(output / np.maximum(output.max(axis=(1, 2), keepdims=True), 1e-30))
 
 
 _last_network = functools.lru_cache(maxsize=1)(DepthNetwork)

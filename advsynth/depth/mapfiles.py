@@ -1,8 +1,9 @@
 """The user's depth files: which belongs to which image, its values, and the ``depth.yaml`` that gives their unit."""
 
 import functools
+import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -18,6 +19,7 @@ from PIL import PngImagePlugin, TiffImagePlugin
 from advsynth.checks import number, unknown
 from advsynth.datasets.headers import MAX_PIXELS
 from advsynth.datasets.records import ImageRecord
+from advsynth.depth.arrays import Map
 from advsynth.depth.settings import INVERSE_UNITS, METRES_PER_UNIT, UNIT_CHOICES, parse_unit
 from advsynth.errors import InputError
 
@@ -26,11 +28,11 @@ DESCRIPTION_NAME = "depth.yaml"
 # Best first: tools save an image of a map beside the map. JPEG is listed so that it is refused with a reason.
 SUFFIXES = (".npy", ".tif", ".tiff", ".png", ".jpg", ".jpeg")
 
-_HEADER_READERS = (PngImagePlugin.PngImageFile, TiffImagePlugin.TiffImageFile)
-
 # What may follow the image's stem in the name of its map.
 _TAGS = ("", "_depth", "-depth", ".depth", "_disp", "_disparity")
 _IMAGE_FOLDERS = {"images", "image", "imgs", "img", "rgb", "jpegimages"}
+_SAMPLED_MAPS = 8
+_WHOLE_NUMBERS = "whole numbers"
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,10 +56,8 @@ class MapDescription:
 def read_description(folder: Path) -> MapDescription:
     """The folder's ``depth.yaml``; everything is unstated if there is none."""
     path = folder / DESCRIPTION_NAME
-    if not path.is_file():
-        return MapDescription()
     try:
-        return _description(yaml.safe_load(path.read_bytes()) or {})
+        return _description(yaml.safe_load(path.read_bytes()) or {}) if path.is_file() else MapDescription()
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path}: {' '.join(str(error).split())}") from error
 
@@ -68,9 +68,8 @@ def _description(stated: object) -> MapDescription:
     if number("format_version", stated.pop("format_version", FORMAT_VERSION)) > FORMAT_VERSION:
         raise InputError("it was written by a newer advsynth; upgrade to read it")
     known = [entry.name for entry in fields(MapDescription)]
-    for name in stated:
-        if name not in known:
-            raise unknown("key", name, known)
+    if strange := [name for name in stated if name not in known]:
+        raise unknown("key", strange[0], known)
     stated = {name: value for name, value in stated.items() if value is not None}
     if "unit" in stated:
         stated["unit"] = parse_unit(stated["unit"])
@@ -120,7 +119,7 @@ def _load(path: Path) -> NDArray:
         if mapped.dtype.kind not in "fiu":
             raise ValueError(mapped.dtype)
         return np.array(mapped)
-    for reader in _HEADER_READERS:
+    for reader in (PngImagePlugin.PngImageFile, TiffImagePlugin.TiffImageFile):
         with suppress(SyntaxError), reader(path) as header:
             _check_size(path, header.width * header.height)
     # Pillow would cut 16-bit RGB to 8 bits, and reads no 64-bit TIFF.
@@ -135,7 +134,7 @@ def _check_size(path: Path, pixels: int) -> None:
         raise InputError(f"the depth map {path} has {pixels / 1e6:.0f} MP; the limit is {MAX_PIXELS // 10**6} MP")
 
 
-def to_inverse(values: NDArray, unit: str | float, sky: float | None, path: Path) -> NDArray[np.float32]:
+def to_inverse(values: NDArray, unit: str | float, sky: float | None, path: Path) -> Map:
     """Stored values as inverse depth (relative, for disparity), with 0 for sky and NaN for no reading."""
     if values.dtype.itemsize == 1 and isinstance(unit, str) and unit != "disparity":
         raise InputError(
@@ -158,21 +157,34 @@ def to_inverse(values: NDArray, unit: str | float, sky: float | None, path: Path
     return inverse
 
 
-def infer_unit(maps: Sequence[NDArray], folder: Path) -> str:
-    """``m`` where maps of no stated unit can hardly be anything else; otherwise an error that asks for the unit."""
+def settle_unit(paths: Sequence[Path], unit: str | float | None, sky: float | None, folder: Path) -> str | float:
+    """The stated unit, else ``m`` if a few maps can hardly be anything else. Raises what would fail on every image."""
+    doubts, errors = [], []
+    for path in paths[:: max(1, len(paths) // _SAMPLED_MAPS)][:_SAMPLED_MAPS]:
+        try:
+            values = read_values(path)
+            if unit is not None:
+                to_inverse(values, unit, sky, path)
+                return unit
+            doubts.append(_doubt(values, sky) if values.dtype.kind == "f" else _WHOLE_NUMBERS)
+        except InputError as error:
+            errors.append(error)
+    if not doubts:
+        raise errors[0]
     ask = f"Give --depth-unit ({UNIT_CHOICES}), or put a line such as `unit: mm` in {folder / DESCRIPTION_NAME}"
-    if any(values.dtype.kind != "f" for values in maps):
+    if _WHOLE_NUMBERS in doubts:
         raise InputError(f"the depth maps in {folder} hold whole numbers of no stated unit. {ask}")
-    doubts = [doubt for doubt in map(_doubt, maps) if doubt]
-    if 4 * len(doubts) > len(maps):
-        raise InputError(f"the depth maps in {folder} state no unit, and {doubts[0]}. {ask}")
+    if 4 * sum(map(bool, doubts)) > len(doubts):
+        raise InputError(f"the depth maps in {folder} state no unit, and {next(filter(None, doubts))}. {ask}")
     return "m"
 
 
-def _doubt(values: NDArray) -> str | None:
+def _doubt(values: NDArray, sky: float | None) -> str | None:
     """Why a float map might not be metres."""
-    rows, columns = np.nonzero(values > 0)
-    readings = values[rows, columns].astype(np.float64)
+    step = 1 + max(values.shape) // 1024
+    thinned = values[::step, ::step]
+    thinned = thinned if sky is None else np.where(thinned == sky, np.inf, thinned)
+    readings = thinned[thinned > 0].astype(np.float64)
     finite = readings[np.isfinite(readings)]
     if finite.size < 4:
         return "one of them holds almost no readings"
@@ -187,51 +199,34 @@ def _doubt(values: NDArray) -> str | None:
     return None
 
 
-@dataclass(frozen=True, slots=True)
-class MapNames:
-    """The naming in one folder of maps. It holds no list of files, so it is cheap to send to a worker.
-
-    Attributes:
-        endings: Each tag and suffix in use, best first.
-    """
-
-    folder: Path
-    endings: tuple[str, ...]
-
-    def find(self, record: ImageRecord) -> Path | None:
-        """The map whose path agrees best with the image's."""
-        for stem in _stems(record):
-            for ending in self.endings:
-                # Most names miss, and `access` says so without the cost of a Path or an exception.
-                path = f"{self.folder}/{stem}{ending}"
-                if os.access(path, os.F_OK) and os.path.isfile(path):  # noqa: PTH113
-                    return Path(path)
-        return None
+def endings_in(folder: Path) -> tuple[str, ...]:
+    """Each tag and suffix that the names of the maps under `folder` end with, best first."""
+    ranks, seen = {}, set()
+    for here, below, names in os.walk(folder, followlinks=True):
+        if (real := Path(here).resolve()) in seen:
+            below.clear()
+            continue
+        seen.add(real)
+        for name in names:
+            stem, dot, extension = name.rpartition(".")
+            if (suffix := dot + extension).lower() in SUFFIXES and not name.startswith("."):
+                for rank, tag in enumerate(_TAGS):
+                    if stem.endswith(tag):
+                        ranks[tag + suffix] = SUFFIXES.index(suffix.lower()), rank
+    return tuple(sorted(ranks, key=lambda ending: (ranks[ending], ending)))
 
 
-def scan(folder: Path) -> MapNames:
-    """See how the files under `folder` are named."""
-    ranks: dict[str, tuple[int, int]] = {}
-    for name in _file_names(folder):
-        stem, dot, extension = name.rpartition(".")
-        if (suffix := dot + extension).lower() in SUFFIXES and not name.startswith("."):
-            for rank, tag in enumerate(_TAGS):
-                if stem.endswith(tag):
-                    ranks[tag + suffix] = SUFFIXES.index(suffix.lower()), rank
-    return MapNames(folder, tuple(sorted(ranks, key=lambda ending: (ranks[ending], ending))))
-
-
-def match(names: MapNames, records: Iterable[ImageRecord]) -> list[Path]:
-    """The maps of those images that have one. No map may serve two different files."""
-    owners: dict[Path, ImageRecord] = {}
-    for record in records:
-        path = names.find(record)
-        if path is not None and (first := owners.setdefault(path, record)).path != record.path:
-            raise InputError(
-                f"the depth map {path} could belong to {first.source} or to {record.source}; name each map after "
-                f"its image's whole path, as in {names.folder / record.source}{path.suffix}"
-            )
-    return list(owners)
+def find_map(folder: Path, endings: Sequence[str], record: ImageRecord) -> Path | None:
+    """The map whose path agrees best with the image's."""
+    *folders, name = source_parts(record)
+    # With no folders, one image or one of a dataset's folders was given as the source.
+    tails = _tails(*folders) if folders else ("", f"{record.path.parent.name}/")
+    for tail, stem, ending in itertools.product(tails, (name, name.rpartition(".")[0]), endings):
+        # Most names miss, and `access` says so without the cost of a Path or an exception.
+        path = f"{folder}/{tail}{stem}{ending}"
+        if os.access(path, os.F_OK) and os.path.isfile(path):  # noqa: PTH113
+            return Path(path)
+    return None
 
 
 def source_parts(record: ImageRecord) -> list[str]:
@@ -239,29 +234,10 @@ def source_parts(record: ImageRecord) -> list[str]:
     return [part for part in record.source.split("/") if part not in ("", "..")]
 
 
-def _stems(record: ImageRecord) -> Iterator[str]:
-    """Names that the record's map may have, without an ending, the most specific first."""
-    *folders, name = source_parts(record)
-    # With no folders, one image or one of a dataset's folders was given as the source.
-    for tail in _tails(*folders) if folders else ("", f"{record.path.parent.name}/"):
-        yield tail + name
-        yield tail + name.rpartition(".")[0]
-
-
 @functools.lru_cache(maxsize=4096)
 def _tails(*folders: str) -> tuple[str, ...]:
+    """The subfolders that the map of an image in these folders may lie in, the most specific first."""
     plain = tuple(folder for folder in folders if folder.lower() not in _IMAGE_FOLDERS)
     tails = [parts[start:] for parts in (folders, plain) for start in range(len(parts) + 1)]
     tails.sort(key=len, reverse=True)
     return tuple(dict.fromkeys("".join(f"{folder}/" for folder in tail) for tail in tails))
-
-
-def _file_names(folder: Path) -> Iterator[str]:
-    seen = set()
-    for here, below, names in os.walk(folder, followlinks=True):
-        real = Path(here).resolve()
-        if real in seen:
-            below.clear()
-        else:
-            seen.add(real)
-            yield from names

@@ -8,25 +8,14 @@ from typing import Any, get_args
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from advsynth.datasets.images import turn_upright
 from advsynth.datasets.records import Dataset, ImageRecord
-from advsynth.depth.arrays import resize
+from advsynth.depth import mapfiles
+from advsynth.depth.arrays import Map, Mask, resize
 from advsynth.depth.geometry.pose import pose_from_depth
 from advsynth.depth.holes import fill_inverse, is_solid, shrink_sparse
-from advsynth.depth.inputs import DepthInputs
-from advsynth.depth.mapfiles import (
-    DESCRIPTION_NAME,
-    MapDescription,
-    MapNames,
-    infer_unit,
-    match,
-    read_description,
-    read_values,
-    scan,
-    to_inverse,
-)
+from advsynth.depth.scale import DepthInputs
 from advsynth.depth.settings import INVERSE_UNITS
 from advsynth.errors import InputError
 from advsynth.scene import Camera, Depth, ScaleSource
@@ -35,18 +24,17 @@ from advsynth.scene.depth import NEAREST_M
 SOURCE = "files"
 # Beside each exported map: where it and its metres came from, and the camera's pose.
 ORIGIN_SUFFIX = ".origin"
-
-_SAMPLED_MAPS = 8
 # Networks round each side to whole patches, which changes a map's shape by up to this fraction.
 _SHAPE_TOLERANCE = 0.03
 
 
 @dataclass(frozen=True, slots=True)
 class MapFolder:
-    """One folder of maps, with its unit settled."""
+    """One folder of maps, with its unit settled. It holds no list of files, so it is cheap to send to a worker."""
 
-    names: MapNames
-    description: MapDescription
+    path: Path
+    endings: tuple[str, ...]
+    description: mapfiles.MapDescription
     unit: str | float
 
     def fingerprint(self, path: Path) -> list[Any]:
@@ -57,16 +45,15 @@ class MapFolder:
 
     def depth(self, path: Path, orientation: int, inputs: DepthInputs) -> tuple[Depth, Camera]:
         """The map in this file: upright, whole, in metres and at the image's size."""
-        inverse = to_inverse(read_values(path), self.unit, self.description.sky, path)
+        inverse = mapfiles.to_inverse(mapfiles.read_values(path), self.unit, self.description.sky, path)
         inverse = self._upright(inverse, orientation, inputs.image.shape, path)
         if self.unit in INVERSE_UNITS and self.description.sky is None:
             inverse[_unread_zeros(inverse)] = np.nan
         if inverse.shape[0] > inputs.image.shape[0] and inverse.shape[1] > inputs.image.shape[1]:
             inverse = shrink_sparse(inverse, (inputs.image.shape[0], inputs.image.shape[1]))
         metric = self.unit != "disparity"
-        inverse = inputs.at_image_size(
-            fill_inverse(inverse, resize(inputs.image, inverse.shape[1::-1]), inputs.camera, metric=metric)
-        )
+        inverse = fill_inverse(inverse, resize(inputs.image, inverse.shape[1::-1]), inputs.camera, metric=metric)
+        inverse = inputs.at_image_size(inverse)
         if not metric:
             return inputs.in_metres(inverse, SOURCE)
         inverse = np.minimum(inverse, 1 / NEAREST_M)
@@ -74,7 +61,7 @@ class MapFolder:
             return _with_origin(inverse, path)
         return Depth(inverse, SOURCE, "measured"), pose_from_depth(inputs.camera, inputs.image, inverse)
 
-    def _upright(self, values: NDArray, orientation: int, shape: tuple[int, ...], path: Path) -> NDArray:
+    def _upright(self, values: Map, orientation: int, shape: tuple[int, ...], path: Path) -> Map:
         """Turn a map that lies like the sensor's pixels the way that EXIF turned its image."""
         stated = self.description
         ways = {"upright": values}
@@ -83,7 +70,7 @@ class MapFolder:
             if stated.orientation:
                 ways = {stated.orientation: ways[stated.orientation]}
         fitting = [way for way in ways.values() if stated.stretched or _same_shape(way.shape, shape)]
-        advice = self.names.folder / DESCRIPTION_NAME
+        advice = self.path / mapfiles.DESCRIPTION_NAME
         if not fitting:
             raise InputError(
                 f"the depth map {path} is {values.shape[1]}x{values.shape[0]}, which is not its image's shape. "
@@ -102,79 +89,59 @@ def open_folders(
 ) -> dict[str, MapFolder]:
     """Folders of maps by the start of the sources that they serve, the longest start first.
 
-    Args:
-        folder: The user's choice. With None, each ``depth`` folder at or above the dataset's images is used.
-        ignored: A folder to pass over.
+    With no `folder` of the user's choice, each ``depth`` folder at or above the images is used, except `ignored`.
     """
-    places = {"": folder} if folder is not None else _own_folders(dataset)
-    places = {prefix: place for prefix, place in places.items() if not ignored or place.resolve() != ignored.resolve()}
-    found = {prefix: names for prefix, place in places.items() if (names := scan(place.resolve())).endings}
+    ignored = ignored and ignored.resolve()
+    listed = _own_folders(dataset) if folder is None else {"": folder}
+    places = {prefix: place.resolve() for prefix, place in listed.items() if place.resolve() != ignored}
+    found = {prefix: endings for prefix, place in places.items() if (endings := mapfiles.endings_in(place))}
     if folder is not None and not found:
         raise InputError(f"{folder} holds neither depth maps (.npy, .png, .tif) nor a model (.safetensors)")
     served = defaultdict(list)
     for record in dataset.images:
         served[next((prefix for prefix in found if record.source.startswith(prefix)), None)].append(record)
-    return {prefix: _open(names, served[prefix], unit) for prefix, names in found.items() if served[prefix]}
+    return {prefix: _open(places[prefix], found[prefix], served[prefix], unit) for prefix in found if served[prefix]}
 
 
 def locate(folders: dict[str, MapFolder], record: ImageRecord) -> tuple[MapFolder, Path]:
     """The record's map, and the folder that it is in."""
     for prefix, folder in folders.items():
         if record.source.startswith(prefix):
-            if path := folder.names.find(record):
+            if path := mapfiles.find_map(folder.path, folder.endings, record):
                 return folder, path
-            raise InputError(f"there is no depth map for {record.source}; expected {_example(folder.names, record)}")
+            expected = folder.path / (record.path.stem + folder.endings[0])
+            raise InputError(f"there is no depth map for {record.source}; expected {expected}")
     raise InputError(f"there is no depth map for {record.source}: no depth folder is beside or above it")
 
 
 def _own_folders(dataset: Dataset) -> dict[str, Path]:
     parents = {record.source.rpartition("/")[0] for record in dataset.images}
     prefixes = {"".join(f"{part}/" for part in above.parts) for p in parents for above in (Path(p), *Path(p).parents)}
-    return {
-        prefix: place
-        for prefix in sorted(prefixes, key=lambda prefix: (-len(prefix), prefix))
-        for name in ("Depth", "depth")
-        if (place := dataset.root / prefix / name).is_dir()
-    }
+    ordered = sorted(prefixes, key=lambda prefix: (-len(prefix), prefix))
+    places = [(prefix, dataset.root / prefix / name) for prefix in ordered for name in ("Depth", "depth")]
+    return {prefix: place for prefix, place in places if place.is_dir()}
 
 
-def _open(names: MapNames, records: list[ImageRecord], unit: str | float | None) -> MapFolder:
-    """Settle the unit, and stop now for what would fail on every image."""
-    paths = match(names, records)
-    if not paths:
+def _open(folder: Path, endings: tuple[str, ...], records: list[ImageRecord], unit: str | float | None) -> MapFolder:
+    """Settle the unit, and stop now if no image has a map, or if one map would serve two different files."""
+    owners: dict[Path, ImageRecord] = {}
+    for record in records:
+        path = mapfiles.find_map(folder, endings, record)
+        if path is not None and (first := owners.setdefault(path, record)).path != record.path:
+            raise InputError(
+                f"the depth map {path} could belong to {first.source} or to {record.source}; name each map after "
+                f"its image's whole path, as in {folder / record.source}{path.suffix}"
+            )
+    if not owners:
         raise InputError(
-            f"no depth map in {names.folder} is named after an image; for {records[0].source} expected "
-            f"{_example(names, records[0])}. To do without these maps, give --depth geometry or a model"
+            f"no depth map in {folder} is named after an image; for {records[0].source} expected "
+            f"{folder / records[0].path.stem}{endings[0]}. To do without these maps, give --depth geometry or a model"
         )
-    description = read_description(names.folder)
-    if description.exported and unit not in (None, description.unit):
-        raise InputError(f"advsynth wrote the maps in {names.folder} in metres; leave out --depth-unit")
-    unit = unit or description.unit
-    readable, errors = [], []
-    for path in paths[:: max(1, len(paths) // _SAMPLED_MAPS)][:_SAMPLED_MAPS]:
-        try:
-            values = read_values(path)
-            if unit is not None:
-                to_inverse(values, unit, description.sky, path)
-                return MapFolder(names, description, unit)
-            readable.append(_thinned(values, description.sky))
-        except InputError as error:
-            errors.append(error)
-    if not readable:
-        raise errors[0]
-    return MapFolder(names, description, infer_unit(readable, names.folder))
-
-
-def _thinned(values: NDArray, sky: float | None) -> NDArray:
-    step = 1 + max(values.shape) // 1024
-    thin = values[::step, ::step].copy()
-    if sky is not None and thin.dtype.kind == "f":
-        thin[thin == sky] = np.inf
-    return thin
-
-
-def _example(names: MapNames, record: ImageRecord) -> Path:
-    return names.folder / (record.path.stem + names.endings[0])
+    stated = mapfiles.read_description(folder)
+    if stated.exported and unit not in (None, stated.unit):
+        raise InputError(f"advsynth wrote the maps in {folder} in metres; leave out --depth-unit")
+    unit = mapfiles.settle_unit(list(owners), unit or stated.unit, stated.sky, folder)
+    return MapFolder(folder, endings, stated, unit)
 
 
 def _same_shape(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
@@ -182,7 +149,7 @@ def _same_shape(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
     return abs(shape[1] - width) <= 1 + _SHAPE_TOLERANCE * width
 
 
-def _unread_zeros(disparity: NDArray) -> NDArray[np.bool_]:
+def _unread_zeros(disparity: Map) -> Mask:
     """Zeros that mean no reading, as stereo and LiDAR write them, and not sky, as networks do."""
     zeros = disparity == 0
     count, labels = cv2.connectedComponents(zeros.view(np.uint8))
@@ -196,15 +163,13 @@ def _unread_zeros(disparity: NDArray) -> NDArray[np.bool_]:
     return zeros
 
 
-def _with_origin(inverse: NDArray[np.float32], path: Path) -> tuple[Depth, Camera]:
+def _with_origin(inverse: Map, path: Path) -> tuple[Depth, Camera]:
     """An exported map keeps its own source: writing an estimate to a file does not make it a measurement."""
-    origin_path = path.with_suffix(ORIGIN_SUFFIX)
+    file = path.with_suffix(ORIGIN_SUFFIX)
     try:
-        origin = json.loads(origin_path.read_bytes())
+        origin = json.loads(file.read_bytes())
         if origin["scale_source"] not in get_args(ScaleSource):
             raise ValueError(origin["scale_source"])
         return Depth(inverse, str(origin["source"]), origin["scale_source"]), Camera(**origin["camera"])
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{origin_path}, which says where the map's metres came from, is missing or damaged"
-        ) from error
+        raise InputError(f"{file}, which says where the map's metres came from, is missing or damaged") from error

@@ -1,17 +1,15 @@
 """Depth Anything as a depth source: which checkpoint is meant, and what its output means. Needs no torch."""
 
 import json
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from advsynth.depth.arrays import ramp
+from advsynth.depth.arrays import Map, ramp
 from advsynth.depth.cache import DepthCache, make_key
 from advsynth.depth.geometry.pose import pose_from_depth
-from advsynth.depth.inputs import DepthInputs
+from advsynth.depth.scale import DepthInputs
 from advsynth.errors import InputError, ModelUnavailableError
 from advsynth.models.hub import ModelFiles, fetch_model
 from advsynth.scene import Camera, Depth
@@ -21,19 +19,21 @@ WAYS_OUT = (
     "Use --depth geometry (no download), --depth DIR with a folder of your own depth maps, "
     "or --depth DIR with a copy of the model made on another machine."
 )
+NOT_IN_A_WORKER = (
+    "a depth model never runs in a DataLoader worker. Use cached depth: run `advsynth depth` or "
+    "provider.prepare(records) first; for weather on the GPU use batch rendering (BatchWeather)"
+)
 
-_FAMILY = "depth-anything/Depth-Anything-V2"
 _SIZES = {"": "Small", "-small": "Small", "-base": "Base", "-large": "Large"}
 _KINDS = {"": "", "-metric": "-Metric-Outdoor", "-metric-indoor": "-Metric-Indoor"}
 SHORT_NAMES = {
-    f"{DEFAULT_MODEL}{kind}{size}": f"{_FAMILY}{hub_kind}-{hub_size}-hf"
+    f"{DEFAULT_MODEL}{kind}{size}": f"depth-anything/Depth-Anything-V2{hub_kind}-{hub_size}-hf"
     for kind, hub_kind in _KINDS.items()
     for size, hub_size in _SIZES.items()
 }
 
 # Attention grows with the square of the area, so a panorama is squeezed to this shape.
 MAX_ASPECT = 4.0
-
 # The shorter side of a published checkpoint's input and output.
 _SIDE_PX = 518
 # Raise this when `inference` changes what it feeds the network or stores.
@@ -73,7 +73,7 @@ class DepthModel:
         """The cache key of the network's output for one image. No setting is part of it."""
         return make_key("prediction", _PREDICTION_VERSION, self.revision, sha256, orientation)
 
-    def depth(self, prediction: NDArray[np.float16], inputs: DepthInputs) -> tuple[Depth, Camera]:
+    def depth(self, prediction: Map, inputs: DepthInputs) -> tuple[Depth, Camera]:
         """Turn a cached prediction, in which larger is nearer, into refined depth in metres."""
         inverse = inputs.at_image_size(prediction.astype(np.float32))
         if self.cap_m is None:
@@ -86,7 +86,7 @@ class DepthModel:
         return Depth(inverse, self.name, "assumed"), pose_from_depth(inputs.camera, inputs.image, inverse)
 
 
-def _beyond_the_cap(inverse: NDArray[np.float32], geometry: NDArray[np.floating], cap_m: float) -> NDArray[np.float32]:
+def _beyond_the_cap(inverse: Map, geometry: Map, cap_m: float) -> Map:
     """Take the sky, and what lies past the cap, from geometry: a metric checkpoint was trained on neither.
 
     A near prediction stands, whatever geometry takes it for. The change is gradual, so it draws no contour.
@@ -114,24 +114,19 @@ def open_model(source: str, cache: DepthCache) -> DepthModel:
     if folder.is_dir():
         return _inspect(str(folder.resolve()))
     key = make_key("model", location)
-    if (known := cache.read(key)) is not None:
-        return DepthModel(**known.notes)
-    model = _inspect(location)
-    cache.write(key, np.empty(0), asdict(model))
-    return model
+    known = cache.read(key) or cache.write(key, np.empty(0), asdict(_inspect(location)))
+    return DepthModel(**known.notes)
 
 
 def _inspect(location: str) -> DepthModel:
     files = fetch_model(location, ways_out=WAYS_OUT)
-    config = None
-    with suppress(OSError, ValueError):
+    advice = f"depth needs a Depth Anything checkpoint for transformers (named ...-hf). {WAYS_OUT}"
+    try:
         config = json.loads((files.folder / "config.json").read_bytes())
-    kind = config.get("model_type") if isinstance(config, dict) else None
-    if config is None or kind != "depth_anything":
-        found = f"a {kind} model" if kind else "without a readable config.json"
-        raise ModelUnavailableError(
-            f"{files.name} is {found}; depth needs a Depth Anything checkpoint for transformers (named ...-hf). "
-            + WAYS_OUT
-        )
-    cap_m = float(config.get("max_depth") or 1) if config.get("depth_estimation_type") == "metric" else None
+        kind = config["model_type"]
+        cap_m = float(config.get("max_depth") or 1) if config.get("depth_estimation_type") == "metric" else None
+    except (OSError, ValueError, KeyError, TypeError):
+        raise ModelUnavailableError(f"{files.name} is without a readable config.json; {advice}") from None
+    if kind != "depth_anything":
+        raise ModelUnavailableError(f"{files.name} is a {kind} model; {advice}")
     return DepthModel(location, files.name, files.revision, files.licence, cap_m)

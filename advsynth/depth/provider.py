@@ -1,21 +1,20 @@
 """Depth for each image of a dataset, from whichever source was chosen, through the cache."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import fields, replace
-from functools import partial
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from advsynth.checks import unknown
-from advsynth.datasets import Annotation, Dataset, ImageRecord, Photo, read_photo
+from advsynth.datasets import Dataset, ImageRecord, Photo, read_photo
 from advsynth.depth import maps
-from advsynth.depth.arrays import capped, capped_shape
+from advsynth.depth.arrays import Pixels, capped, capped_shape
 from advsynth.depth.cache import DepthCache, make_key
-from advsynth.depth.inputs import DepthInputs
-from advsynth.depth.model import DEFAULT_MODEL, SHORT_NAMES, DepthModel, open_model, prediction_bytes
+from advsynth.depth.model import DEFAULT_MODEL, NOT_IN_A_WORKER, SHORT_NAMES, DepthModel, open_model, prediction_bytes
+from advsynth.depth.scale import DepthInputs
 from advsynth.depth.settings import DepthSettings
 from advsynth.depth.sizes import object_heights
 from advsynth.errors import InputError
@@ -30,16 +29,14 @@ DEPTH_VERSION = 1
 
 _CAMERA_FIELDS = frozenset(field.name for field in fields(Camera))
 _CHECKED_AHEAD = 64
+_WEIGHTS = (".safetensors", ".bin", ".pth", ".pt")
 
 
 class DepthProvider:
     """Gives each image its depth and camera. Small and picklable: it holds no image list and no network.
 
     Making one settles the source, so a model that cannot be had or maps of an unclear unit stop a job before it
-    writes anything.
-
-    Args:
-        exporting_to: A folder that ``auto`` must not take for the dataset's own maps, since it is being written.
+    writes anything. ``auto`` does not take `exporting_to`, which is being written, for the dataset's own maps.
     """
 
     def __init__(
@@ -49,24 +46,11 @@ class DepthProvider:
         self.cache = DepthCache(settings.cache_dir, settings.cache_gb)
         self._class_names = dataset.class_names
         _check_sized_classes(settings, list(self._class_names.values()))
-        self._folders, self._model = _open_source(dataset, settings, self.cache, exporting_to)
-        self._key = make_key(
-            DEPTH_VERSION,
-            self._model and (self._model.name, self._model.revision),
-            dict(settings.object_sizes),
-            settings.near_m,
-            settings.far_m,
-        )
-
-    @property
-    def needs_inference(self) -> bool:
-        """Whether `prepare` has to be called before `get`."""
-        return self._model is not None
-
-    @property
-    def map_folders(self) -> list[Path]:
-        """The folders that the user's maps are read from."""
-        return [folder.names.folder for folder in self._folders.values()]
+        self._folders, self._model = self._open(dataset, exporting_to)
+        self.needs_inference = self._model is not None  # Then `prepare` has to be called before `get`.
+        self.map_folders = [folder.path for folder in self._folders.values()]
+        checkpoint = self._model and (self._model.name, self._model.revision)
+        self._key = make_key(DEPTH_VERSION, checkpoint, dict(settings.object_sizes), settings.near_m, settings.far_m)
 
     def describe(self) -> dict[str, Any]:
         """The kind of source (``model``, ``files`` or ``geometry``), any model behind it and the maps' unit."""
@@ -134,32 +118,60 @@ class DepthProvider:
         key = make_key(self._key, photo.sha256, photo.orientation, photo.pixels.shape, known, labels, fingerprint)
         entry = self.cache.read(key)
         if entry is None:
-            inputs = self._inputs(record, photo, Camera(**known))
+            inputs = self._inputs(photo.pixels, Camera(**known), labels)
             if located:
                 depth, camera = located[0].depth(located[1], photo.orientation, inputs)
                 camera = replace(camera, **self.settings.camera)
-            elif self._model:
-                depth, camera = self._from_model(self._model, record, photo, inputs)
-            else:
+            elif not self._model:
                 depth, camera = inputs.from_geometry()
+            elif prediction := self.cache.read(self._model.prediction_key(photo.sha256, photo.orientation)):
+                depth, camera = self._model.depth(prediction.values, inputs)
+            else:
+                raise InputError(f"there is no cached depth for {record.source}, and {NOT_IN_A_WORKER}")
             entry = self.cache.write(key, depth.inverse, depth.to_record() | {"camera": camera.to_record()})
         notes = entry.notes
         return Depth(entry.values, notes["source"], notes["scale_source"]), Camera(**notes["camera"])
 
+    def _open(self, dataset: Dataset, exporting_to: Path | None) -> tuple[dict[str, maps.MapFolder], DepthModel | None]:
+        """The folders of maps or the model that the settings mean; neither, for geometry."""
+        settings, source = self.settings, str(self.settings.source)
+        path = Path(source).expanduser()
+        word = source.lower() if isinstance(settings.source, str) else None
+        if word == "auto":
+            if folders := maps.open_folders(dataset, None, settings.unit, exporting_to):
+                return folders, None
+            source = word = DEFAULT_MODEL
+        if word != "geometry" and word not in SHORT_NAMES:
+            if path.is_dir() and not any(file.suffix in _WEIGHTS for file in path.iterdir()):
+                return maps.open_folders(dataset, path, settings.unit), None
+            if path.is_file():
+                raise InputError(f"--depth takes a folder of maps or a model's folder, not the file {path}")
+            if not path.is_dir() and not (word and is_hub_id(source)):
+                if len(path.parts) > 1 or word is None:
+                    raise InputError(f"there is no folder {path} to take depth from")
+                raise unknown("depth source or folder", source, ("auto", "geometry", *SHORT_NAMES))
+        if settings.unit is not None:
+            raise InputError("--depth-unit describes a folder of depth maps, but there is none; give --depth DIR")
+        return {}, None if word == "geometry" else open_model(source, self.cache)
+
     def _unpredicted(self, model: DepthModel, records: list[ImageRecord], on_progress: OnProgress) -> list[ImageRecord]:
         """Reserve the images' predictions, and only then look which are missing, so that none goes in between."""
         by_key: dict[str, ImageRecord] = {}
-        keys = prefetch(partial(_prediction_key, model), records, _CHECKED_AHEAD)
+        keys = prefetch(lambda record: _prediction_key(model, record), records, _CHECKED_AHEAD)
         for done, (key, record) in enumerate(zip(keys, records, strict=True), 1):
             if key is not None:
                 by_key.setdefault(key, record)
             on_progress("checking the depth cache", done, len(records))
         self.cache.reserve({key: prediction_bytes(record.width, record.height) for key, record in by_key.items()})
         absent = prefetch(lambda key: self.cache.read(key) is None, by_key, _CHECKED_AHEAD)
-        return list(compress(by_key.values(), absent))
+        return [record for record, is_absent in zip(by_key.values(), absent, strict=True) if is_absent]
 
     def _labels(self, record: ImageRecord) -> list[tuple[str, list[float]]]:
-        return [(self._class_name(label), list(map(float, label.bbox))) for label in record.annotations]
+        """Each object's class and box. A crowd has no class, since its box is not the size of one of its members."""
+        return [
+            ("" if each.extra.get("iscrowd") else self._class_names.get(each.category_id, ""), [*map(float, each.bbox)])
+            for each in record.annotations
+        ]
 
     def _stated_camera(self, record: ImageRecord) -> dict[str, float]:
         """Options first, then a ``camera`` object on the image's record. Both override EXIF and XMP."""
@@ -167,39 +179,20 @@ class DepthProvider:
         labelled = {k: v for k, v in stated.items() if k in _CAMERA_FIELDS} if isinstance(stated, dict) else {}
         return {**labelled, **self.settings.camera}
 
-    def _class_name(self, label: Annotation) -> str:
-        # A crowd's box is not the size of one of its members.
-        return "" if label.extra.get("iscrowd") else self._class_names.get(label.category_id, "")
-
-    def _inputs(self, record: ImageRecord, photo: Photo, camera: Camera) -> DepthInputs:
-        image = capped(photo.pixels)
-        (height, width), (rows, columns) = photo.pixels.shape[:2], image.shape[:2]
-        boxes = record.boxes * np.tile([columns / width, rows / height], 2)
-        heights_m = object_heights(
-            [self._class_name(label) for label in record.annotations], self.settings.object_sizes
-        )
-        return DepthInputs(image, camera, boxes, np.asarray(heights_m), self.settings.near_m, self.settings.far_m)
-
-    def _from_model(
-        self, model: DepthModel, record: ImageRecord, photo: Photo, inputs: DepthInputs
-    ) -> tuple[Depth, Camera]:
-        prediction = self.cache.read(model.prediction_key(photo.sha256, photo.orientation))
-        if prediction is None:
-            raise InputError(
-                f"there is no cached depth for {record.source}, and a model never runs in a worker. Run `advsynth "
-                "depth` or provider.prepare(records) first; for weather on the GPU use batch rendering (BatchWeather)"
-            )
-        return model.depth(prediction.values, inputs)
+    def _inputs(self, pixels: Pixels, camera: Camera, labels: list[tuple[str, list[float]]]) -> DepthInputs:
+        image = capped(pixels)
+        zoom = np.tile([image.shape[1] / pixels.shape[1], image.shape[0] / pixels.shape[0]], 2)
+        boxes = np.reshape([box for _, box in labels], (-1, 4)) * zoom
+        heights_m = object_heights([name for name, _ in labels], self.settings.object_sizes)
+        return DepthInputs(image, camera, boxes, heights_m, self.settings.near_m, self.settings.far_m)
 
 
 def _prediction_key(model: DepthModel, record: ImageRecord) -> str | None:
     """None if the image cannot be read."""
-    try:
-        orientation = record.orientation or read_photo(record).orientation
-    except InputError:
-        return None
-    sha256 = file_hash(record.path)
-    return model.prediction_key(sha256, orientation) if sha256 else None
+    with suppress(InputError):
+        if sha256 := file_hash(record.path):
+            return model.prediction_key(sha256, record.orientation or read_photo(record).orientation)
+    return None
 
 
 def _check_sized_classes(settings: DepthSettings, class_names: list[str]) -> None:
@@ -211,33 +204,3 @@ def _check_sized_classes(settings: DepthSettings, class_names: list[str]) -> Non
         low, high = (object_heights(class_names, {name: height_m}) for height_m in (1.0, 2.0))
         if not (low < high).any():
             raise unknown("class in --object-size:", name, class_names)
-
-
-def _open_source(
-    dataset: Dataset, settings: DepthSettings, cache: DepthCache, exporting_to: Path | None
-) -> tuple[dict[str, maps.MapFolder], DepthModel | None]:
-    """The folders of maps or the model that the settings mean; neither, for geometry."""
-    source = str(settings.source)
-    path = Path(source).expanduser()
-    word = source.lower() if isinstance(settings.source, str) else None
-    if word == "auto":
-        if folders := maps.open_folders(dataset, None, settings.unit, exporting_to):
-            return folders, None
-        source = word = DEFAULT_MODEL
-    if word != "geometry" and word not in SHORT_NAMES:
-        if path.is_dir() and not _holds_model(path):
-            return maps.open_folders(dataset, path, settings.unit), None
-        if path.is_file():
-            raise InputError(f"--depth takes a folder of maps or a model's folder, not the file {path}")
-        if not path.is_dir() and not (word and is_hub_id(source)):
-            if len(path.parts) > 1 or word is None:
-                raise InputError(f"there is no folder {path} to take depth from")
-            raise unknown("depth source or folder", source, ("auto", "geometry", *SHORT_NAMES))
-    if settings.unit is not None:
-        raise InputError("--depth-unit describes a folder of depth maps, but there is none; name it with --depth DIR")
-    return {}, None if word == "geometry" else open_model(source, cache)
-
-
-def _holds_model(folder: Path) -> bool:
-    weights = (".safetensors", ".bin", ".pth", ".pt")
-    return any(path.suffix in weights for path in folder.iterdir())

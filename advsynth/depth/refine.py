@@ -1,4 +1,7 @@
-"""Make the edges of a depth map follow the edges of its image."""
+"""Making a depth map follow its image: by the image's edges, and by the colours of a thing and of its background."""
+
+from functools import partial
+from itertools import combinations_with_replacement
 
 import cv2
 import numpy as np
@@ -6,6 +9,13 @@ from numpy.typing import NDArray
 from scipy.linalg.lapack import sptsv
 
 from advsynth.depth.arrays import Map, Pixels, as_pixels, capped, largest_channel, ramp, resize
+
+# A coarse colour space. Its bins are finest near black and near grey, where most outdoor colours lie.
+_LEVELS, _HUES = 12, 17
+_CHROMA = np.rint(np.arcsinh((np.arange(256) - 128) / 6) * 2.6).clip(-8, 8) + 8
+_BINS = np.dstack([np.floor((np.arange(256) / 256) ** 0.7 * _LEVELS), _CHROMA, _CHROMA]).astype(np.uint8)
+_BLUR_HUES = np.exp(-(np.subtract.outer(np.arange(_HUES), np.arange(_HUES)) ** 2) / 0.8)
+_BLUR_LEVELS = _BLUR_HUES[:_LEVELS, :_LEVELS].copy()
 
 
 def refine(inverse: NDArray[np.floating], image: NDArray) -> Map:
@@ -38,17 +48,11 @@ def refine(inverse: NDArray[np.floating], image: NDArray) -> Map:
 
 def _local_colour_model(values: Map, guide: Pixels, window: tuple[int, ...]) -> list[Map]:
     """Slopes for red, green and blue, and an offset, that predict `values` from colour in each window."""
-
-    def mean(plane: NDArray) -> Map:
-        return cv2.blur(plane, window)
-
+    mean = partial(cv2.blur, ksize=window)
     colours = [channel.astype(np.float32) for channel in cv2.split(guide)]
     means, level = [mean(colour) for colour in colours], mean(values)
-    rr, rg, rb, gg, gb, bb = (
-        mean(colours[i] * colours[j]) - means[i] * means[j] + (25.0 if i == j else 0.0)
-        for i in range(3)
-        for j in range(i, 3)
-    )
+    pairs = combinations_with_replacement(range(3), 2)
+    rr, rg, rb, gg, gb, bb = (mean(colours[i] * colours[j]) - means[i] * means[j] + 25.0 * (i == j) for i, j in pairs)
     r, g, b = (mean(colour * values) - centre * level for colour, centre in zip(colours, means, strict=True))
     # Elimination by hand: numpy's batched solver is many times slower on 3 x 3 systems.
     green, blue = rg / rr, rb / rr
@@ -85,3 +89,31 @@ def smooth_within_edges(
             solved = sptsv(diagonal, -pull[:-1], planes.reshape(len(planes), -1).T)[2]
             planes = np.stack([cv2.transpose(plane) for plane in solved.T.reshape(planes.shape)])
     return planes[0] if trust is None else planes[0] / np.maximum(planes[1], 1e-20)
+
+
+def colour_bins(pixels: Pixels) -> NDArray[np.intp]:
+    """Each pixel's cell in the coarse colour space."""
+    level, red, blue = cv2.split(cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_RGB2YCrCb), _BINS))
+    return ((level.astype(np.int16) * _HUES + red) * _HUES + blue).astype(np.intp)
+
+
+def colour_odds(bins: NDArray[np.intp], inside: NDArray, outside: NDArray) -> Map:
+    """Log odds, within about 4 of 0, that a pixel's colour is of the pixels weighted by `inside` and not `outside`."""
+    fractions = []
+    for weights in (inside, outside):
+        exact = np.bincount(bins.ravel(), weights.ravel(), _LEVELS * _HUES**2).reshape(_LEVELS, -1)
+        counts = _BLUR_HUES @ (_BLUR_LEVELS @ exact).reshape(_LEVELS, _HUES, _HUES) @ _BLUR_HUES
+        fractions.append(counts.ravel() / (counts.sum() + 1e-9))
+    doubt = 0.02 * (fractions[0] + fractions[1]) + 1e-5
+    return np.log((fractions[0] + doubt) / (fractions[1] + doubt)).astype(np.float32)[bins]
+
+
+def blend_nearer(inverse: Map, near: float | Map, matte: Map) -> Map:
+    """Bring `inverse` forward to `near` where `matte` is 1. Doubt falls between the two in ratio, not in 1 / z.
+
+    A tenth of a near thing's 1 / z would clear a ring of haze around it, so far things count as at most 8 times
+    farther until the matte has nearly gone.
+    """
+    far = np.maximum(inverse, near / 8)
+    blended = far * np.exp(matte * np.log(np.maximum(near / far, 1)))
+    return blended + (inverse - far) * np.maximum(1 - 3 * matte, 0)

@@ -1,7 +1,8 @@
 """What the user chose about depth."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +18,11 @@ METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001, "kitti": 1 / 256}
 INVERSE_UNITS = ("inverse", "disparity")
 UNIT_CHOICES = "m, cm, mm, kitti, a number of metres per unit, inverse (1/m) or disparity"
 
-_SPELLINGS = {
-    prefix + word: short
-    for prefix, short in (("", "m"), ("centi", "cm"), ("milli", "mm"))
-    for word in ("metre", "metres", "meter", "meters")
-}
-
 
 def parse_unit(unit: str | float) -> str | float:
     """A unit's short name, or metres per unit as a float."""
     text = str(unit).strip().lower()
-    name = _SPELLINGS.get(text, text)
+    name = re.sub("met(re|er)s?$", "m", text).replace("centi", "c").replace("milli", "m")
     if name in METRES_PER_UNIT or name in INVERSE_UNITS:
         return name
     above, slash, below = text.partition("/")
@@ -84,11 +79,5 @@ class DepthSettings:
         """The settings that shape the result, as plain values. A folder is given by its name alone."""
         path = Path(self.source).expanduser()
         is_local = path.is_absolute() or path.is_dir()
-        return {
-            "source": path.resolve().name if is_local else str(self.source),
-            "unit": self.unit,
-            "camera": dict(self.camera),
-            "object_sizes": dict(self.object_sizes),
-            "near_m": self.near_m,
-            "far_m": self.far_m,
-        }
+        plain = {name: value for name, value in asdict(self).items() if name not in ("device", "cache_dir", "cache_gb")}
+        return plain | {"source": path.resolve().name if is_local else str(self.source)}

@@ -4,9 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from advsynth.checks import number
+from advsynth.depth.arrays import Mask, Values
 from advsynth.errors import InputError
 from advsynth.scene import Intrinsics
 
@@ -45,9 +46,7 @@ _USUAL_NAME = {name: names[0] for _, names in _CLASSES for name in names}
 ROD_ASPECT = 4.0
 
 
-def object_heights(
-    class_names_per_box: Sequence[str], overrides: Mapping[str, float] | None = None
-) -> NDArray[np.float64]:
+def object_heights(class_names: Sequence[str], overrides: Mapping[str, float] | None = None) -> Values:
     """The real height in metres of each box's object, or NaN for a class of no known size.
 
     Names match whatever their case, separators or plural. An override for a class also covers its synonyms.
@@ -61,20 +60,19 @@ def object_heights(
     def height(name: str) -> float:
         return given.get(name) or by_synonym.get(_USUAL_NAME.get(name, name)) or DEFAULT_HEIGHTS_M.get(name, np.nan)
 
-    heights = {name: height(_plain(name)) for name in set(class_names_per_box)}
-    return np.array([heights[name] for name in class_names_per_box], dtype=np.float64)
+    heights = {name: height(_plain(name)) for name in set(class_names)}
+    return np.array([heights[name] for name in class_names], dtype=np.float64)
 
 
 def _plain(name: str) -> str:
     words = re.sub(r"[\s_-]+", " ", str(name)).strip().casefold()
-    return next(
-        (form for form in (words, words.removesuffix("s"), words.removesuffix("es")) if form in _USUAL_NAME), words
-    )
+    forms = words, words.removesuffix("s"), words.removesuffix("es")
+    return next((form for form in forms if form in _USUAL_NAME), words)
 
 
 def boxes_in_frame(
     boxes: ArrayLike | None, heights_m: ArrayLike | None, width: int, height: int
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+) -> tuple[Values, Values]:
     """Turn xywh boxes into corners clipped to the frame, with their heights. Boxes left with no area are dropped."""
     xywh = np.asarray([] if boxes is None else boxes, dtype=np.float64)
     if xywh.size and xywh.shape[-1] != 4:
@@ -88,20 +86,12 @@ def boxes_in_frame(
     return corners[kept], np.where(np.isfinite(heights) & (heights > 0), heights, np.nan)[kept]
 
 
-def is_whole(corners: NDArray[np.float64], width: int, height: int) -> NDArray[np.bool_]:
-    """Which boxes are not cut by the frame."""
-    margin = 0.004 * np.array([width, height])
-    return np.all((corners[:, :2] > margin) & (corners[:, 2:] < [width, height] - margin), axis=1)
-
-
-def is_rod(corners: NDArray[np.float64], lens: Intrinsics) -> NDArray[np.bool_]:
+def is_rod(corners: Values, lens: Intrinsics) -> Mask:
     """Which boxes are too flat for anything that stands on the ground."""
     return (corners[:, 2] - corners[:, 0]) / lens.fx > ROD_ASPECT * (corners[:, 3] - corners[:, 1]) / lens.fy
 
 
-def inverse_from_size(
-    corners: NDArray[np.float64], heights_m: NDArray[np.float64], lens: Intrinsics
-) -> NDArray[np.float64]:
+def inverse_from_size(corners: Values, heights_m: Values, lens: Intrinsics) -> Values:
     """Each object's inverse distance from ``z = f H / h``. A rod's size is taken as its length. NaN where unknown."""
     across, tall = (corners[:, 2] - corners[:, 0]) / lens.fx, (corners[:, 3] - corners[:, 1]) / lens.fy
     return np.where(is_rod(corners, lens), np.hypot(across, tall), tall) / heights_m

@@ -1,17 +1,16 @@
 """Images on their way into a network and out of it, and carrying a small copy's change to the full image."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import cv2
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from advsynth.depth.arrays import Map, Pixels
 from advsynth.errors import AdvsynthError, InputError
-
-Pixels = NDArray[np.uint8]
 
 _WINDOW_PX = 5
 # Where the small copy varies by less than about 8 grey levels it tells nothing about contrast, which is then kept.
@@ -31,14 +30,7 @@ def checked(image: object, name: str = "the image") -> Pixels:
 def scaled(image: Pixels, scale: float) -> Pixels:
     """The image at `scale` times its size, and at least one pixel a side."""
     size = max(round(image.shape[1] * scale), 1), max(round(image.shape[0] * scale), 1)
-    if size == image.shape[1::-1]:
-        return image
-    return np.asarray(cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC))
-
-
-def shrunk(image: Pixels, long_side: int | None) -> Pixels:
-    """The image with at most this long side."""
-    return scaled(image, min(1.0, long_side / max(image.shape[:2]))) if long_side else image
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
 
 
 def padded(image: Pixels, least: int, multiple: int = 1) -> Pixels:
@@ -70,7 +62,14 @@ def on_device(device: torch.device) -> Iterator[None]:
         raise AdvsynthError("the GPU is out of memory; try --workers 1, --fast or a smaller --size") from error
 
 
-def carry_change(image: NDArray[np.uint8], before: NDArray[np.uint8], after: NDArray[np.uint8]) -> NDArray:
+def via_small_copy(image: Pixels, long_side: int | None, change: Callable[[Pixels], Pixels]) -> Pixels:
+    """`change` the image, or a copy of it if it is longer than `long_side`."""
+    image = checked(image)
+    small = scaled(image, min(1.0, long_side / max(image.shape[:2]))) if long_side else image
+    return carry_change(image, small, change(small))
+
+
+def carry_change(image: Pixels, before: Pixels, after: Pixels) -> Pixels:
     """Do to `image` what turned its small copy `before` into `after`.
 
     Around each small pixel the change is fitted as a gain and an offset for each channel, as in a guided filter.
@@ -78,19 +77,16 @@ def carry_change(image: NDArray[np.uint8], before: NDArray[np.uint8], after: NDA
     """
     if before.shape == image.shape:
         return after
+    mean = partial(cv2.blur, ksize=(_WINDOW_PX, _WINDOW_PX))
     old, new = before.astype(np.float32), after.astype(np.float32)
-    old_mean, new_mean = _mean(old), _mean(new)
-    covariance, variance = _mean(old * new) - old_mean * new_mean, _mean(old * old) - old_mean**2
+    old_mean, new_mean = mean(old), mean(new)
+    covariance, variance = mean(old * new) - old_mean * new_mean, mean(old * old) - old_mean**2
     # Flat parts lean on the gain of the edges around them, so that a veil dims fine detail too.
     wide = (0, 0), max(before.shape) / 12
     usual = (cv2.GaussianBlur(covariance, *wide) + 1) / (cv2.GaussianBlur(variance, *wide) + 1)
     gain = np.clip((covariance + _FLAT_VARIANCE * usual) / (variance + _FLAT_VARIANCE), *_GAINS)
     offset = new_mean - gain * old_mean
-    result: NDArray = cv2.resize(_mean(gain), image.shape[1::-1])
+    result: Map = cv2.resize(mean(gain), image.shape[1::-1])
     result *= image
-    result += cv2.resize(_mean(offset), image.shape[1::-1])
+    result += cv2.resize(mean(offset), image.shape[1::-1])
     return np.rint(result.clip(0, 255, out=result), out=result).astype(np.uint8)
-
-
-def _mean(values: NDArray) -> NDArray:
-    return cv2.blur(values, (_WINDOW_PX, _WINDOW_PX))

@@ -8,15 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from advsynth.depth.arrays import Pixels
 from advsynth.errors import AdvsynthError, InputError
 from advsynth.files import file_hash
 from advsynth.recipes import Recipe, Stylize, set_stylizers
 from advsynth.stylize.styles import Style, Styles, read_styles
 
-StylizeImage = Callable[[NDArray[np.uint8]], NDArray[np.uint8]]
+StylizeImage = Callable[..., Pixels]
 
 # Peak memory for each pixel that a network works on: VGG19's maps with L-BFGS's history, or the generator's.
 _TRANSFER_BYTES = 3_500
@@ -24,17 +22,18 @@ _GENERATOR_BYTES = 1_200
 _LARGEST_BAND_PX = 1024**2
 _CARRYING_BYTES = 40
 _MISSING = {
-    "styles": "--styles FOLDER, with images of real weather",
-    "generator": "--generator FILE, which `advsynth train cyclegan` makes",
+    "style-transfer": "--styles FOLDER, with images of real weather",
+    "cyclegan": "--generator FILE, which `advsynth train cyclegan` makes",
 }
 
 
 @dataclass(frozen=True, slots=True)
 class ConditionStylizer:
-    """One condition's styliser. `model` has the name, revision and licence of its network."""
+    """One condition's styliser. `model` describes its network, and `path` is that of its styles or generator."""
 
     settings: Stylize
     model: dict[str, Any]
+    path: Path
     styles: Styles | None
 
 
@@ -51,7 +50,7 @@ class Stylizers:
     @property
     def paths(self) -> list[Path]:
         """The styles and generators that they read."""
-        return [Path(each.settings.styles or each.settings.generator or "") for each in self.by_condition.values()]
+        return [each.path for each in self.by_condition.values()]
 
     def to_record(self) -> dict[str, Any]:
         """All that shapes their output beyond the recipe. It holds no path."""
@@ -68,7 +67,7 @@ class Stylizers:
             role = "style transfer's features" if each.styles else "CycleGAN generator"
             rows.append((each.model["name"], role, each.model["licence"]))
             if each.styles:
-                rows.append((_last_part(each.settings.styles), "style images", each.styles.licence))
+                rows.append((each.path.name, "style images", each.styles.licence))
         return [dict(zip(("name", "role", "licence"), row, strict=True)) for row in dict.fromkeys(rows)]
 
     def notes(self) -> list[str]:
@@ -84,9 +83,10 @@ class Stylizers:
     def without_paths(self, recipe: Recipe) -> Recipe:
         """The recipe as it may be published: each file and folder by its last name."""
         for name, each in self.by_condition.items():
-            names = {key: _last_part(getattr(each.settings, key)) for key in _MISSING if each.settings.takes(key)}
-            names |= {"features": each.model["name"]} if each.styles else {}
-            recipe = set_stylizers(recipe, name, **names)
+            if each.styles:
+                recipe = set_stylizers(recipe, name, styles=each.path.name, features=each.model["name"])
+            else:
+                recipe = set_stylizers(recipe, name, generator=each.path.name)
         return recipe
 
     def needs_bytes(self, width: int, height: int) -> int:
@@ -95,21 +95,15 @@ class Stylizers:
         for each in self.by_condition.values() if self.device == "cpu" else ():
             side = each.settings.working_size_px if each.styles else each.settings.size or max(width, height)
             pixels = width * height * min(1.0, side / max(width, height)) ** 2
-            most = max(
-                most, pixels * _TRANSFER_BYTES if each.styles else min(pixels, _LARGEST_BAND_PX) * _GENERATOR_BYTES
-            )
+            needed = pixels * _TRANSFER_BYTES if each.styles else min(pixels, _LARGEST_BAND_PX) * _GENERATOR_BYTES
+            most = max(most, needed)
         return round(most) + bool(self) * _CARRYING_BYTES * width * height
 
 
 def wanted_stylizers(recipe: Recipe) -> dict[str, Stylize]:
     """The recipe's stylisers by condition. One that lacks its files is an error that names the ways out."""
     wanted = {name: each.stylize for name, each in recipe.conditions.items() if each.stylize}
-    missing = {
-        name: advice
-        for name, each in wanted.items()
-        for key, advice in _MISSING.items()
-        if each.takes(key) and getattr(each, key) is None
-    }
+    missing = {name: _MISSING[each.method] for name, each in wanted.items() if not (each.styles or each.generator)}
     if missing:
         needs = "; ".join(f"the condition {name} needs {advice}" for name, advice in missing.items())
         others = " ".join(f"--condition {name}" for name in recipe.conditions if name not in missing)
@@ -122,9 +116,10 @@ def prepare_stylizers(recipe: Recipe, images: Mapping[Path, str], device: str = 
     prepared = {}
     for name, written in wanted_stylizers(recipe).items():
         settings = _located(written)
-        styles = read_styles(Path(settings.styles), images, share=settings.share_styles) if settings.styles else None
-        prepared[name] = ConditionStylizer(settings, _model(settings), styles)
-        _load(settings, "cpu")  # Weights that do not fit should stop the run before it has written anything.
+        path = Path(settings.styles or settings.generator or "")
+        styles = read_styles(path, images, share=settings.share_styles) if settings.styles else None
+        _, model = _load(settings, "cpu")  # Weights that do not fit should stop the run before it has written anything.
+        prepared[name] = ConditionStylizer(settings, model, path, styles)
     return Stylizers(prepared, device if prepared else None)
 
 
@@ -133,7 +128,7 @@ class StylizerRunner:
 
     def __init__(self, stylizers: Stylizers) -> None:
         self._stylizers = stylizers
-        self._networks: dict[str, Callable[..., NDArray[np.uint8]]] = {}
+        self._networks: dict[str, StylizeImage] = {}
 
     def for_sample(self, condition: str, split: str, seed: int) -> tuple[StylizeImage | None, dict[str, Any] | None]:
         """The function that stylises this sample, and what its record says of that; or None twice."""
@@ -145,12 +140,12 @@ class StylizerRunner:
         record |= {"style": style.name, "style_sha256": style.sha256} if style else {}
         return functools.partial(self._stylize, condition, style), record
 
-    def _stylize(self, condition: str, style: Style | None, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    def _stylize(self, condition: str, style: Style | None, pixels: Pixels) -> Pixels:
         if condition not in self._networks:
             prepared = self._stylizers.by_condition[condition]
             try:
-                self._networks[condition] = _load(prepared.settings, str(self._stylizers.device))
-                if _model(prepared.settings) != prepared.model:
+                self._networks[condition], model = _load(prepared.settings, str(self._stylizers.device))
+                if model != prepared.model:
                     raise InputError("its weights changed during the run")
             except InputError as error:  # Not this image's fault, so it ends the run.
                 raise AdvsynthError(f"cannot run {prepared.model['name']}: {error}") from error
@@ -160,38 +155,26 @@ class StylizerRunner:
 
 def _located(settings: Stylize) -> Stylize:
     """With absolute paths, since a worker may have another current folder."""
-    paths = {key: getattr(settings, key) for key in _MISSING if settings.takes(key)}
-    if settings.takes("features") and Path(settings.features).expanduser().is_dir():
+    paths = settings.model_dump(include={"styles", "generator"}, exclude_none=True)
+    if settings.styles and Path(settings.features).expanduser().is_dir():
         paths["features"] = settings.features
     # Links are not followed, so that the names stay the user's own.
-    return settings.model_copy(
-        update={key: os.path.normpath(Path(path).expanduser().absolute()) for key, path in paths.items()}
-    )
+    absolute = {key: os.path.normpath(Path(path).expanduser().absolute()) for key, path in paths.items()}
+    return settings.model_copy(update=absolute)
 
 
-def _last_part(path: str | None) -> str:
-    return Path(path or "").name
-
-
-def _model(settings: Stylize) -> dict[str, Any]:
-    from advsynth.stylize.transfer import feature_files
-    from advsynth.stylize.translation import generator_file
-
-    if settings.generator is None:
-        files = feature_files(settings.features)
-        return {"name": files.name, "revision": files.revision, "licence": files.licence}
-    revision = f"sha256:{file_hash(generator_file(settings.generator))!s:.40}"
-    return {"name": _last_part(settings.generator), "revision": revision, "licence": None}
-
-
-def _load(settings: Stylize, device: str) -> Callable[..., NDArray[np.uint8]]:
+def _load(settings: Stylize, device: str) -> tuple[StylizeImage, dict[str, Any]]:
+    """The styliser, and the name, revision and licence of its network."""
     from advsynth.stylize.transfer import StyleTransfer
-    from advsynth.stylize.translation import CycleGan
+    from advsynth.stylize.translation import CycleGan, generator_file
 
     if settings.generator is not None:
-        return CycleGan(settings.generator, size=settings.size, device=device)
+        generator = CycleGan(settings.generator, size=settings.size, device=device)
+        revision = f"sha256:{file_hash(generator_file(settings.generator))!s:.40}"
+        return generator, {"name": Path(settings.generator).name, "revision": revision, "licence": None}
     options = settings.model_dump(include={"fast", "size", "steps", "style_weight"})
-    return StyleTransfer(settings.features, device=device, **options)
+    transfer = StyleTransfer(settings.features, device=device, **options)
+    return transfer, {name: getattr(transfer.files, name) for name in ("name", "revision", "licence")}
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from advsynth.datasets.masks import box_window
+from advsynth.depth.arrays import Mask, Pixels, as_pixels
 from advsynth.errors import InputError
 from advsynth.rendering import VISIBLE_CONTRAST, ObjectState
 
@@ -45,17 +46,15 @@ class Structure:
 
 
 def check_structure(
-    source: NDArray[np.uint8],
-    stylized: NDArray[np.uint8],
-    boxes: ArrayLike,
-    masks: Sequence[NDArray[np.bool_] | None] | None = None,
+    source: Pixels, stylized: Pixels, boxes: ArrayLike, masks: Sequence[Mask | None] | None = None
 ) -> list[Structure]:
-    """Compare each object in two RGB uint8 images of one size. A change of colour or a veil leaves the score near 1.
+    """Compare each object in two RGB images of one size. A change of colour or a veil leaves the score near 1.
 
     Args:
         boxes: N x 4: x, y, width and height in pixels.
         masks: For each box, None or a mask over its window, so that the background in the box does not count.
     """
+    source, stylized = as_pixels(source), as_pixels(stylized)
     if source.shape != stylized.shape:
         raise InputError(f"the images to compare differ in shape: {source.shape} and {stylized.shape}")
     height, width = source.shape[:2]
@@ -74,10 +73,7 @@ def _compare(source: NDArray, stylized: NDArray, window: tuple[int, int, int, in
     else:
         own[inner_rows, inner_columns] = 1
     weight = _small(own, (width, height))[..., None]
-    before, after = (
-        (_slopes(_small(image[rows, columns], (width, height))) * weight).reshape(2, -1, 3)
-        for image in (source, stylized)
-    )
+    before, after = (_slopes(_small(image[rows, columns], (width, height)), weight) for image in (source, stylized))
     noise = _NOISE**2 * float((weight**2).sum())
     energies = (before**2).sum(axis=(1, 2))
     if energies.sum() < 20 * noise:
@@ -108,18 +104,15 @@ def _small(window: NDArray, size: tuple[int, int]) -> NDArray:
     return cv2.GaussianBlur(shrunk, (0, 0), _BLUR_PX)
 
 
-def _slopes(window: NDArray) -> NDArray:
-    """2 x H x W x 3: the change across and down, in grey levels a pixel."""
-    return np.stack([cv2.Sobel(window, cv2.CV_32F, *order, scale=1 / 8) for order in ((1, 0), (0, 1))]).astype(float)
+def _slopes(window: NDArray, weight: NDArray) -> NDArray:
+    """2 x pixels x 3: the change across and down, in grey levels a pixel, times each pixel's `weight`."""
+    slopes = np.stack([cv2.Sobel(window, cv2.CV_32F, *order, scale=1 / 8) for order in ((1, 0), (0, 1))]).astype(float)
+    return (slopes * weight).reshape(2, -1, 3)
 
 
 @dataclass(frozen=True, slots=True)
 class StylizedState(ObjectState):
-    """An object's state in a stylised image. It is `visible` only if it is `intact` too.
-
-    Attributes:
-        structure, intact: See `advsynth.stylize.Structure`.
-    """
+    """An object's state in a stylised image, with its `Structure` score. It is `visible` only if `intact` too."""
 
     structure: float
     intact: bool

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,13 +28,11 @@ class Style:
 
     def read(self) -> Photo:
         """Its pixels, if they are still those that the run was planned with."""
-        try:
+        with suppress(InputError):
             photo = read_photo(ImageRecord(0, self.path, self.name, orientation=self.orientation))
-        except InputError:
-            photo = None
-        if photo is None or photo.sha256 != self.sha256:
-            raise AdvsynthError(f"the style {self.name} changed or went missing during the run; run the command again")
-        return photo
+            if photo.sha256 == self.sha256:
+                return photo
+        raise AdvsynthError(f"the style {self.name} changed or went missing during the run; run the command again")
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,17 +12,7 @@ from advsynth.models.hub import ModelFiles, fetch_model
 from advsynth.models.style_features import load_style_features
 from advsynth.recipes import VGG19, Stylize
 from advsynth.recipes.documents import validated
-from advsynth.stylize.arrays import (
-    Pixels,
-    carry_change,
-    checked,
-    on_device,
-    padded,
-    scaled,
-    shrunk,
-    to_pixels,
-    to_tensor,
-)
+from advsynth.stylize.arrays import Pixels, checked, on_device, padded, scaled, to_pixels, to_tensor, via_small_copy
 
 # Each entry of L-BFGS's history is two images. Torch's 100 would take more memory than VGG19 does.
 _HISTORY = 20
@@ -51,20 +41,22 @@ class StyleTransfer:
         written = {"method": "style-transfer", "fast": fast, "size": size, "steps": steps, "style_weight": style_weight}
         self._settings = validated(Stylize, written, "style transfer")
         self._device = resolve_device(device)
-        files = feature_files(features)
+        self.files = files = feature_files(features)
         with torch.inference_mode(False):  # Gradients must flow through it, whatever mode the caller is in.
             self._network = load_style_features(files.folder, files.name)
             self._network.to(self._device).to(memory_format=torch.channels_last)
 
     def __call__(self, image: Pixels, style: Pixels) -> Pixels:
         """`image` in the look of `style`, at its own size."""
-        image, style = checked(image), checked(style, "the style")
-        small = shrunk(image, self._settings.working_size_px)
+        style = checked(style, "the style")
+        return via_small_copy(image, self._settings.working_size_px, lambda small: self._transfer(small, style))
+
+    def _transfer(self, image: Pixels, style: Pixels) -> Pixels:
         # With as many pixels as the image, the style's textures keep their relative size.
-        style = scaled(style, math.sqrt(small.size / style.size))
+        style = scaled(style, math.sqrt(image.size / style.size))
         with on_device(self._device), torch.inference_mode(False), torch.enable_grad():
-            result = self._optimise(*(to_tensor(padded(each, _LEAST_SIDE_PX), self._device) for each in (small, style)))
-        return carry_change(image, small, to_pixels(result[0, :, : small.shape[0], : small.shape[1]]))
+            result = self._optimise(*(to_tensor(padded(each, _LEAST_SIDE_PX), self._device) for each in (image, style)))
+        return to_pixels(result[0, :, : image.shape[0], : image.shape[1]])
 
     def _optimise(self, content: Tensor, style: Tensor) -> Tensor:
         network, steps = self._network, self._settings.evaluations

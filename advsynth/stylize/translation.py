@@ -10,8 +10,9 @@ import os
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -21,14 +22,13 @@ from advsynth.checks import whole_number
 from advsynth.errors import InputError
 from advsynth.models.cyclegan import NORM_EPSILON, STRIDE, Generator, load_generator, to_image
 from advsynth.models.devices import resolve_device
-from advsynth.stylize.arrays import Pixels, carry_change, checked, on_device, padded, shrunk, to_pixels, to_tensor
+from advsynth.stylize.arrays import Pixels, on_device, padded, to_pixels, to_tensor, via_small_copy
 
 # What a run of ours, and a run of the reference implementation, leave in their folders.
 _GENERATOR_FILES = ("model.safetensors", "latest_net_G_A.pth", "latest_net_G.pth")
 _AT_ONCE_PX = 1024**2
 # What one pass through the paper's generator takes.
 _BYTES_A_PIXEL = 1_000
-
 # Covers the widest kernel, and is even so that a band keeps its place on a stride's grid.
 _OVERLAP_ROWS = 4
 
@@ -54,9 +54,7 @@ class CycleGan:
 
     def __call__(self, image: Pixels) -> Pixels:
         """The image in the generator's weather, at the same size."""
-        image = checked(image)
-        small = shrunk(image, self._size)
-        return carry_change(image, small, translate(self._generator, small))
+        return via_small_copy(image, self._size, lambda small: translate(self._generator, small))
 
 
 def generator_file(generator: str | os.PathLike[str]) -> Path:
@@ -90,82 +88,77 @@ def _room_px(device: torch.device) -> int:
 
 @dataclass(frozen=True, slots=True)
 class _FeatureMaps:
-    """Feature maps that are computed or read on demand: `rows(start, stop)` is (1, C, stop - start, W)."""
+    """Feature maps that are computed or read on demand, in `count` bands. `rows(a, b)` is (1, C, b - a, W)."""
 
     height: int
+    count: int
     rows: Callable[[int, int], Tensor]
 
-    def bands(self, count: int) -> Iterator[Tensor]:
-        step = math.ceil(self.height / count)
+    def bands(self) -> Iterator[Tensor]:
+        step = math.ceil(self.height / self.count)
         return (self.rows(start, min(start + step, self.height)) for start in range(0, self.height, step))
+
+    def through(self, layer: nn.Module) -> Self:
+        scale = 2.0 if isinstance(layer, nn.ConvTranspose2d) else 0.5 if layer.stride == (2, 2) else 1.0
+
+        def rows(start: int, stop: int) -> Tensor:
+            first = max(int(start / scale) // 2 * 2 - _OVERLAP_ROWS, 0)
+            last = min(math.ceil(stop / scale) + _OVERLAP_ROWS, self.height)
+            offset = round(first * scale)
+            return layer(self.rows(first, last))[:, :, start - offset : stop - offset]
+
+        return replace(self, height=round(self.height * scale), rows=rows)
+
+    def plus(self, other: Self) -> Self:
+        return replace(self, rows=lambda start, stop: self.rows(start, stop).add_(other.rows(start, stop)))
+
+    def relu(self) -> Self:
+        return replace(self, rows=lambda start, stop: self.rows(start, stop).relu_())
+
+    def normalised(self) -> Self:
+        # Running sums: small tensors kept for each band would pin the large ones' freed memory.
+        total, squares = (torch.zeros((), dtype=torch.float64) for _ in range(2))
+        for band in self.bands():
+            own_mean = band.mean((2, 3), keepdim=True)
+            within = band.sub_(own_mean).square_().mean((2, 3), keepdim=True)
+            fraction, centre = band.shape[2] / self.height, own_mean.cpu().double()
+            total, squares = total + fraction * centre, squares + fraction * (within.cpu() + centre**2)
+        mean, scale = total.to(band), (squares - total**2 + NORM_EPSILON).rsqrt().to(band)
+        return replace(self, rows=lambda start, stop: self.rows(start, stop).sub_(mean).mul_(scale))
+
+    def stored(self) -> Self:
+        """The same maps in a file, in half precision. The file goes when nothing reads from it any more."""
+        file = tempfile.TemporaryFile()  # noqa: SIM115 (it outlives this call)
+        for band in self.bands():
+            file.write(band[0].permute(1, 2, 0).half().contiguous().cpu().numpy().data)
+        (_, channels, _, width), device = band.shape, band.device
+
+        def rows(start: int, stop: int) -> Tensor:
+            read = np.empty((1, stop - start, width, channels), np.float16)
+            file.seek(start * read[0, 0].nbytes)
+            file.readinto(read.data)
+            return torch.from_numpy(read).to(device).float().permute(0, 3, 1, 2)
+
+        weakref.finalize(rows, file.close)
+        return replace(self, rows=rows)
 
 
 def _run_in_bands(generator: Generator, image: Pixels, count: int) -> Pixels:
     """What `generator` makes of `image`, with one of `count` bands in memory at a time. Call it without gradients."""
     device = generator.head.weight.device
-    maps = _FeatureMaps(len(image), lambda start, stop: 2 * to_tensor(image[start:stop], device) - 1)
+    maps = _FeatureMaps(len(image), count, lambda start, stop: 2 * to_tensor(image[start:stop], device) - 1)
     # Full-size maps are the largest and among the cheapest, so they are computed twice and never stored.
-    maps = _normalised(_through(generator.stem, maps), count)
+    maps = maps.through(generator.stem).normalised().relu()
     for layer in generator.down:
-        maps = _normalised(_stored(_through(layer, maps), count), count)
+        maps = maps.through(layer).stored().normalised().relu()
     for first, second in zip(generator.trunk[::2], generator.trunk[1::2], strict=True):
-        change = _normalised(_stored(_through(first, maps), count), count)
-        change = _normalised(_stored(_through(second, change), count), count, relu=False)
-        maps = _stored(_sum(maps, change), count)
-    maps = _normalised(_stored(_through(generator.up[0], maps), count), count)
-    maps = _normalised(_through(generator.up[1], maps), count)
+        change = maps.through(first).stored().normalised().relu()
+        change = change.through(second).stored().normalised()
+        maps = maps.plus(change).stored()
+    maps = maps.through(generator.up[0]).stored().normalised().relu()
+    maps = maps.through(generator.up[1]).normalised().relu()
     result, top = np.empty_like(image), 0
-    for band in _through(generator.head, maps).bands(count):
+    for band in maps.through(generator.head).bands():
         result[top : top + band.shape[2]] = to_pixels(to_image(band)[0])
         top += band.shape[2]
     return result
-
-
-def _through(layer: nn.Module, maps: _FeatureMaps) -> _FeatureMaps:
-    scale = 2.0 if isinstance(layer, nn.ConvTranspose2d) else 0.5 if layer.stride == (2, 2) else 1.0
-
-    def rows(start: int, stop: int) -> Tensor:
-        first = max(int(start / scale) // 2 * 2 - _OVERLAP_ROWS, 0)
-        last = min(math.ceil(stop / scale) + _OVERLAP_ROWS, maps.height)
-        offset = round(first * scale)
-        return layer(maps.rows(first, last))[:, :, start - offset : stop - offset]
-
-    return _FeatureMaps(round(maps.height * scale), rows)
-
-
-def _sum(one: _FeatureMaps, other: _FeatureMaps) -> _FeatureMaps:
-    return _FeatureMaps(one.height, lambda start, stop: one.rows(start, stop).add_(other.rows(start, stop)))
-
-
-def _normalised(maps: _FeatureMaps, count: int, *, relu: bool = True) -> _FeatureMaps:
-    # Running sums: small tensors kept for each band would pin the large ones' freed memory.
-    total, squares = (torch.zeros((), dtype=torch.float64) for _ in range(2))
-    for band in maps.bands(count):
-        own_mean = band.mean((2, 3), keepdim=True)
-        within = band.sub_(own_mean).square_().mean((2, 3), keepdim=True)
-        fraction, centre = band.shape[2] / maps.height, own_mean.cpu().double()
-        total, squares = total + fraction * centre, squares + fraction * (within.cpu() + centre**2)
-    mean, scale = total.to(band), (squares - total**2 + NORM_EPSILON).rsqrt().to(band)
-
-    def rows(start: int, stop: int) -> Tensor:
-        band = maps.rows(start, stop).sub_(mean).mul_(scale)
-        return band.relu_() if relu else band
-
-    return _FeatureMaps(maps.height, rows)
-
-
-def _stored(maps: _FeatureMaps, count: int) -> _FeatureMaps:
-    """The same maps in a file, in half precision. The file goes when nothing reads from it any more."""
-    file = tempfile.TemporaryFile()  # noqa: SIM115 (it outlives this call)
-    for band in maps.bands(count):
-        file.write(band[0].permute(1, 2, 0).half().contiguous().cpu().numpy().data)
-    (_, channels, _, width), device = band.shape, band.device
-
-    def rows(start: int, stop: int) -> Tensor:
-        read = np.empty((1, stop - start, width, channels), np.float16)
-        file.seek(start * read[0, 0].nbytes)
-        file.readinto(read.data)
-        return torch.from_numpy(read).to(device).float().permute(0, 3, 1, 2)
-
-    weakref.finalize(rows, file.close)
-    return _FeatureMaps(maps.height, rows)

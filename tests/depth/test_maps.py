@@ -169,7 +169,7 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(suffix, at, junk, w
 
 
 @pytest.mark.parametrize(
-    ("photos", "maps"),
+    ("images", "maps"),
     [
         (["a/1.jpg", "b/1.jpg"], ["depth/a/1.npy", "depth/b/1.npy"]),
         (["1.jpg", "b/1.jpg"], ["depth/1.npy", "depth/b/1.npy"]),
@@ -180,17 +180,17 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(suffix, at, junk, w
         (["é/图 1.v2.jpg", "é/图 1.jpg"], ["depth/图 1.v2.npy", "depth/图 1.npy"]),
     ],
 )
-def test_each_image_gets_its_own_map(photos, maps, field, write, depth_of):
+def test_each_image_gets_its_own_map(images, maps, field, write, depth_of):
     image, metres = field
-    root = write(dict.fromkeys(photos, image) | {maps[0]: metres, maps[1]: 2 * metres})
-    assert_same(depth_of(root, photos[0]), metres)
-    assert_same(depth_of(root, photos[1]), 2 * metres)
+    root = write(dict.fromkeys(images, image) | {maps[0]: metres, maps[1]: 2 * metres})
+    assert_same(depth_of(root, images[0]), metres)
+    assert_same(depth_of(root, images[1]), 2 * metres)
 
 
-@pytest.mark.parametrize("photos", [["a/1.jpg", "b/1.jpg"], ["1.jpg", "1.png"]])
-def test_one_map_never_serves_two_images(photos, field, write, depth_of):
-    with pytest.raises(InputError, match=f"could belong to {photos[0]} or to {photos[1]}"):
-        depth_of(write(dict.fromkeys(photos, field[0]) | {"depth/1.npy": field[1]}))
+@pytest.mark.parametrize("images", [["a/1.jpg", "b/1.jpg"], ["1.jpg", "1.png"]])
+def test_one_map_never_serves_two_images(images, field, write, depth_of):
+    with pytest.raises(InputError, match=f"could belong to {images[0]} or to {images[1]}"):
+        depth_of(write(dict.fromkeys(images, field[0]) | {"depth/1.npy": field[1]}))
 
 
 def test_values_are_preferred_to_a_preview_beside_them(field, write, depth_of):
@@ -261,3 +261,8 @@ def test_the_provider_stays_small_and_holds_no_paths_in_its_records(field, write
     assert len(sent) < 1500
     assert pickle.loads(sent).map_file(dataset.images[0]) == root / "depth/0.npy"
     assert str(root.parent) not in repr([provider.describe(), provider.settings.to_record()])
+
+
+@pytest.mark.parametrize(("spelt", "unit"), [("Metres", "m"), ("centimeter", "cm"), ("millimetres", "mm")])
+def test_a_unit_may_be_spelt_out(spelt, unit):
+    assert DepthSettings(unit=spelt).unit == unit

@@ -17,12 +17,13 @@ from scipy.stats import spearmanr
 from advsynth.datasets import read_dataset, read_photo
 from advsynth.depth import DepthProvider, DepthSettings, inference, model
 from advsynth.depth.inference import _batches
-from advsynth.depth.inputs import DepthInputs
+from advsynth.depth.scale import DepthInputs
 from advsynth.errors import InputError, ModelUnavailableError
 from advsynth.models.hub import fetch_model
 from advsynth.scene import Camera
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+BAD_RANGE = '{"model_type": "depth_anything", "depth_estimation_type": "metric", "max_depth": "far"}'
 HELD_OUT = ["images/line-04.jpg", "images/line-14.jpg"]
 
 
@@ -303,6 +304,7 @@ def test_a_relative_models_sky_may_be_a_little_above_zero(field):
         ({"pytorch_model.bin": "x", "config.json": "{}"}, "pickled ones are never loaded"),
         ({"model.safetensors": "x"}, "without a readable config.json"),
         ({"model.safetensors": "x", "config.json": '{"model_type": "dinov2"}'}, "is a dinov2 model"),
+        ({"model.safetensors": "x", "config.json": BAD_RANGE}, "without a readable config.json"),
     ],
 )
 def test_a_folder_that_is_no_depth_model_names_the_ways_out(files, cause, scenes, write):

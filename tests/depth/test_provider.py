@@ -9,7 +9,7 @@ import pytest
 from advsynth.datasets import Annotation, Photo, read_dataset, read_photo
 from advsynth.depth import DepthProvider, DepthSettings, provider
 from advsynth.depth.cache import DepthCache
-from advsynth.depth.inputs import DepthInputs
+from advsynth.depth.scale import DepthInputs
 from advsynth.errors import InputError, OutputError
 from advsynth.scene import Depth
 

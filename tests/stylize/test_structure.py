@@ -88,3 +88,12 @@ def test_no_boxes_and_unlike_shapes(scene):
 def test_visible_needs_both_structure_and_contrast(structure, contrast, visible):
     record = with_structure(ObjectState(10.0, 0.2, 0.2, 0.0, True), structure).to_record()
     assert (record["contrast"], record["visible"], record["structure"]) == (contrast, visible, structure.score)
+
+
+def test_float_images_are_judged_like_uint8_and_grey_ones_are_refused(scene):
+    image, box = scene(), [(40, 26, 12, 12)]
+    moved = np.roll(image, 8, axis=1)
+    (found,) = check_structure(image / 255, moved / 255, box)
+    assert not found.intact and [found] == check_structure(image, moved, box)
+    with pytest.raises(InputError, match="H x W x 3"):
+        check_structure(image[..., 0], moved[..., 0], box)

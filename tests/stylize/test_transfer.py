@@ -7,7 +7,7 @@ from torch import nn
 from advsynth.errors import InputError, ModelUnavailableError
 from advsynth.models.style_features import load_style_features
 from advsynth.stylize import StyleTransfer, check_structure
-from advsynth.stylize.arrays import carry_change, shrunk, to_tensor
+from advsynth.stylize.arrays import carry_change, scaled, to_tensor
 from advsynth.stylize.transfer import feature_files, gram
 
 RAIN = cv2.blur(np.random.default_rng(0).normal(160, 60, (64, 96)), (1, 7)).clip(0, 255).astype(np.uint8)
@@ -65,7 +65,7 @@ def test_the_fast_mode_takes_the_tone_and_keeps_one_pixel_lines(features, scene)
 
 def test_a_change_of_tone_is_carried_without_a_halo(scene):
     image = cv2.resize(scene(), (768, 512), interpolation=cv2.INTER_NEAREST)
-    small = shrunk(image, 128)
+    small = scaled(image, 128 / 768)
     assert np.array_equal(carry_change(image, small, small), image)
     carried = carry_change(image, small, (0.4 * small + 120).round().astype(np.uint8))
     assert np.abs(carried - (0.4 * image + 120)).max() < 3

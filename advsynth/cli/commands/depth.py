@@ -36,8 +36,7 @@ def command(
     """Estimate and cache every image's depth, report its scale, and export it with --out."""
     from advsynth.datasets import read_dataset
     from advsynth.depth import DepthProvider
-    from advsynth.depth.export import open_export
-    from advsynth.depth.prepare import fill_cache
+    from advsynth.depth.prepare import fill_cache, open_export
     from advsynth.runs import check_output, default_workers
 
     if previews and out is None:

@@ -7,16 +7,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from advsynth.depth.arrays import Map, as_pixels, capped, capped_shape, resize
 from advsynth.depth.geometry.aerial import aerial_inverse
-from advsynth.depth.geometry.colours import blend_nearer
 from advsynth.depth.geometry.frame import MOST_ASPECT, WorkingImage
 from advsynth.depth.geometry.objects import object_inverses, place_objects
 from advsynth.depth.geometry.pose import find_viewpoint, settle_camera
 from advsynth.depth.geometry.street import BONNET_M, find_bonnet, street_inverse
-from advsynth.depth.refine import refine
+from advsynth.depth.refine import blend_nearer, refine
 from advsynth.depth.sizes import boxes_in_frame, checked_range
 from advsynth.scene import Camera, Depth, Intrinsics
-
-__all__ = ["geometry_depth"]
 
 
 def geometry_depth(
@@ -45,20 +42,16 @@ def geometry_depth(
     near_m, far_m = checked_range(near_m, far_m)
     pixels = as_pixels(image)
     if abs((camera.roll_deg + 180) % 360 - 180) > 45:
-        # The sky is sought at the top, so an image on its side or upside down is turned first.
+        # The sky is sought at the top, so an image on its side or upside down is first turned clockwise.
         height, width = pixels.shape[:2]
         corners, heights = boxes_in_frame(boxes, heights_m, width, height)
         left, top, right, bottom = corners.T
-        turned = np.stack([height - bottom, left, bottom - top, right - left], axis=1)
-        depth, posed = geometry_depth(
-            np.rot90(pixels, -1),
-            _turned(camera, width, height),
-            turned,
-            heights,
-            near_m=near_m,
-            far_m=far_m,
-            quick=quick,
-        )
+        boxes = np.stack([height - bottom, left, bottom - top, right - left], axis=1)
+        fx, fy, cx, cy = camera.intrinsics(width, height)
+        turned = camera.with_intrinsics(Intrinsics(fy, fx, height - cy, cx), height, width)
+        turned = replace(turned, roll_deg=(camera.roll_deg + 90) % 360 - 180)
+        pixels = np.rot90(pixels, -1)
+        depth, posed = geometry_depth(pixels, turned, boxes, heights, near_m=near_m, far_m=far_m, quick=quick)
         pose = replace(camera, height_m=posed.height_m, pitch_deg=posed.pitch_deg)
         posed = replace(pose, centre_x=posed.centre_y, centre_y=1 - posed.centre_x)
         return replace(depth, inverse=np.rot90(depth.inverse).copy()), posed
@@ -78,7 +71,7 @@ def geometry_depth(
     posed = view.camera
     if view.scale_source == "assumed" and (near_m or far_m):
         inverse = _stretch(inverse, near_m, far_m)
-        posed = settle_camera(frame, camera, posed, resize(inverse, frame.size))
+        posed = settle_camera(frame, camera, posed, inverse)
     if not quick:
         if not view.aerial and (bonnet := find_bonnet(frame)) is not None:
             inverse = blend_nearer(inverse, 1 / BONNET_M, resize(bonnet, detail_size))
@@ -88,13 +81,6 @@ def geometry_depth(
     if quick and max(pixels.shape[:2]) > MOST_ASPECT * min(pixels.shape[:2]):
         inverse = resize(inverse, capped_shape(*pixels.shape[:2])[::-1])
     return Depth(inverse, "geometry", view.scale_source), posed
-
-
-def _turned(camera: Camera, width: int, height: int) -> Camera:
-    """The camera of the same image after a quarter turn clockwise."""
-    fx, fy, cx, cy = camera.intrinsics(width, height)
-    turned = camera.with_intrinsics(Intrinsics(fy, fx, height - cy, cx), height, width)
-    return replace(turned, roll_deg=(camera.roll_deg + 90) % 360 - 180)
 
 
 def _stretch(inverse: Map, near_m: float | None, far_m: float | None) -> Map:

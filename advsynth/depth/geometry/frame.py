@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from advsynth.depth.arrays import Map, Pixels, resize
-from advsynth.depth.sizes import boxes_in_frame, inverse_from_size, is_rod, is_whole
+from advsynth.depth.arrays import Map, Mask, Pixels, Values, resize
+from advsynth.depth.sizes import boxes_in_frame, inverse_from_size, is_rod
 from advsynth.scene import Camera, Intrinsics
 
 WORKING_PIXELS = 320 * 180
@@ -31,14 +31,14 @@ class WorkingImage:
         corners: N x 4 boxes as left, top, right, bottom.
         heights_m: Each object's real height, NaN if unknown.
         whole: Which boxes are not cut by the frame.
-        dx, dy: The grey image's gradient, in levels per pixel.
+        dx, dy: The `gradient` of the grey image.
     """
 
     pixels: Pixels
     lens: Intrinsics
-    corners: NDArray[np.float64]
-    heights_m: NDArray[np.float64]
-    whole: NDArray[np.bool_]
+    corners: Values
+    heights_m: Values
+    whole: Mask
     dx: Map
     dy: Map
     quick: bool
@@ -55,17 +55,11 @@ class WorkingImage:
         zoom = np.array([size[0] / width, size[1] / height] * 2)
         corners, heights = boxes_in_frame(boxes, heights_m, width, height)
         pixels = resize(image, size)
-        grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
-        return cls(
-            pixels,
-            Intrinsics(*(zoom * camera.intrinsics(width, height)).tolist()),
-            corners * zoom,
-            heights,
-            is_whole(corners, width, height),
-            cv2.Scharr(grey, cv2.CV_32F, 1, 0, scale=1 / 32),
-            cv2.Scharr(grey, cv2.CV_32F, 0, 1, scale=1 / 32),
-            quick,
-        )
+        lens = Intrinsics(*(zoom * camera.intrinsics(width, height)).tolist())
+        margin = 0.004 * np.array([width, height])
+        whole = np.all((corners[:, :2] > margin) & (corners[:, 2:] < [width, height] - margin), axis=1)
+        dx, dy = gradient(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY))
+        return cls(pixels, lens, corners * zoom, heights, whole, dx, dy, quick)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -73,11 +67,11 @@ class WorkingImage:
         return self.pixels.shape[1], self.pixels.shape[0]
 
     @property
-    def standing(self) -> NDArray[np.bool_]:
+    def standing(self) -> Mask:
         """Which objects are of known height, and so are taken to stand on the ground."""
         return np.isfinite(self.heights_m) & ~is_rod(self.corners, self.lens)
 
-    def sized_inverse(self, camera: Camera) -> NDArray[np.float64]:
+    def sized_inverse(self, camera: Camera) -> Values:
         """Each object's inverse distance from its size, NaN if unknown. Too small for a box cut by the frame."""
         inverse = inverse_from_size(self.corners, self.heights_m, self.lens)
         pitch = math.radians(camera.pitch_deg or 0.0)
@@ -106,11 +100,15 @@ class WorkingImage:
         right, down, forward = camera.down
         return right * x + (down * y + forward)
 
+    def above_horizon(self, camera: Camera) -> Mask:
+        """The pixels that can be sky."""
+        return self.descent(camera) < 0.01
+
     def horizon_row(self, camera: Camera) -> float:
         """The row of the horizon, were the camera not rolled."""
         return self.lens.cy + self.lens.fy * math.tan(math.radians(camera.pitch_deg or 0.0))
 
-    def descent_at_feet(self, camera: Camera) -> NDArray[np.float64]:
+    def descent_at_feet(self, camera: Camera) -> Values:
         """The descent at the lowest point of each box."""
         left, top, right, bottom = self.corners.T
         sideways, down, forward = camera.down
@@ -118,7 +116,7 @@ class WorkingImage:
         y = ((bottom if down >= 0 else top) - self.lens.cy) / self.lens.fy
         return sideways * x + down * y + forward
 
-    def box_mask(self, which: NDArray[np.bool_] | slice = slice(None)) -> NDArray[np.bool_]:
+    def box_mask(self, which: Mask | slice = slice(None)) -> Mask:
         """The pixels inside the chosen boxes."""
         mask = np.zeros(self.dx.shape, bool)
         for left, top, right, bottom in np.rint(self.corners[which]).astype(int).tolist():
@@ -126,23 +124,18 @@ class WorkingImage:
         return mask
 
 
-class StructureTensor(NamedTuple):
-    """The structure tensor: gradient energy, and the cosine and sine parts of its doubled angle."""
+def gradient(grey: Pixels) -> tuple[Map, Map]:
+    """The change across and down, in levels per pixel."""
+    return cv2.Scharr(grey, cv2.CV_32F, 1, 0, scale=1 / 32), cv2.Scharr(grey, cv2.CV_32F, 0, 1, scale=1 / 32)
 
-    energy: Map
-    cos: Map
-    sin: Map
 
-    @classmethod
-    def of(cls, dx: Map, dy: Map, window: int) -> "StructureTensor":
-        """Average the gradient over squares of `window` pixels."""
-        xx, yy = dx * dx, dy * dy
-        return cls(*(cv2.blur(part, (window, window)) for part in (xx + yy, xx - yy, 2 * dx * dy)))
+def structure_tensor(dx: Map, dy: Map, window: int) -> list[Map]:
+    """The gradient's energy, and the cosine and sine parts of its doubled angle, over squares of `window` pixels.
 
-    @property
-    def straightness(self) -> Map:
-        """1 where every edge nearby runs one way, 0 in foliage and on flat colour."""
-        return cv2.magnitude(self.cos, self.sin) / (self.energy + 1)
+    The magnitude of those two parts equals the energy where every edge nearby runs one way, and is 0 in foliage.
+    """
+    xx, yy = dx * dx, dy * dy
+    return [cv2.blur(part, (window, window)) for part in (xx + yy, xx - yy, 2 * dx * dy)]
 
 
 class VanishingPoint(NamedTuple):
@@ -156,13 +149,13 @@ class VanishingPoint(NamedTuple):
 def vanishing_point(frame: WorkingImage, row: float, row_spread: float) -> VanishingPoint:
     """Where the slanting edges meet within 2.5 `row_spread` of `row`."""
     width, height = frame.size
-    tensor = StructureTensor.of(frame.dx, frame.dy, 3 if frame.quick else 5)
-    aligned = cv2.magnitude(tensor.cos, tensor.sin)
-    slanting = (tensor.cos < 0.75 * aligned) & (tensor.cos > -0.97 * aligned) & (aligned > 0.8 * tensor.energy + 3)
+    energy, cos, sin = structure_tensor(frame.dx, frame.dy, 3 if frame.quick else 5)
+    aligned = cv2.magnitude(cos, sin)
+    slanting = (cos < 0.75 * aligned) & (cos > -0.97 * aligned) & (aligned > 0.8 * energy + 3)
     voters = np.flatnonzero(slanting & ~frame.box_mask())
     voters = voters[:: len(voters) // (_VOTERS // 3 if frame.quick else _VOTERS) + 1]
     v, u = np.divmod(voters, width)
-    lean = -np.tan(np.arctan2(tensor.sin.flat[voters], tensor.cos.flat[voters]) / 2)
+    lean = -np.tan(np.arctan2(sin.flat[voters], cos.flat[voters]) / 2)
     rows = row + row_spread * _OFFSETS
     drop = v + 0.5 - rows[:, None]
     bins = np.floor((u + 0.5 - lean * drop) * (_COLUMNS / width)).astype(int)

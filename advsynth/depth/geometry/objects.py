@@ -5,12 +5,10 @@ from functools import cache
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
-from advsynth.depth.arrays import Map, Pixels, ramp, resize
-from advsynth.depth.geometry.colours import blend_nearer, colour_bins, colour_odds
+from advsynth.depth.arrays import Map, Pixels, Values, ramp, resize
 from advsynth.depth.geometry.pose import Viewpoint
-from advsynth.depth.refine import smooth_within_edges
+from advsynth.depth.refine import blend_nearer, colour_bins, colour_odds, smooth_within_edges
 
 # An object of no known size is taken to be this large across its box, and to lie within this range.
 USUAL_SIZE_M = 2.5
@@ -18,11 +16,10 @@ USUAL_RANGE_M = (8.0, 22.0)
 
 _MATTE_PIXELS = 110 * 110
 _OUTLINED, _OUTLINED_QUICKLY = 24, 1
-
 _SECTIONS, _COLUMNS = 4, 24
 
 
-def guessed_inverse(view: Viewpoint) -> NDArray[np.float64]:
+def guessed_inverse(view: Viewpoint) -> Values:
     """Each object's inverse distance from its size, which is guessed where its class does not give it."""
     frame = view.frame
     left, top, right, bottom = frame.corners.T
@@ -31,7 +28,7 @@ def guessed_inverse(view: Viewpoint) -> NDArray[np.float64]:
     return np.where(np.isnan(frame.heights_m), guess, frame.sized_inverse(view.camera))
 
 
-def object_inverses(view: Viewpoint) -> NDArray[np.float64]:
+def object_inverses(view: Viewpoint) -> Values:
     """Each object's inverse distance, from its size and from the ground under its box, which it cannot be behind."""
     frame = view.frame
     descent = frame.descent_at_feet(view.camera)
@@ -46,11 +43,8 @@ def object_inverses(view: Viewpoint) -> NDArray[np.float64]:
     return np.where(below | (frame.standing & (guess < 4 * feet)), feet, np.maximum(feet, guess))
 
 
-def place_objects(view: Viewpoint, detail: Pixels, inverse: Map, distances: NDArray[np.float64]) -> Map:
-    """Draw the objects into `inverse`, far ones first, and return how much of each pixel they cover.
-
-    `detail` is the image at the size of `inverse`.
-    """
+def place_objects(view: Viewpoint, detail: Pixels, inverse: Map, distances: Values) -> Map:
+    """Draw the objects into `inverse`, which has the size of `detail`, and return how much of each pixel they cover."""
     frame, (height, width) = view.frame, inverse.shape
     boxes = frame.corners * ([width / frame.size[0], height / frame.size[1]] * 2)
     sides = boxes[:, 2:] - boxes[:, :2]
@@ -58,7 +52,7 @@ def place_objects(view: Viewpoint, detail: Pixels, inverse: Map, distances: NDAr
     outlined = set(largest[: _OUTLINED_QUICKLY if frame.quick else _OUTLINED].tolist())
     hangs = ~frame.standing & view.aerial
     covered = np.zeros_like(inverse)
-    for index in np.argsort(distances, kind="stable").tolist():
+    for index in np.argsort(distances, kind="stable").tolist():  # Far ones first.
         left, top, right, bottom = boxes[index].tolist()
         margin = 0.25 * math.sqrt(sides[index].prod()) + 1
         rows = slice(max(0, int(top - margin)), min(height, math.ceil(bottom + margin)))
@@ -129,16 +123,8 @@ def _bands(quick: bool) -> tuple[Map, Map, Map]:
 def _find_rod(pixels: Pixels, odds: Map, x: Map, y: Map, quick: bool) -> Map | None:
     """Find a long thin object, such as an insulator string, that lies aslant in its box and leaves most of it empty.
 
-    It is the band that stands out most from both of its sides, all along its length.
-
-    Args:
-        pixels: The box and its surroundings.
-        odds: Log odds that each pixel's colour belongs to the box.
-        x, y: Positions of the columns (1 x W) and the rows (H x 1), from -1 to 1 across the box.
-        quick: Try fewer bands.
-
-    Returns:
-        A map that is 1 on the band's outline and less inside it, or None if the object fills its box.
+    It is the band that stands out most from both of its sides, all along its length, in `pixels` and in the `odds`
+    that their colours belong to the box. Returns a map like that of `_blob`, or None if the object fills its box.
     """
     colours = cv2.cvtColor(pixels, cv2.COLOR_RGB2YCrCb)
     busy = cv2.morphologyEx(colours[..., 0], cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))

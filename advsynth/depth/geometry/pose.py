@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
-from advsynth.depth.arrays import Map, quantile, resize
+from advsynth.depth.arrays import Map, Mask, Pixels, Values, quantile, resize
 from advsynth.depth.geometry.frame import VanishingPoint, WorkingImage, vanishing_point
-from advsynth.depth.geometry.sky import Mask, Sky, open_sky, sky_around
+from advsynth.depth.geometry.sky import Sky, open_sky, sky_around
 from advsynth.scene import Camera, ScaleSource
 
 # Assumed heights: at eye level, looking down, and looking out to the horizon, where a lower one keeps ground in sight.
@@ -22,9 +21,6 @@ STEEPEST_STREET_DEG = -30.0
 HORIZON_ABOVE_FRAME_DEG = 16.0
 
 _HEIGHTS_M = np.geomspace(0.6, 120, 40)
-
-Values = NDArray[np.float64]
-
 _BANDS = 24
 
 
@@ -36,7 +32,6 @@ class Viewpoint:
         frame: The frame, with the lens of `camera`.
         camera: With its height and pitch filled in.
         aerial: Whether it looks over the things on the ground, and not up at them.
-        sky: None if no sky is in view.
         ahead: Where the street leads.
     """
 
@@ -58,7 +53,7 @@ def find_viewpoint(frame: WorkingImage, camera: Camera) -> Viewpoint:
     usable = frame.standing & frame.whole
     free = ~frame.box_mask(frame.standing)
     pitch_stated = camera.pitch_deg is not None
-    found = open_sky(frame, free & _above_horizon(frame, camera) if pitch_stated else free)
+    found = open_sky(frame, free & frame.above_horizon(camera) if pitch_stated else free)
     aerial = _is_aerial(frame, camera, found)
     if aerial and not pitch_stated and not _is_wide_sky(frame, found):
         found[:] = False
@@ -76,7 +71,11 @@ def find_viewpoint(frame: WorkingImage, camera: Camera) -> Viewpoint:
     elif not aerial and camera.roll_deg == 0 and 0 < frame.horizon_row(camera) < frame.size[1]:
         ahead = vanishing_point(frame, frame.horizon_row(camera), 0.014 * frame.lens.fy)
         if camera.centre_y == 0.5:
-            frame, camera = _recentred(frame, camera, ahead)
+            # Move the horizon, by 2 degrees at most, to where the street's lines meet. A stated pitch is seldom that
+            # exact, and cropping moves the principal point off the middle of the image.
+            centre = frame.lens.cy + ahead.confidence * (ahead.row - frame.horizon_row(camera))
+            frame = replace(frame, lens=frame.lens._replace(cy=centre))
+            camera = replace(camera, centre_y=centre / frame.size[1])
 
     height_m, scale_source = _height(frame, camera, usable)
     if height_m is None:
@@ -85,23 +84,10 @@ def find_viewpoint(frame: WorkingImage, camera: Camera) -> Viewpoint:
         aerial = height_m > HIGHEST_STREET_M or (camera.pitch_deg or 0.0) < STEEPEST_STREET_DEG
     camera = replace(camera, height_m=height_m)
 
-    above = _above_horizon(frame, camera)
+    above = frame.above_horizon(camera)
     found &= above
     sky = sky_around(frame, found, above, unobstructed=aerial) if found.any() else None
     return Viewpoint(frame, camera, aerial, sky, ahead, scale_source)
-
-
-def _recentred(frame: WorkingImage, camera: Camera, ahead: VanishingPoint) -> tuple[WorkingImage, Camera]:
-    """Move the horizon, by 2 degrees at most, to where the street's lines meet.
-
-    A stated pitch is seldom that exact, and cropping moves the principal point off the middle of the image.
-    """
-    centre = frame.lens.cy + ahead.confidence * (ahead.row - frame.horizon_row(camera))
-    return replace(frame, lens=frame.lens._replace(cy=centre)), replace(camera, centre_y=centre / frame.size[1])
-
-
-def _above_horizon(frame: WorkingImage, camera: Camera) -> Mask:
-    return frame.descent(camera) < 0.01
 
 
 def _pitch_at(frame: WorkingImage, horizon_row: float) -> float:
@@ -122,11 +108,8 @@ def _is_aerial(frame: WorkingImage, camera: Camera, sky: Mask) -> bool:
     vertical = strength[down[upper] < 0.2 * across[upper]].sum() / (strength.sum() + 1)
     red, green, blue = (quantile(frame.pixels[lower][::3, ::3, channel], 0.5) for channel in range(3))
     earthy = ((red + green) / 2 - blue) / (green + 10)
-    street = (
-        np.clip((0.68 - squeeze) / 0.1, -2, 3)
-        + max(0, (vertical - 0.13) / 0.03)
-        - np.clip((earthy - 0.08) / 0.06, -1, 2)
-    )
+    street = np.clip((0.68 - squeeze) / 0.1, -2, 3) + max(0, (vertical - 0.13) / 0.03)
+    street -= np.clip((earthy - 0.08) / 0.06, -1, 2)
     # Labels that are all of no known height are seldom a street's, least of all when they span the frame.
     wide = (frame.corners[:, 2] - frame.corners[:, 0] > 0.3 * frame.size[0]).any()
     street -= 1.5 * (wide and len(frame.corners) < 6 and not frame.standing.any())
@@ -236,6 +219,7 @@ def rising_line(x: Values, y: Values) -> tuple[float, float] | None:
 
 def settle_camera(frame: WorkingImage, given: Camera, guessed: Camera, inverse: Map) -> Camera:
     """The camera whose ground plane is the ground of `inverse`. The pitch and height of `given` are kept."""
+    inverse = resize(inverse, frame.size)
     descent, ground = ground_profile(frame, guessed, inverse)
     camera = guessed
     if given.pitch_deg is None and (line := rising_line(descent, ground)):
@@ -250,16 +234,15 @@ def settle_camera(frame: WorkingImage, given: Camera, guessed: Camera, inverse: 
     return camera
 
 
-def pose_from_depth(camera: Camera, image: NDArray[np.uint8], inverse: NDArray[np.float32]) -> Camera:
+def pose_from_depth(camera: Camera, image: Pixels, inverse: Map) -> Camera:
     """`camera`, with any unknown height and pitch read from the ground in a metric map."""
     if camera.height_m is not None and camera.pitch_deg is not None:
         return camera
     frame = WorkingImage.of(image, camera, None, None, quick=True)
-    small = resize(inverse, frame.size)
     # A level guess takes only the bottom of the image for ground, which is true at any pitch.
     level = replace(camera, pitch_deg=camera.pitch_deg or 0.0)
-    found = settle_camera(frame, camera, level, small)
+    found = settle_camera(frame, camera, level, inverse)
     if camera.pitch_deg is None and found.pitch_deg == 0.0:
         # No slope was found: the ground faces the camera, or is hidden.
-        found = settle_camera(frame, camera, find_viewpoint(frame, camera).camera, small)
+        found = settle_camera(frame, camera, find_viewpoint(frame, camera).camera, inverse)
     return found

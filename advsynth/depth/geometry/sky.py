@@ -4,12 +4,9 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
-from advsynth.depth.arrays import Map, Pixels, largest_channel, quantile, ramp, resize
+from advsynth.depth.arrays import Map, Mask, Pixels, Values, largest_channel, quantile, ramp, resize
 from advsynth.depth.geometry.frame import WorkingImage
-
-Mask = NDArray[np.bool_]
 
 _SQUARE = np.ones((3, 3), np.uint8)
 _CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
@@ -52,7 +49,7 @@ def open_sky(frame: WorkingImage, allowed: Mask) -> Mask:
         return np.zeros_like(smooth)
     members = labels[smooth]
 
-    def mean(values: NDArray) -> NDArray[np.float64]:
+    def mean(values: Map) -> Values:
         return np.bincount(members, values[smooth], count) / np.maximum(stats[:, cv2.CC_STAT_AREA], 1)
 
     red, blue, roughness = mean(frame.pixels[..., 0]), mean(frame.pixels[..., 2]), mean(step)
@@ -116,8 +113,7 @@ def _candidates(frame: WorkingImage) -> tuple[Mask, Pixels]:
 
 def _continued(pixels: Pixels, known: Mask) -> Pixels:
     """The colours of the `known` pixels, continued smoothly over the rest."""
-    levels = [cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA)]
-    levels[0] = cv2.copyTo(levels[0], known.view(np.uint8)).astype(np.float32)
+    levels: list[Map] = [cv2.copyTo(cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA), known.view(np.uint8)).astype(np.float32)]
     while max(levels[-1].shape[:2]) > 2:
         levels.append(cv2.pyrDown(levels[-1]))
     filled = levels.pop()

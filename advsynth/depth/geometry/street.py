@@ -10,11 +10,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from advsynth.depth.arrays import Map, largest_channel, ramp
-from advsynth.depth.geometry.colours import colour_bins, colour_odds
+from advsynth.depth.arrays import Map, Mask, Values, largest_channel, ramp
 from advsynth.depth.geometry.frame import WorkingImage
 from advsynth.depth.geometry.pose import Viewpoint
-from advsynth.depth.refine import smooth_within_edges
+from advsynth.depth.refine import colour_bins, colour_odds, smooth_within_edges
 
 ROADSIDE_M = 11.0
 SKYLINE_M = 9.0
@@ -40,7 +39,7 @@ _TOP, _SAG, _LEAN = (
 _ARCHES = np.rint(_TOP + _SAG * _ACROSS**2 + _LEAN * _ACROSS).astype(np.intp)
 
 
-def street_inverse(view: Viewpoint, distances: NDArray[np.float64]) -> Map:
+def street_inverse(view: Viewpoint, distances: Values) -> Map:
     """Inverse depth of everything but the sky and the labelled objects, whose inverse distances are given."""
     frame = view.frame
     x, y = frame.rays()
@@ -64,17 +63,7 @@ def street_inverse(view: Viewpoint, distances: NDArray[np.float64]) -> Map:
     weights = np.exp(belief - belief.max(axis=1, keepdims=True))
     standing = weights @ np.log(_CANDIDATES) / weights.sum(axis=1)
 
-    low, high = (
-        cv2.remap(
-            row[None].astype(np.float32),
-            position - 0.5,
-            np.zeros_like(position),
-            cv2.INTER_LINEAR,
-            None,
-            cv2.BORDER_REPLICATE,
-        )
-        for row in (standing, expected + 0.4 * (standing - expected))
-    )
+    low, high = (_at_pixels(values, position) for values in (standing, expected + 0.4 * (standing - expected)))
     height_m = view.height_m - descent * np.exp(-low)
     upright = low + ramp(height_m, LOW_THINGS_M, 3 * LOW_THINGS_M) * (high - low)
     trust = solid * ramp(height_m, -1.0, 0.3) + np.float32(0.01)
@@ -88,7 +77,12 @@ def street_inverse(view: Viewpoint, distances: NDArray[np.float64]) -> Map:
     return nearer * (1 + 0.08 * (np.minimum(upright, ground) / nearer) ** 6)
 
 
-def _too_near(view: Viewpoint, upright: Map, distances: NDArray[np.float64]) -> Map:
+def _at_pixels(by_strip: Values, position: Map) -> Map:
+    row = by_strip[None].astype(np.float32)
+    return cv2.remap(row, position - 0.5, np.zeros_like(position), cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+
+
+def _too_near(view: Viewpoint, upright: Map, distances: Values) -> Map:
     """How far back, as a log ratio, to ease the scenery so that it lies behind each labelled object."""
     excess = np.zeros_like(upright)
     for (left, top, right, bottom), distance in zip(view.frame.corners.astype(int).tolist(), distances, strict=True):
@@ -99,14 +93,7 @@ def _too_near(view: Viewpoint, upright: Map, distances: NDArray[np.float64]) -> 
     return cv2.blur(cv2.blur(excess, window), window)
 
 
-def _expected(
-    view: Viewpoint,
-    across: NDArray[np.float64],
-    strips: NDArray[np.intp],
-    above: NDArray[np.bool_],
-    solid: NDArray[np.bool_],
-    pixel_rise: float,
-) -> NDArray[np.float64]:
+def _expected(view: Viewpoint, across: Values, strips: NDArray, above: Mask, solid: Mask, pixel_rise: float) -> Values:
     """The log inverse distance of each strip, from the sides of the street and the height of the skyline."""
     frame = view.frame
     room = np.bincount(strips[above], minlength=_STRIPS) * pixel_rise
@@ -122,7 +109,7 @@ def _expected(
     return cv2.GaussianBlur(expected[None], (0, 1), 2.0, borderType=cv2.BORDER_REPLICATE)[0]
 
 
-def _contact_evidence(view: Viewpoint, strips: NDArray[np.intp], descent: Map, roll: float) -> NDArray[np.float64]:
+def _contact_evidence(view: Viewpoint, strips: NDArray[np.intp], descent: Map, roll: float) -> Values:
     """For each strip and candidate distance, how upright the pixels between the horizon and that foot look.
 
     Ground seen at a grazing angle is squeezed into horizontal streaks. Upright things keep their vertical edges.
