@@ -10,7 +10,7 @@ from advsynth.datasets.selection import Selection
 from advsynth.errors import InputError
 from advsynth.evaluation.bootstrap import METRICS, difference
 from advsynth.evaluation.classes import ClassMatcher
-from advsynth.evaluation.coco_results import CocoResults, parse_results, read_json
+from advsynth.evaluation.coco_results import CocoResults, parse_results, read_json, read_results
 from advsynth.evaluation.matching import ImageDetections
 from advsynth.evaluation.metrics import GROUPS, METRIC_KEYS, Scores, score
 
@@ -20,11 +20,12 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True, slots=True)
 class Baseline:
-    """An earlier run: its report, its detections, or both."""
+    """An earlier run: its report, its results file, or both. Without a report it needs `detections` by source."""
 
     name: str
     report: Mapping[str, Any] | None
     results: CocoResults | None
+    detections: Mapping[str, ImageDetections] | None = None
 
 
 def read_baseline(given: PathLike) -> Baseline:
@@ -37,8 +38,7 @@ def read_baseline(given: PathLike) -> Baseline:
         raise InputError(f"the baseline {path} is neither a report of `advsynth evaluate` nor a COCO results file")
     if (version := contents.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
         raise InputError(f"{path} has format version {version!r}, and this advsynth reads {FORMAT_VERSION}; upgrade it")
-    results = parse_results(read_json(path / PREDICTIONS_FILE), PREDICTIONS_FILE) if path.is_dir() else None
-    return Baseline(path.resolve().name, contents, results)
+    return Baseline(path.resolve().name, contents, read_results(path / PREDICTIONS_FILE) if path.is_dir() else None)
 
 
 def baseline_detections(
@@ -50,25 +50,15 @@ def baseline_detections(
     return {source: matcher.convert(prediction) for source, prediction in results.assign(selection, ids).items()}
 
 
-def compare(
-    scores: Scores,
-    selection: Selection,
-    scored: Mapping[int, str],
-    earlier: Baseline,
-    detections: Mapping[str, ImageDetections] | None,
-) -> dict[str, Any]:
-    """The report's ``baseline`` part. Detections on the same images are scored alike, which also gives intervals.
-
-    Args:
-        detections: The baseline's detections, if it has no report to say which images they are for.
-    """
-    before, intervals = earlier.report or {}, None
+def compare(scores: Scores, selection: Selection, earlier: Baseline) -> dict[str, Any]:
+    """The report's ``baseline`` part. Detections on the same images are scored alike, which also gives intervals."""
+    before, detections, intervals = earlier.report or {}, earlier.detections, None
     same_images = _part(before, "dataset").get("digest") == selection.to_record()["digest"]
     if same_images and earlier.results and scores.by_class.keys() <= _part(before, "by_class").keys():
         detections = baseline_detections(earlier.results, selection)
     if detections is not None:
         in_order = [detections.get(record.source) or ImageDetections.of() for record in selection.images]
-        cap = scores.matches.max_detections
+        scored, cap = scores.matches.categories, scores.matches.max_detections
         theirs = score(selection.images, in_order, scored, confidence=scores.confidence, max_detections=cap)
         before, same_images = theirs.to_record(), True
         intervals = {name: asdict(difference(scores.matches, theirs.matches, name)) for name in METRICS}

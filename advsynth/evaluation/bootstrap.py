@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from advsynth.checks import number, unknown
+from advsynth.checks import unknown, whole_number
 from advsynth.errors import InputError
-from advsynth.evaluation.matching import IOU_THRESHOLDS, Matches
-from advsynth.evaluation.metrics import Floats, average_precision
+from advsynth.evaluation.matching import IOU_THRESHOLDS, Floats, Matches
+from advsynth.evaluation.metrics import average_precision
 
 Metric = Literal["map50", "map50_95"]
 # How many IoU thresholds each metric averages over.
@@ -30,6 +30,14 @@ class Estimate:
     high: float
 
 
+def check_resampling(metric: Metric, resamples: int, seed: int) -> None:
+    """Refuse what `resample` cannot take."""
+    if metric not in METRICS:
+        raise unknown("metric", metric, METRICS)
+    whole_number("the number of resamples", resamples, 1, 100_000)
+    whole_number("the seed", seed, 0, 2**64)
+
+
 def resample(
     matches: Matches,
     metric: Metric = "map50_95",
@@ -46,9 +54,7 @@ def resample(
     Args:
         conditions: Score only the images of these conditions.
     """
-    if metric not in METRICS:
-        raise unknown("metric", metric, METRICS)
-    number("resamples", resamples, 1, 100_000)
+    check_resampling(metric, resamples, seed)
     for condition in conditions or ():
         if condition not in matches.conditions:
             raise unknown("condition", condition, matches.conditions)
@@ -78,19 +84,8 @@ def estimate(values: Floats) -> Estimate:
     return Estimate(float(values[0]), float(low), float(high))
 
 
-def difference(
-    matches: Matches,
-    baseline: Matches,
-    metric: Metric = "map50_95",
-    *,
-    resamples: int = DEFAULT_RESAMPLES,
-    seed: int = 0,
-    conditions: Sequence[str] | None = None,
-) -> Estimate:
-    """How much higher the metric is than in `baseline`, a run over the same source images."""
+def difference(matches: Matches, baseline: Matches, metric: Metric = "map50_95", **options: Any) -> Estimate:
+    """How much higher the metric is than in `baseline`, a run over the same source images. Options: see `resample`."""
     if set(matches.source_images) != set(baseline.source_images):
         raise InputError("a paired interval needs two runs over the same source images")
-    ours, theirs = (
-        resample(run, metric, resamples=resamples, seed=seed, conditions=conditions) for run in (matches, baseline)
-    )
-    return estimate(ours - theirs)
+    return estimate(resample(matches, metric, **options) - resample(baseline, metric, **options))

@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from advsynth.checks import unknown
 from advsynth.datasets.provenance import every_label
 from advsynth.datasets.records import ImageRecord
@@ -67,11 +65,9 @@ class ClassMatcher:
         for label in dict.fromkeys(prediction.labels):
             if label not in self._seen:
                 self._seen[label] = self._category(label)
-        ids = [self._seen[label] for label in prediction.labels]
-        kept = np.array([category_id in self.scored for category_id in ids], bool)
-        return ImageDetections.of(
-            prediction.boxes[kept], prediction.scores[kept], [key for key in ids if key in self.scored]
-        )
+        ids: list[Any] = [self._seen[label] for label in prediction.labels]
+        kept = [at for at, category_id in enumerate(ids) if category_id in self.scored]
+        return ImageDetections.of(prediction.boxes[kept], prediction.scores[kept], [ids[at] for at in kept])
 
     def check(self) -> None:
         """Raise if the model names classes, and none of them is one to score."""
@@ -93,8 +89,7 @@ class ClassMatcher:
         }
 
     def _required(self, name: str) -> int:
-        category_id = self._ids.get(name, self._ids.get(_key(name)))
-        if category_id is None:
+        if (category_id := self._ids.get(name, self._ids.get(_key(name)))) is None:
             raise unknown("dataset class", name, self._names.values())
         return category_id
 

@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from advsynth.datasets import class_index
-from advsynth.datasets.records import Dataset, ImageRecord
+from advsynth.datasets import Dataset, ImageRecord, class_index
+from advsynth.datasets.paths import PathLike
 from advsynth.datasets.selection import ALL_SPLITS, Selection, evaluation_split
 from advsynth.errors import InputError
 from advsynth.evaluation.matching import GroundTruth, ImageDetections, box_iou
@@ -49,12 +49,10 @@ class CocoResults:
         if len(fitting) > 1:
             names = " and ".join(str(split) for split in fitting)
             raise InputError(f"the image ids of {self.name} occur in the splits {names}; name one with --split")
-        if fitting:
-            images = [record for record in dataset.images if record.split == fitting[0]]
-        else:
+        if not fitting:
             detections = self._by_source(evaluation_split(dataset, ALL_SPLITS))
             fitting = list(dict.fromkeys(record.split for record in dataset.images if record.source in detections))
-            images = [record for record in dataset.images if record.split in fitting]
+        images = [record for record in dataset.images if record.split in fitting]
         return Selection(dataset, "+".join(filter(None, fitting)) or ALL_SPLITS, images)
 
     def assign(self, selection: Selection, class_map: Mapping[Any, str] | None = None) -> dict[str, Prediction]:
@@ -95,14 +93,10 @@ class CocoResults:
         """Sources by each key that may name them. Only COCO has ids; other tools put the file's stem in their place."""
         index = defaultdict(list)
         for record in records:
-            if self.key != "image_id":
-                index[record.source if self.key == "source" else PurePosixPath(record.source).name].append(
-                    record.source
-                )
-                continue
-            stem = _key(PurePosixPath(record.source).stem)
-            keys = {stem} if dataset.format != "coco" else {_key(record.id), *([] if stem.isdecimal() else [stem])}
-            for key in keys:
+            path = PurePosixPath(record.source)
+            stem = _key(path.stem)
+            ids = {stem} if dataset.format != "coco" else {_key(record.id), *([] if stem.isdecimal() else [stem])}
+            for key in {"source": {record.source}, "file_name": {path.name}, "image_id": ids}[self.key]:
                 index[key].append(record.source)
         return index
 
@@ -117,6 +111,12 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not JSON: {error}") from error
+
+
+def read_results(given: PathLike | list[dict[str, Any]]) -> CocoResults:
+    if isinstance(given, list):
+        return parse_results(given, "the predictions")
+    return parse_results(read_json(Path(given).expanduser()), Path(given).name)
 
 
 def parse_results(entries: Any, name: str) -> CocoResults:

@@ -1,32 +1,23 @@
 """`enhance`: restore the images of a dataset, keep its labels, and score them against their clear pairs."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from advsynth import __version__
 from advsynth.checks import unknown
-from advsynth.datasets import (
-    IMAGE_FORMATS,
-    Dataset,
-    ImageRecord,
-    Photo,
-    count_problems,
-    encode_image,
-    read_dataset,
-    read_photo,
-)
+from advsynth.datasets import IMAGE_FORMATS, Dataset, ImageRecord, Photo, encode_image, read_dataset, read_photo
 from advsynth.datasets.names import output_names
 from advsynth.datasets.paths import PathLike
 from advsynth.datasets.privacy import strip_private
 from advsynth.datasets.provenance import clear_pairs, condition_of, trained_images
+from advsynth.datasets.records import count_problems
 from advsynth.datasets.selection import ALL_SPLITS, select_split
 from advsynth.datasets.writer import DatasetWriter, label_layout, record_to_coco
 from advsynth.errors import InputError
-from advsynth.evaluation.inference import none_usable, readable
+from advsynth.evaluation.inference import Skipped, readable
 from advsynth.evaluation.predictors.base import Pixels
 from advsynth.evaluation.predictors.enhancers import ImageEnhancer, load_enhancer
 from advsynth.evaluation.quality import compare, mean_by_condition
@@ -129,11 +120,11 @@ def enhance(
         # What an earlier run restored and is now out of date is redone, even outside this run's choice.
         resume=lambda output: wanted.update(_discard_stale(output, tasks, {each.where for each in dataset.skipped})),
     ) as output:
-        left = {source: task for source, task in tasks.items() if source in wanted and source not in output.journal}
-        skipped = _restore(left, enhancer, output, image_format, partial(on_progress, "enhancing"))
+        left = [task for source, task in tasks.items() if source in wanted and source not in output.journal]
+        skipped = _restore(left, enhancer, output, on_progress)
         done = [task for source, task in tasks.items() if source in output.journal]
         if not done:
-            raise none_usable(skipped)
+            raise skipped.error()
         paired = [task.record for task in done if task.clear]
         unscored = set() if include_trained else trained_images(paired, enhancer.trained_on, among=dataset.images)
         scored = [record for record in paired if record.source not in unscored]
@@ -178,38 +169,29 @@ def _discard_stale(output: OutputDirectory, tasks: Mapping[str, _Task], unreadab
     return {source for source in unchanged if source not in output.journal}
 
 
-def _restore(
-    tasks: Mapping[str, _Task],
-    enhancer: ImageEnhancer,
-    output: OutputDirectory,
-    image_format: str,
-    on_progress: Callable[[int, int], None],
-) -> list[dict[str, str]]:
-    """Other threads read, encode and compare while the enhancer runs. Returns the images that were skipped."""
-    skipped: list[dict[str, str]] = []
-
-    def load(record: ImageRecord) -> list[Photo]:
-        return [read_photo(each) for each in tasks[record.source].inputs]
+def _restore(tasks: list[_Task], enhancer: ImageEnhancer, output: OutputDirectory, on_progress: OnProgress) -> Skipped:
+    """Other threads read, encode and compare while the enhancer runs."""
 
     def finish(job: tuple[_Task, list[Photo], Pixels]) -> tuple[_Task, list[str], bytes, dict[str, float]]:
         task, inputs, restored = job
         metrics = compare(inputs[0].pixels, restored, inputs[1].pixels) if task.clear else {}
-        return task, [each.sha256 for each in inputs], encode_image(restored, image_format), metrics
+        return task, [each.sha256 for each in inputs], encode_image(restored, Path(task.file_name).suffix[1:]), metrics
 
-    loaded = readable([task.record for task in tasks.values()], load, skipped)
-    restored = ((tasks[record.source], inputs, enhancer(inputs[0].pixels)) for record, inputs in loaded)
-    on_progress(0, len(tasks))
+    skipped = Skipped()
+    loaded = readable(
+        tasks, lambda task: list(map(read_photo, task.inputs)), lambda task, error: skipped.add(task.record, error)
+    )
+    restored = ((task, inputs, enhancer(inputs[0].pixels)) for task, inputs in loaded)
+    on_progress("enhancing", 0, len(tasks))
     for count, (task, hashes, data, metrics) in enumerate(prefetch(finish, restored, 2), 1):
         source, name = task.record.source, f"images/{task.file_name}"
         entry = JournalEntry(source, task.key, {source: hashes}, {name: output.write(name, data)})
         output.done(source, entry.line(metrics))
-        on_progress(count + len(skipped), len(tasks))
+        on_progress("enhancing", count + len(skipped), len(tasks))
     return skipped
 
 
-def _write_labels(
-    output: OutputDirectory, dataset: Dataset, done: Sequence[_Task], enhancer: Mapping[str, Any]
-) -> None:
+def _write_labels(output: OutputDirectory, dataset: Dataset, done: list[_Task], enhancer: dict[str, Any]) -> None:
     """COCO for each split, and YOLO too if the source has it. What advsynth recorded of the weather is kept."""
     has_yolo = dataset.format == "yolo" or (dataset.root / "data.yaml").is_file()
     layout = label_layout(dataset, "yolo" if has_yolo else "coco")

@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -12,36 +13,29 @@ from typing import Any
 import numpy as np
 
 from advsynth import __version__
-from advsynth.checks import number
+from advsynth.checks import whole_number
 from advsynth.datasets import Dataset, ImageRecord, read_dataset, read_photo
 from advsynth.datasets.names import output_names
 from advsynth.datasets.paths import PathLike
 from advsynth.datasets.selection import Selection, evaluation_split
 from advsynth.errors import InputError
-from advsynth.evaluation.baselines import (
-    FORMAT_VERSION,
-    PREDICTIONS_FILE,
-    REPORT_FILE,
-    Baseline,
-    baseline_detections,
-    compare,
-    read_baseline,
-)
+from advsynth.evaluation import baselines
+from advsynth.evaluation.baselines import FORMAT_VERSION, PREDICTIONS_FILE, REPORT_FILE, Baseline
 from advsynth.evaluation.classes import ClassMatcher
-from advsynth.evaluation.coco_results import CocoResults, parse_results, read_json, to_results
-from advsynth.evaluation.inference import ImageVariants, Inference, Result, claim_output, readable
-from advsynth.evaluation.leakage import without_leakage
+from advsynth.evaluation.coco_results import read_results, to_results
+from advsynth.evaluation.inference import ImageVariants, Inference, Result, readable
+from advsynth.evaluation.leakage import leakage_record, without_leakage
 from advsynth.evaluation.matching import FALSE_POSITIVE, TRUE_POSITIVE, GroundTruth, ImageDetections, match_image
-from advsynth.evaluation.metrics import DEFAULT_CONFIDENCE, Scores, score
+from advsynth.evaluation.metrics import DEFAULT_CONFIDENCE, Scores, check_scoring, score
 from advsynth.evaluation.predictors import InferenceSettings, Prediction, Predictor, load_predictor
 from advsynth.evaluation.predictors.base import UNKNOWN_COST
 from advsynth.files import digest
 from advsynth.progress import OnProgress, quiet
 from advsynth.reports.detections import DrawnBox, draw_detections
 from advsynth.reports.drawing import encoded
-from advsynth.runs import OutputDirectory, check_output
+from advsynth.runs import OutputDirectory, check_output, claim
 
-_PICTURE_SIDE_PX = 1600
+_DRAWN_SIDE_PX = 1600
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,12 +59,10 @@ class Evaluation:
 
     @property
     def map50(self) -> float:
-        """Mean AP at IoU 0.5."""
         return self.scores.map50
 
     @property
     def map50_95(self) -> float:
-        """Mean AP over IoU 0.5 to 0.95."""
         return self.scores.map50_95
 
     def to_record(self) -> dict[str, Any]:
@@ -131,30 +123,28 @@ def evaluate(
         raise InputError("give either a model (--model) or a COCO results file (--predictions)")
     if enhancer is not None and model is None:
         raise InputError("an enhancer goes in front of a model, and a results file has only its boxes")
+    if heatmaps and model is None:
+        raise InputError("heatmaps need a network to look into, and a results file has only its boxes")
     settings = InferenceSettings(device, precision, image_size, batch_size)
-    confidence = number("confidence", confidence, 0.0, 1.0)
-    number("max_detections", 1 if max_detections is None else max_detections, 1)
-    if number("the number of pictures", pictures, 1 if heatmaps else 0) and out is None and default_out is None:
+    check_scoring(confidence, max_detections)
+    if whole_number("the number of pictures", pictures, 1 if heatmaps else 0, 10**9) and not (out or default_out):
         raise InputError("pictures need a folder to go in: give `out`")
     check_output(out, "evaluate")
     earlier = _baseline(baseline)
     if not isinstance(dataset, Dataset):
         dataset = read_dataset(dataset, orientation=orientation, need_images=predictions is None or pictures > 0)
 
-    results = None if predictions is None else _results(predictions)
+    results = None if predictions is None else read_results(predictions)
     whole = results.choose_split(dataset) if results and split is None else evaluation_split(dataset, split)
     selection = whole.filter(conditions)
-    theirs = None
     if earlier and earlier.results and not earlier.report:
-        theirs = baseline_detections(earlier.results, whole, class_map)
+        earlier = replace(earlier, detections=baselines.baseline_detections(earlier.results, whole, class_map))
     predictor = None if results else load_predictor(model, settings, enhancer)
-    selection, leakage = without_leakage(
-        selection, predictor.trained_on if predictor else set(), limit, include_trained
-    )
-    model_names = predictor.class_names if predictor else None
+    trained_on, model_names = (predictor.trained_on, predictor.class_names) if predictor else (frozenset(), None)
+    selection, leaking = without_leakage(selection, trained_on, limit, include_trained)
     matcher = ClassMatcher(dataset.class_names, selection.images, model_names, class_map, classes)
-    if heatmaps:
-        _check_heatmaps(predictor)
+    if heatmaps and predictor:  # Refuse before the run, not after it.
+        predictor.response(np.zeros((64, 64, 3), np.uint8))
     inference = Inference(predictor, selection.images, _load, ["image"]) if predictor else None
     made = results.assign(whole, class_map) if results else {}
     details: dict[str, Any] = {"speed": None, "skipped": selection.skipped()}
@@ -163,13 +153,15 @@ def evaluate(
         "model": predictor.identity() if predictor else digest([[key, made[key].to_record()] for key in made]),
         "dataset": selection.to_record()["digest"],
         "classes": [sorted(matcher.scored.values()), sorted(map(str, (class_map or {}).items()))],
-        "confidence": confidence,
+        "confidence": float(confidence),
         "max detections": max_detections,
         **asdict(settings),
     }
 
     inputs = [dataset.root, *([Path(predictions).expanduser()] if isinstance(predictions, str | os.PathLike) else [])]
-    with claim_output(out, default_out, "evaluate", identity, inference, overwrite=overwrite, inputs=inputs) as output:
+    resume = inference.check_stored if inference else lambda output: None
+    options: dict[str, Any] = {"default": default_out, "overwrite": overwrite, "inputs": inputs, "resume": resume}
+    with claim(out, "evaluate", identity, **options) if out or default_out else nullcontext() as output:
         if inference:
             made, details["speed"] = _detect(inference, output, count_flops, on_progress)
             details["skipped"] += inference.skipped
@@ -184,9 +176,9 @@ def evaluate(
         )
         details |= {
             "images_without_detections": sum(not len(some.scores) for some in detections),
-            **leakage.to_record(selection),
+            **leakage_record(selection, leaking, include_trained),
             "classes": matcher.to_record(),
-            "baseline": compare(scores, selection, matcher.scored, earlier, theirs) if earlier else None,
+            "baseline": baselines.compare(scores, selection, earlier) if earlier else None,
         }
         result = Evaluation(scores, selection, detections, details)
         if output is None:
@@ -194,26 +186,21 @@ def evaluate(
         output.write(PREDICTIONS_FILE, json.dumps(to_results(selection.images, detections)))
         output.write(REPORT_FILE, json.dumps(result.to_record(), indent=2) + "\n")
         if pictures:
-            _write_pictures(output, result, matcher.scored, pictures, predictor if heatmaps else None, on_progress)
+            _write_pictures(output, result, pictures, predictor if heatmaps else None, on_progress)
         output.finish()
         return replace(result, out=output.path, notes=output.notes)
 
 
-def drawn_boxes(
-    labels: GroundTruth, detections: ImageDetections, class_names: Mapping[int, str], confidence: float
-) -> list[DrawnBox]:
-    """The missed labels, the false positives and the true positives, at the operating point."""
-    confident = detections.take(detections.scores >= confidence)
-    matched, outcomes = match_image(labels, confident, class_names)
-    boxes = [
-        DrawnBox("missed", box, class_names[key])
-        for box, key, missed in zip(labels.boxes.tolist(), labels.category_ids, ~(matched | labels.crowd), strict=True)
-        if key in class_names and missed
-    ]
+def drawn_boxes(labels: GroundTruth, detections: ImageDetections, scores: Scores) -> list[DrawnBox]:
+    """The missed labels, the false positives and the true positives, at the operating point of `scores`."""
+    confident, names = detections.take(detections.scores >= scores.confidence), scores.matches.categories
+    matched, outcomes = match_image(labels, confident, names)
+    missed = np.flatnonzero(~matched & ~labels.crowd & np.isin(labels.category_ids, list(names)))
+    boxes = [DrawnBox("missed", labels.boxes[at].tolist(), names[labels.category_ids[at]]) for at in missed]
     for kind, outcome in (("false positive", FALSE_POSITIVE), ("true positive", TRUE_POSITIVE)):
         some = confident.take(outcomes == outcome)
         for box, value, key in zip(some.boxes.tolist(), some.scores, some.category_ids, strict=True):
-            boxes.append(DrawnBox(kind, box, f"{class_names[key]} {value:.2f}"))
+            boxes.append(DrawnBox(kind, box, f"{names[key]} {value:.2f}"))
     return boxes
 
 
@@ -240,41 +227,23 @@ def _detect(
     return made, {"fps": len(timed) / max(math.fsum(timed), 1e-9), "batch_size": predictor.batch_size, **cost}
 
 
-def _check_heatmaps(predictor: Predictor | None) -> None:
-    """Refuse before the run, not after it."""
-    if predictor is None:
-        raise InputError("heatmaps need a network to look into, and a results file has only its boxes")
-    predictor.response(np.zeros((64, 64, 3), np.uint8))
-
-
-def _results(predictions: PathLike | list[dict[str, Any]]) -> CocoResults:
-    if isinstance(predictions, list):
-        return parse_results(predictions, "the predictions")
-    return parse_results(read_json(Path(predictions).expanduser()), Path(predictions).name)
-
-
 def _baseline(given: Evaluation | PathLike | None) -> Baseline | None:
     if isinstance(given, Evaluation):
-        results = _results(to_results(given.selection.images, given.detections))
+        results = read_results(to_results(given.selection.images, given.detections))
         return Baseline(given.details["model"]["name"], given.to_record(), results)
-    return None if given is None else read_baseline(given)
+    return None if given is None else baselines.read_baseline(given)
 
 
 def _write_pictures(
-    output: OutputDirectory,
-    result: Evaluation,
-    scored: Mapping[int, str],
-    count: int,
-    network: Predictor | None,
-    on_progress: OnProgress,
+    output: OutputDirectory, result: Evaluation, count: int, network: Predictor | None, on_progress: OnProgress
 ) -> None:
     """Draw `count` source images with their boxes and, if a network is given, again under its heatmap."""
     names, images = output_names(result.selection.dataset), result.selection.filter(limit=count).images
     detections = {record.source: some for record, some in zip(result.selection.images, result.detections, strict=True)}
-    for done, (record, image) in enumerate(readable(images, read_photo, []), 1):
-        boxes = drawn_boxes(GroundTruth.of(record), detections[record.source], scored, result.scores.confidence)
+    for done, (record, image) in enumerate(readable(images, read_photo, lambda *_: None), 1):
+        boxes = drawn_boxes(GroundTruth.of(record), detections[record.source], result.scores)
         responses = {"boxes": None} | ({"heatmap": network.response(image.pixels)} if network else {})
         for kind, response in responses.items():
-            picture = draw_detections(image.pixels, boxes, _PICTURE_SIDE_PX, response=response, legend=True)
-            output.write(f"pictures/{names[record.source]}.{kind}.jpg", encoded(picture, ".jpg"))
+            drawn = draw_detections(image.pixels, boxes, _DRAWN_SIDE_PX, response=response, legend=True)
+            output.write(f"pictures/{names[record.source]}.{kind}.jpg", encoded(drawn, ".jpg"))
         on_progress("drawing", done, len(images))

@@ -4,22 +4,22 @@ import time
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
 
 from advsynth.datasets import ImageRecord
-from advsynth.datasets.paths import PathLike
 from advsynth.errors import InputError
 from advsynth.evaluation.predictors.base import Pixels, Prediction, Predictor
-from advsynth.runs import JournalEntry, OtherRunError, OutputDirectory, batched, claim, prefetch
+from advsynth.runs import JournalEntry, OtherRunError, OutputDirectory, batched, prefetch
 
+Item = TypeVar("Item")
 Loaded = TypeVar("Loaded")
 # What the journal holds of one variant: a `Prediction`'s record, the variant's own notes, a ``checksum`` of its
 # pixels, the ``seconds`` that the detector took, and whether that was in its ``first_batch``.
 Result = dict[str, Any]
+OnImage = Callable[[ImageRecord, Mapping[str, Result]], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +33,17 @@ class ImageVariants:
 
     key: str
     make: Callable[[str], tuple[Pixels, Mapping[str, Any]]]
+
+
+class Skipped(list[dict[str, str]]):
+    """The images that a run could not use, as reports list them."""
+
+    def add(self, record: ImageRecord, error: InputError) -> None:
+        self.append({"source": record.source, "reason": str(error).removeprefix(f"{record.source}: ")})
+
+    def error(self) -> InputError:
+        """For a run that had to skip every image."""
+        return InputError(f"none of the {len(self)} images can be used: {': '.join(self[0].values())}")
 
 
 @dataclass(slots=True)
@@ -52,20 +63,15 @@ class Inference:
     variants: Sequence[str]
     prepare: Callable[[Sequence[ImageRecord]], None] = lambda images: None
     rounded: bool = False
-    skipped: list[dict[str, str]] = field(default_factory=list)
+    skipped: Skipped = field(default_factory=Skipped)
     reused: int = 0
 
-    def run(
-        self,
-        output: OutputDirectory | None,
-        on_image: Callable[[ImageRecord, Mapping[str, Result]], None],
-        on_progress: Callable[[int, int], None],
-    ) -> None:
+    def run(self, output: OutputDirectory | None, on_image: OnImage, on_progress: Callable[[int, int], None]) -> None:
         """Run whatever the journal lacks, and give `on_image` each image's results by variant, in any order."""
         total, made = len(self.images) * len(self.variants), 0
 
         def jobs() -> Iterator[tuple[ImageRecord, ImageVariants, dict[str, Result], str]]:
-            for record, image in readable(self.images, self.load, self.skipped, max(self.predictor.batch_size, 2)):
+            for record, image in readable(self.images, self.load, self.skipped.add, self.predictor.batch_size):
                 results = _stored(output, record, image)
                 missing = [name for name in self.variants if name not in results]
                 self.reused += len(self.variants) - len(missing)
@@ -91,7 +97,7 @@ class Inference:
             made += len(batch)
             on_progress(made + self.reused, total)
         if len(self.skipped) == len(self.images):
-            raise none_usable(self.skipped)
+            raise self.skipped.error()
         on_progress(total, total)
 
     def check_stored(self, output: OutputDirectory) -> None:
@@ -119,42 +125,22 @@ class Inference:
             raise OtherRunError("it was made from other images")
 
 
-def claim_output(
-    out: PathLike | None,
-    default: PathLike | None,
-    command: str,
-    identity: Mapping[str, Any],
-    inference: Inference | None,
-    **options: Any,
-) -> AbstractContextManager[OutputDirectory | None]:
-    """`advsynth.runs.claim` with its `options`, for the journal of `inference`. With neither folder it gives None."""
-    if out is None and default is None:
-        return nullcontext()
-    resume = inference.check_stored if inference else lambda output: None
-    return claim(out, command, identity, default=default or command, resume=resume, **options)
-
-
 def readable(
-    images: Sequence[ImageRecord], load: Callable[[ImageRecord], Loaded], skipped: list[dict[str, str]], ahead: int = 2
-) -> Iterator[tuple[ImageRecord, Loaded]]:
-    """Each record with what `load` makes of it on another thread. Those that it refuses are added to `skipped`."""
+    items: Sequence[Item], load: Callable[[Item], Loaded], skip: Callable[[Item, InputError], None], ahead: int = 2
+) -> Iterator[tuple[Item, Loaded]]:
+    """Each item with what `load` makes of it on another thread. Those that it refuses go to `skip`."""
 
-    def attempt(record: ImageRecord) -> Loaded | InputError:
+    def attempt(item: Item) -> Loaded | InputError:
         try:
-            return load(record)
+            return load(item)
         except InputError as error:
             return error
 
-    for record, loaded in zip(images, prefetch(attempt, images, ahead), strict=True):
+    for item, loaded in zip(items, prefetch(attempt, items, max(2, ahead)), strict=True):
         if isinstance(loaded, InputError):
-            skipped.append({"source": record.source, "reason": str(loaded).removeprefix(f"{record.source}: ")})
+            skip(item, loaded)
         else:
-            yield record, loaded
-
-
-def none_usable(skipped: Sequence[Mapping[str, str]]) -> InputError:
-    """The error for a run that had to skip every image."""
-    return InputError(f"none of the {len(skipped)} images can be used: {': '.join(skipped[0].values())}")
+            yield item, loaded
 
 
 def _stored(output: OutputDirectory | None, record: ImageRecord, image: ImageVariants) -> dict[str, Result]:

@@ -1,7 +1,7 @@
 """Keeping the images that a model was trained on out of its scores."""
 
 from collections.abc import Set
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from advsynth.datasets.provenance import source_image_of, trained_images
 from advsynth.datasets.selection import Selection
@@ -9,25 +9,10 @@ from advsynth.datasets.writer import VAL_FILE
 from advsynth.errors import InputError
 
 
-@dataclass(frozen=True, slots=True)
-class Leakage:
-    """The training images that were met while choosing what to score, by their `source`."""
-
-    sources: Set[str]
-    included: bool
-
-    def to_record(self, scored: Selection) -> dict[str, int]:
-        """How many of them were scored, and how many were left out."""
-        return {
-            "trained_on": sum(record.source in self.sources for record in scored.images),
-            "left_out_as_trained": 0 if self.included else len(self.sources),
-        }
-
-
 def without_leakage(
     selection: Selection, trained_on: Set[str], limit: int | None, include_trained: bool
-) -> tuple[Selection, Leakage]:
-    """At most `limit` source images that the model was not trained on. Only about as many files are hashed.
+) -> tuple[Selection, set[str]]:
+    """At most `limit` source images that the model was not trained on, and the `source` of each one met that it was.
 
     Args:
         trained_on: The hashes in the model's checkpoint.
@@ -35,7 +20,7 @@ def without_leakage(
     """
     trained: set[str] = set()
     checked: set[str] = set()
-    candidates = limit
+    candidates = limit  # It grows only as needed, so that few files are hashed.
     while True:
         images = selection.filter(limit=candidates).images
         unchecked = [record for record in images if record.source not in checked]
@@ -51,4 +36,10 @@ def without_leakage(
             f"score another --split or dataset, such as the {VAL_FILE} of a run that held some out, "
             "or score these anyway with --include-trained"
         )
-    return replace(selection, images=kept).filter(limit=limit), Leakage(trained, include_trained)
+    return replace(selection, images=kept).filter(limit=limit), trained
+
+
+def leakage_record(scored: Selection, trained: Set[str], include_trained: bool) -> dict[str, int]:
+    """How many of the training images were scored, and how many were left out."""
+    included = sum(record.source in trained for record in scored.images)
+    return {"trained_on": included, "left_out_as_trained": 0 if include_trained else len(trained)}

@@ -13,10 +13,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from advsynth.checks import number
 from advsynth.datasets.provenance import additions, condition_of, every_label, source_image_of
 from advsynth.datasets.records import Annotation, ImageRecord
-from advsynth.errors import InputError
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 COCO_MAX_DETECTIONS = 100
@@ -30,38 +28,26 @@ EVERYTHING = "all"
 
 TRUE_POSITIVE, FALSE_POSITIVE, IGNORED = 1, 0, -1
 
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 # Which labels count: a size, a distance or everything; and whether only the visible ones.
 Subset = tuple[str, bool]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ImageDetections:
-    """Detections on one image, with the dataset's category ids.
+    """Detections on one image, with the dataset's category ids. Boxes are x, y, width and height in pixels."""
 
-    Attributes:
-        boxes: N x 4: x, y, width and height in pixels.
-        scores: N confidences.
-        category_ids: N category ids of the dataset.
-    """
-
-    boxes: NDArray[np.float64]
-    scores: NDArray[np.float64]
+    boxes: Floats
+    scores: Floats
     category_ids: NDArray[np.int64]
 
     @classmethod
     def of(cls, boxes: ArrayLike = (), scores: ArrayLike = (), category_ids: ArrayLike = ()) -> Self:
-        """Checked detections from lists or arrays; with no arguments, none."""
-        detections = cls(
-            np.asarray(boxes, np.float64).reshape(-1, 4),
-            np.asarray(scores, np.float64).reshape(-1),
-            np.asarray(category_ids, np.int64).reshape(-1),
-        )
-        counts = len(detections.boxes), len(detections.scores), len(detections.category_ids)
-        if len(set(counts)) > 1:
-            raise InputError("detections have {} boxes, {} scores and {} classes".format(*counts))
-        if not (np.isfinite(detections.boxes).all() and np.isfinite(detections.scores).all()):
-            raise InputError("a detection has a box or a score that is not a finite number")
-        return detections
+        """From lists or arrays; with no arguments, none."""
+        boxes = np.asarray(boxes, np.float64).reshape(-1, 4)
+        return cls(boxes, np.asarray(scores, np.float64), np.asarray(category_ids, np.int64))
 
     def take(self, which: NDArray[Any]) -> Self:
         """The detections that a mask or an index array picks."""
@@ -85,12 +71,12 @@ class GroundTruth:
     source_image: str
     condition: str
     width: int
-    boxes: NDArray[np.float64]
+    boxes: Floats
     category_ids: NDArray[np.int64]
-    areas: NDArray[np.float64]
-    crowd: NDArray[np.bool_]
-    visible: NDArray[np.bool_]
-    distances_m: NDArray[np.float64]
+    areas: Floats
+    crowd: Mask
+    visible: Mask
+    distances_m: Floats
 
     @classmethod
     def of(cls, record: ImageRecord) -> Self:
@@ -110,7 +96,7 @@ class GroundTruth:
         )
 
 
-def box_iou(detections: NDArray[np.float64], labelled: NDArray[np.float64], crowd: NDArray[np.bool_]) -> NDArray[Any]:
+def box_iou(detections: Floats, labelled: Floats, crowd: Mask) -> NDArray[Any]:
     """IoU of each detection (rows) with each label. For a crowd it is the fraction of the detection inside it."""
     a, b = detections[:, None], labelled[None]
     sides = np.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
@@ -128,7 +114,7 @@ class Matches:
 
     Attributes:
         images, source_images, conditions: One entry an image; see `GroundTruth`.
-        class_names: What `label_class` and `detection_class` index.
+        categories, class_names: The scored names by category id, and as `label_class` and `detection_class` index them.
         max_detections: How many detections of one class were kept on one image.
         counted: For each subset, which labels count in it.
         outcomes: For each subset, thresholds x detections of TRUE_POSITIVE, FALSE_POSITIVE or IGNORED.
@@ -137,14 +123,15 @@ class Matches:
     images: tuple[str, ...]
     source_images: tuple[str, ...]
     conditions: tuple[str, ...]
+    categories: Mapping[int, str]
     class_names: tuple[str, ...]
     max_detections: int
-    label_image: NDArray[np.intp]
-    label_class: NDArray[np.intp]
-    counted: Mapping[Subset, NDArray[np.bool_]]
-    detection_image: NDArray[np.intp]
-    detection_class: NDArray[np.intp]
-    detection_score: NDArray[np.float64]
+    label_image: Indices
+    label_class: Indices
+    counted: Mapping[Subset, Mask]
+    detection_image: Indices
+    detection_class: Indices
+    detection_score: Floats
     outcomes: Mapping[Subset, NDArray[np.int8]]
 
 
@@ -164,17 +151,12 @@ def match(
             of labels where that is more than 100.
         breakdowns: Whether to match by size and distance too.
     """
-    if len(labels) != len(detections):
-        raise InputError(f"there are {len(labels)} images but {len(detections)} sets of detections")
-    if not labels:
-        raise InputError("there are no images to score")
     names = tuple(dict.fromkeys(class_names.values()))
     index = {category_id: names.index(name) for category_id, name in class_names.items()}
     label_classes = [_classes(image.category_ids, index) for image in labels]
     if max_detections is None:
         densest = max(int(np.bincount(classes[classes >= 0], minlength=1).max()) for classes in label_classes)
         max_detections = COCO_MAX_DETECTIONS if densest <= COCO_MAX_DETECTIONS else 3 * densest
-    number("max_detections", max_detections, 1)
 
     groups = [EVERYTHING]
     if breakdowns:
@@ -195,7 +177,7 @@ def match(
         counts = np.concatenate([counts & image.visible if visible else counts for visible in only_visible])
         iou = box_iou(best.boxes, image.boxes, image.crowd) * (best_classes[:, None] == classes)
         counted.append(counts)
-        outcomes.append(_greedy(iou, counts, image.crowd, inside))
+        outcomes.append(_greedy(iou, counts, image.crowd, inside)[0])
         detection_classes.append(best_classes)
         scores.append(best.scores)
 
@@ -206,6 +188,7 @@ def match(
         images=tuple(image.name for image in labels),
         source_images=tuple(image.source_image for image in labels),
         conditions=tuple(image.condition for image in labels),
+        categories=class_names,
         class_names=names,
         max_detections=max_detections,
         label_image=np.repeat(numbers, [len(classes) for classes in label_classes]),
@@ -218,17 +201,14 @@ def match(
     )
 
 
-def match_image(
-    labels: GroundTruth, detections: ImageDetections, class_names: Mapping[int, str]
-) -> tuple[NDArray[Any], NDArray[Any]]:
+def match_image(labels: GroundTruth, detections: ImageDetections, class_names: Mapping[int, str]) -> tuple[Mask, Any]:
     """At IoU 0.5: whether each label was matched, and the outcome of each detection, in the order given."""
     order = np.argsort(-detections.scores, kind="stable")
     detection_names, label_names = (
         np.array([class_names.get(key) for key in side.category_ids.tolist()], object) for side in (detections, labels)
     )
     iou = box_iou(detections.boxes, labels.boxes, labels.crowd) * (detection_names[:, None] == label_names)
-    taken = np.zeros((1, len(IOU_THRESHOLDS), len(labels.boxes)), bool)
-    outcomes = _greedy(iou[order], ~labels.crowd[None], labels.crowd, np.ones((1, len(order)), bool), taken)
+    outcomes, taken = _greedy(iou[order], ~labels.crowd[None], labels.crowd, np.ones((1, len(order)), bool))
     return taken[0, 0], outcomes[0, 0, np.argsort(order)]
 
 
@@ -247,13 +227,11 @@ def _distance_m(label: Annotation) -> float:
     return math.inf if distance is None else distance
 
 
-def _classes(category_ids: NDArray[np.int64], index: Mapping[int, int]) -> NDArray[np.intp]:
+def _classes(category_ids: NDArray[np.int64], index: Mapping[int, int]) -> Indices:
     return np.array([index.get(category_id, -1) for category_id in category_ids.tolist()], np.intp)
 
 
-def _best_first(
-    detections: ImageDetections, index: Mapping[int, int], most: int
-) -> tuple[ImageDetections, NDArray[np.intp]]:
+def _best_first(detections: ImageDetections, index: Mapping[int, int], most: int) -> tuple[ImageDetections, Indices]:
     """The `most` most confident detections of each scored class, and their classes."""
     classes = _classes(detections.category_ids, index)
     order = np.lexsort((-detections.scores, classes))
@@ -263,9 +241,7 @@ def _best_first(
     return detections.take(kept), classes[kept]
 
 
-def _reach_m(
-    labels: Sequence[GroundTruth], label_classes: Sequence[NDArray[np.intp]], count: int
-) -> NDArray[np.float64]:
+def _reach_m(labels: Sequence[GroundTruth], label_classes: Sequence[Indices], count: int) -> Floats:
     """For each class, the distance at which an object's box would be as large as the image is wide.
 
     A false positive has no distance of its own. It counts at the one where labels of its class have its size.
@@ -277,7 +253,7 @@ def _reach_m(
     return np.array([np.median(values) if len(values) else np.nan for values in by_class], np.float64)
 
 
-def _within(groups: Sequence[str], areas: NDArray[Any], distances_m: NDArray[Any]) -> NDArray[np.bool_]:
+def _within(groups: Sequence[str], areas: NDArray[Any], distances_m: NDArray[Any]) -> Mask:
     """Groups x objects: whether the object belongs to the group."""
     inside = np.ones((len(groups), len(areas)), bool)
     for row, group in enumerate(groups):
@@ -288,22 +264,15 @@ def _within(groups: Sequence[str], areas: NDArray[Any], distances_m: NDArray[Any
     return inside
 
 
-def _greedy(
-    iou: NDArray[Any],
-    counted: NDArray[np.bool_],
-    crowd: NDArray[np.bool_],
-    inside: NDArray[np.bool_],
-    taken: NDArray[np.bool_] | None = None,
-) -> NDArray[np.int8]:
-    """Subsets x thresholds x detections: each detection in turn takes the best label that is still free.
+def _greedy(iou: NDArray[Any], counted: Mask, crowd: Mask, inside: Mask) -> tuple[NDArray[np.int8], Mask]:
+    """The outcome of each detection, and which labels were taken; both by subset and threshold.
 
-    A label that counts is preferred to one that does not, which has the detection ignored. So does lying
-    outside the subset. `taken` (subsets x thresholds x labels) is filled in if it is given.
+    Each detection in turn takes the best label that is still free. A label that counts is preferred to one that does
+    not, which has the detection ignored. So does lying outside the subset.
     """
     unmatched = np.where(inside, FALSE_POSITIVE, IGNORED).astype(np.int8)
     outcomes = np.repeat(unmatched[:, None], len(IOU_THRESHOLDS), axis=1)
-    if taken is None:
-        taken = np.zeros((len(counted), len(IOU_THRESHOLDS), len(crowd)), bool)
+    taken = np.zeros((len(counted), len(IOU_THRESHOLDS), len(crowd)), bool)
     close = iou >= IOU_THRESHOLDS[0]
     for detection in np.flatnonzero(close.any(axis=1)):
         near = np.flatnonzero(close[detection])
@@ -314,4 +283,4 @@ def _greedy(
         label = near[(preference * free).argmax(axis=2)[subset, threshold]]
         outcomes[subset, threshold, detection] = np.where(counted[subset, label], TRUE_POSITIVE, IGNORED)
         taken[subset, threshold, label] = ~crowd[label]
-    return outcomes
+    return outcomes, taken

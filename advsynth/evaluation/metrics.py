@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from advsynth.checks import number
+from advsynth.checks import number, whole_number
 from advsynth.datasets.records import ImageRecord
 from advsynth.errors import InputError
 from advsynth.evaluation.matching import (
@@ -21,6 +21,7 @@ from advsynth.evaluation.matching import (
     IOU_THRESHOLDS,
     SIZES,
     TRUE_POSITIVE,
+    Floats,
     GroundTruth,
     ImageDetections,
     Matches,
@@ -33,8 +34,6 @@ METRIC_KEYS = ("precision", "recall", "map50", "map50_95")
 GROUPS = ("by_condition", "by_class", "by_size", "by_distance")
 
 RECALLS = np.linspace(0.0, 1.0, 101)
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,8 +79,6 @@ class Scores:
 
     @classmethod
     def of(cls, matches: Matches, confidence: float = DEFAULT_CONFIDENCE) -> Self:
-        """The metrics of matches that are already made."""
-        confidence = number("confidence", confidence, 0.0, 1.0)
         conditions = list(dict.fromkeys(matches.conditions))
         weights = np.ones((1 + len(conditions), len(matches.images)))
         weights[1:] = np.array(conditions)[:, None] == np.array(matches.conditions)
@@ -100,18 +97,16 @@ class Scores:
             by_class=_rows({name: tables[:, 0, [index]] for index, name in enumerate(matches.class_names)}),
             by_size=by_group(SIZES),
             by_distance=by_group(DISTANCES_M),
-            confidence=confidence,
+            confidence=float(confidence),
             matches=matches,
         )
 
     @property
     def map50(self) -> float:
-        """Mean AP at IoU 0.5, over every image and label."""
         return self.overall.map50
 
     @property
     def map50_95(self) -> float:
-        """Mean AP over IoU 0.5 to 0.95, over every image and label."""
         return self.overall.map50_95
 
     def to_record(self) -> dict[str, Any]:
@@ -123,6 +118,13 @@ class Scores:
             "max_detections": self.matches.max_detections,
             **{group: {name: asdict(row) for name, row in getattr(self, group).items()} for group in GROUPS},
         }
+
+
+def check_scoring(confidence: float, max_detections: int | None) -> None:
+    """Refuse what `score` cannot take, before a model runs."""
+    number("confidence", confidence, 0.0, 1.0)
+    if max_detections is not None:
+        whole_number("max_detections", max_detections, 1, 10**9)
 
 
 def score(
@@ -140,21 +142,19 @@ def score(
 
 def _tables(matches: Matches, weights: Floats, group: str, confidence: float) -> Floats:
     """(All, visible) x rows of weights x classes x (labels, *METRIC_KEYS)."""
-    every = _table(matches, weights, (group, False), confidence)
-    some_erased = (group, True) in matches.counted
-    return np.stack([every, _table(matches, weights, (group, True), confidence) if some_erased else every])
 
-
-def _table(matches: Matches, weights: Floats, subset: Subset, confidence: float) -> Floats:
-    def tally(outcome: int) -> Floats:
+    def tally(subset: Subset, outcome: int) -> Floats:
         which = (matches.outcomes[subset][0] == outcome) & (matches.detection_score >= confidence)
         classes, images = matches.detection_class[which], matches.detection_image[which]
         return np.array([np.bincount(classes, row[images], len(matches.class_names)) for row in weights])
 
-    labels, true = label_counts(matches, weights, subset), tally(TRUE_POSITIVE)
-    ap = average_precision(matches, weights, subset)
-    precision, recall = true / np.maximum(true + tally(FALSE_POSITIVE), 1), true / np.maximum(labels, 1)
-    return np.stack([labels, precision, recall, ap[..., 0], ap.mean(axis=2)], axis=-1)
+    tables = []
+    for subset in (each for each in matches.counted if each[0] == group):  # One, unless some labels were erased.
+        labels, true = _label_counts(matches, weights, subset), tally(subset, TRUE_POSITIVE)
+        ap = average_precision(matches, weights, subset)
+        precision, recall = true / np.maximum(true + tally(subset, FALSE_POSITIVE), 1), true / np.maximum(labels, 1)
+        tables.append(np.stack([labels, precision, recall, ap[..., 0], ap.mean(axis=2)], axis=-1))
+    return np.stack([tables[0], tables[-1]])
 
 
 def _rows(tables: Mapping[str, Floats]) -> dict[str, GroupMetrics]:
@@ -177,7 +177,7 @@ def _means(table: Floats, weights: Floats | None = None) -> tuple[int, float, fl
     return round(table[:, 0].sum()), precision, recall, map50, map50_95
 
 
-def label_counts(matches: Matches, weights: Floats, subset: Subset = (EVERYTHING, False)) -> Floats:
+def _label_counts(matches: Matches, weights: Floats, subset: Subset) -> Floats:
     """Rows x classes: how many labels count under each row of `weights` (rows x images)."""
     counted = matches.counted[subset]
     where = matches.label_class[counted], matches.label_image[counted]
@@ -192,7 +192,7 @@ def average_precision(
 
     A class without labels has NaN. Only the first `thresholds` IoU thresholds are computed.
     """
-    labels = label_counts(matches, weights, subset)
+    labels = _label_counts(matches, weights, subset)
     by_image = np.ascontiguousarray(weights.T)
     result = np.zeros((*labels.shape, thresholds))
     bounds = np.searchsorted(matches.detection_class, np.arange(len(matches.class_names) + 1))

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from advsynth.errors import InputError
+from advsynth.evaluation.predictors.base import Pixels
 
 # Equal images have an infinite PSNR, which no mean and no JSON file could hold.
 MAX_PSNR_DB = 100.0
@@ -16,8 +17,6 @@ EVERY_CONDITION = "all"
 
 _WINDOW_PX, _WINDOW_SIGMA_PX = 11, 1.5
 _STEADY_MEAN, _STEADY_VARIANCE = (0.01 * 255) ** 2, (0.03 * 255) ** 2
-
-Pixels = NDArray[np.uint8]
 
 
 def psnr(image: Pixels, clear: Pixels) -> float:
@@ -65,16 +64,13 @@ def compare(given: Pixels, restored: Pixels, clear: Pixels) -> dict[str, float]:
 
 def mean_by_condition(compared: Iterable[tuple[str, Mapping[str, float]]]) -> dict[str, dict[str, float]]:
     """The mean of each metric over all images and, if there are several conditions, in each. Empty for no images."""
-    pairs = list(compared)
-    conditions = list(dict.fromkeys(condition for condition, _ in pairs))
-    groups = {EVERY_CONDITION: [metrics for _, metrics in pairs]}
-    for name in conditions if len(conditions) > 1 else ():
-        groups.setdefault(name, [metrics for condition, metrics in pairs if condition == name])
-    return {
-        name: {key: statistics.fmean(row[key] for row in rows) for key in rows[0]}
-        for name, rows in groups.items()
-        if rows
-    }
+    groups: dict[str, list[Mapping[str, float]]] = {}
+    for condition, metrics in compared:
+        for name in dict.fromkeys((EVERY_CONDITION, condition)):
+            groups.setdefault(name, []).append(metrics)
+    # One condition alone would repeat the row of all images.
+    groups = {name: rows for name, rows in groups.items() if name == EVERY_CONDITION or rows != groups[EVERY_CONDITION]}
+    return {name: {key: statistics.fmean(row[key] for row in rows) for key in rows[0]} for name, rows in groups.items()}
 
 
 def _check(image: Pixels, clear: Pixels) -> None:

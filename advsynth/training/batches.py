@@ -1,18 +1,19 @@
 """Batches as a function of the step: the same whatever the workers, and wherever a run resumes."""
 
 import functools
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
+from accelerate import Accelerator
 from accelerate.utils import send_to_device
 from torch.utils.data import DataLoader, Dataset
 
+from advsynth.augment.workers import limit_threads_in_worker
 from advsynth.errors import InputError
-from advsynth.training.task import Examples, RunContext
+from advsynth.training.task import Examples, Task
 
 _MAX_BAD_IN_A_ROW = 20
 
@@ -20,8 +21,8 @@ _MAX_BAD_IN_A_ROW = 20
 Key = tuple[int, int]
 
 
-@dataclass(frozen=True, slots=True)
-class BatchOrder:
+@dataclass(frozen=True)
+class BatchOrder(Dataset[list[Key]]):
     """An endless stream of shuffled epochs, cut into steps, and each step into passes and processes.
 
     A step takes the next `batch_size` examples, across the end of an epoch if need be, so no batch is short.
@@ -33,29 +34,30 @@ class BatchOrder:
     processes: int
     seed: int
 
-    def keys(self, steps: range, process: int) -> Iterator[list[Key]]:
-        """The examples of each pass that one process makes in these steps."""
+    def passes(self, steps: range, process: int) -> range:
+        """The numbers of the passes that one process makes in these steps."""
+        in_step = self.accumulate * self.processes
+        return range(steps.start * in_step + process, steps.stop * in_step, self.processes)
+
+    def __getitem__(self, number: int) -> list[Key]:
+        """The examples of one pass."""
         size = self.batch_size // (self.accumulate * self.processes)
-        for step in steps:
-            for part in range(process, self.accumulate * self.processes, self.processes):
-                start = step * self.batch_size + part * size
-                places = (divmod(position, self.examples) for position in range(start, start + size))
-                yield [(int(_shuffled(self.examples, self.seed, epoch)[place]), epoch) for epoch, place in places]
+        places = (divmod(position, self.examples) for position in range(number * size, (number + 1) * size))
+        return [(int(_shuffled(self.examples, self.seed, epoch)[place]), epoch) for epoch, place in places]
 
 
-def training_batches(
-    examples: Examples, keys: Iterable[list[Key]], context: RunContext
-) -> Generator[tuple[dict[str, Any], list[str]]]:
-    """Each batch on the device, with why any of its examples had to be replaced."""
+def training_batches(task: Task, steps: range, accelerator: Accelerator) -> Generator[tuple[dict[str, Any], list[str]]]:
+    """This process's batches on the device, each with why any of its examples had to be replaced."""
+    config, context, examples = task.config, task.context, task.examples
+    order = BatchOrder(len(examples), config.batch_size, config.accumulate, accelerator.num_processes, context.seed)
     on_cuda = context.device.type == "cuda"
     loader = DataLoader(
-        _Batches(examples),
+        order,
         batch_size=None,
-        sampler=keys,
+        sampler=order.passes(steps, accelerator.process_index),
         num_workers=context.workers,
-        collate_fn=_unchanged,
+        collate_fn=functools.partial(_load_batch, examples),
         pin_memory=on_cuda,
-        worker_init_fn=_one_thread,
         generator=torch.Generator(),  # Else starting a loader would take a draw from the run's own stream.
     )
     for batch, reasons in loader:
@@ -64,34 +66,22 @@ def training_batches(
         yield send_to_device(batch, context.device, non_blocking=on_cuda), reasons
 
 
-class _Batches(Dataset[Any]):
+def _load_batch(examples: Examples, keys: Sequence[Key]) -> tuple[dict[str, Any] | None, list[str]]:
     """Errors travel as values, since a loader would wrap a worker's in its traceback."""
-
-    def __init__(self, examples: Examples) -> None:
-        self.examples = examples
-
-    def __getitem__(self, keys: Sequence[Key]) -> tuple[dict[str, Any] | None, list[str]]:
-        loaded, reasons = [], []
-        for index, epoch in keys:
-            for offset in range(_MAX_BAD_IN_A_ROW):
-                try:
-                    loaded.append(self.examples.load((index + offset) % len(self.examples), epoch))
-                    break
-                except InputError as error:
-                    reasons.append(str(error))
-            else:
-                return None, reasons
-        return self.examples.collate(loaded), reasons
+    limit_threads_in_worker()
+    loaded, reasons = [], []
+    for index, epoch in keys:
+        for offset in range(_MAX_BAD_IN_A_ROW):
+            try:
+                loaded.append(examples.load((index + offset) % len(examples), epoch))
+                break
+            except InputError as error:
+                reasons.append(str(error))
+        else:
+            return None, reasons
+    return examples.collate(loaded), reasons
 
 
 @functools.lru_cache(maxsize=2)
 def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
     return np.random.default_rng([seed, epoch]).permutation(count)
-
-
-def _unchanged(item: Any) -> Any:
-    return item
-
-
-def _one_thread(worker: int) -> None:
-    cv2.setNumThreads(0)

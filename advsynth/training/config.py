@@ -1,20 +1,12 @@
 """The sections of a training config that several tasks have in common. `tasks.configs` puts them together."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    ValidatorFunctionWrapHandler,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from advsynth.checks import unknown
 from advsynth.errors import InputError
@@ -78,7 +70,6 @@ class ScheduleConfig(ConfigSection):
         return self
 
     def total_steps(self, examples: int, batch_size: int) -> int:
-        """The length of a run over this many examples."""
         return self.steps or -(-(self.epochs or DEFAULT_EPOCHS) * examples // batch_size)
 
 
@@ -122,7 +113,7 @@ class DataConfig(ConfigSection):
 
     @field_validator("size", mode="wrap")
     @classmethod
-    def _pixels_or_native(cls, size: Any, check: ValidatorFunctionWrapHandler) -> Any:
+    def _pixels_or_native(cls, size: Any, check: Callable[[Any], Any]) -> Any:
         try:
             return check(size)
         except ValidationError:

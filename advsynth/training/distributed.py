@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 def choose_precision(precision: str, device: torch.device) -> str:
     """``auto`` is bfloat16 where the hardware has it, else float16 on CUDA and float32 elsewhere."""
-    if precision != "auto" and precision not in PRECISIONS:
+    if precision not in ("auto", *PRECISIONS):
         raise unknown("precision", precision, ["auto", *PRECISIONS])
     if precision == "fp16" and device.type != "cuda":
         raise InputError(f"fp16 needs a CUDA device; on the {device.type} use bf16 or fp32")

@@ -4,10 +4,9 @@ import itertools
 import math
 import time
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Any
 
 import torch
 from accelerate import Accelerator
@@ -20,16 +19,17 @@ from advsynth import __version__
 from advsynth.errors import AdvsynthError
 from advsynth.models.checkpoint import MODEL_FILE, save_model
 from advsynth.recipes import sample_seed
-from advsynth.training.batches import BatchOrder, training_batches
+from advsynth.training.batches import training_batches
 from advsynth.training.config import without_paths
 from advsynth.training.optimizers import lr_multiplier, make_optimizer, parameters_of
 from advsynth.training.state import RunState, load_state, save_state
-from advsynth.training.task import OVERALL, MetricsByGroup, RunContext, Task
+from advsynth.training.task import OVERALL, Batch, MetricsByGroup, RunContext, Task
 
 BEST_FILE = "best.safetensors"
 LOG_FOLDER = "tensorboard"
 # Reading a loss makes the host wait for the device, so losses are read in bunches of this many steps.
 LOG_EVERY = 20
+_STOPPED = "so training stopped and kept its last sound checkpoint. Try a lower --lr or --precision fp32"
 
 
 class DivergedError(AdvsynthError):
@@ -76,14 +76,10 @@ def fit(task: Task, accelerator: Accelerator) -> RunState:
     if state.step:
         context.on_message(f"resuming after step {state.step} of {steps}" if state.step < steps else "already done")
     left = range(state.step, steps)
-    order = BatchOrder(
-        len(task.examples), config.batch_size, config.accumulate, accelerator.num_processes, context.seed
-    )
     validate_at = {math.ceil(steps * (count + 1) / config.validations) for count in range(config.validations)}
 
     with ExitStack() as stack:
-        keys = order.keys(left, accelerator.process_index)
-        batches = stack.enter_context(closing(training_batches(task.examples, keys, context)))
+        batches = stack.enter_context(closing(training_batches(task, left, accelerator)))
         board = None
         if accelerator.is_main_process and left:
             board = stack.enter_context(closing(_EventLog(context, state.step + 1)))
@@ -94,10 +90,11 @@ def fit(task: Task, accelerator: Accelerator) -> RunState:
             for group in (group for optimizer in optimizers.values() for group in optimizer.param_groups):
                 group["lr"] = rate * group["lr_multiplier"]
             parts, reasons = zip(*itertools.islice(batches, config.accumulate), strict=True)
-            _note_skipped(set().union(*reasons), state, context)
+            for reason in sorted(set().union(*reasons).difference(state.skipped)):
+                state.skipped.append(reason)
+                context.on_message(f"warning: not trained on {reason}")
             torch.manual_seed(sample_seed(context.seed, "step", "", accelerator.process_index, step))
-            clip_norm = config.optimizer.clip_norm
-            unread.append(take_step(task, parts, optimizers, accelerator, done=step / steps, clip_norm=clip_norm))
+            unread.append(take_step(task, parts, optimizers, accelerator, done=step / steps))
             state.step = step + 1
             context.on_progress("training", state.step, steps)
             validating = state.step in validate_at
@@ -113,7 +110,9 @@ def fit(task: Task, accelerator: Accelerator) -> RunState:
             speed_and_rate = {"images_per_s": speed / (time.monotonic() - logged_at), "learning_rate": rate}
             board.add({"loss": losses | {"total": sum(losses.values())}, "run": speed_and_rate}, state.step)
             if validating or time.monotonic() - saved_at >= 60 * config.checkpoint_minutes:
-                _check_weights(task, state.step)
+                # The last update can spoil the weights after a finite loss, and they must not replace sound ones.
+                if not torch.stack([tensor.isfinite().all() for tensor in task.state_dict().values()]).all():
+                    raise DivergedError(f"a weight is not finite after step {state.step}, {_STOPPED}")
                 if validating:
                     metrics = _validate(task, state, sum(losses.values()), steps)
                     board.add({f"val-{group}": values for group, values in metrics.items()}, state.step)
@@ -129,18 +128,9 @@ def fit(task: Task, accelerator: Accelerator) -> RunState:
 
 
 def take_step(
-    task: Task,
-    batches: Sequence[dict[str, Any]],
-    optimizers: Mapping[str, Optimizer],
-    accelerator: Accelerator,
-    *,
-    done: float,
-    clip_norm: float,
+    task: Task, batches: Sequence[Batch], optimizers: dict[str, Optimizer], accelerator: Accelerator, done: float
 ) -> dict[str, Tensor]:
-    """Learn from the mean loss of `batches`, over all processes.
-
-    Returns this process's losses. Nothing is read back from the device.
-    """
+    """Learn from the mean loss of `batches`, over all processes. Returns this process's losses, still on the device."""
     means: dict[str, Tensor] = {}
     stepping: dict[str, Optimizer] = {}
     for batch in batches:
@@ -161,7 +151,7 @@ def take_step(
         if accelerator.num_processes > 1:
             _average_gradients(parameters_of(optimizer), accelerator)
         scaler.unscale_(optimizer)
-        if clip_norm:
+        if clip_norm := task.config.optimizer.clip_norm:
             nn.utils.clip_grad_norm_(parameters_of(optimizer), clip_norm)
         scaler.step(optimizer)
         optimizer.zero_grad()
@@ -182,12 +172,6 @@ def _average_gradients(parameters: Iterable[nn.Parameter], accelerator: Accelera
         gradient.copy_(part.view(gradient.shape))
 
 
-def _note_skipped(reasons: set[str], state: RunState, context: RunContext) -> None:
-    for reason in sorted(reasons.difference(state.skipped)):
-        state.skipped.append(reason)
-        context.on_message(f"warning: not trained on {reason}")
-
-
 def _read_losses(unread: list[dict[str, Tensor]], step: int, accelerator: Accelerator) -> dict[str, float]:
     """The mean of each loss over the steps up to `step` and over the processes, which all stop if one is not finite."""
     places = [(at, name) for at, losses in enumerate(unread, step - len(unread) + 1) for name in losses]
@@ -195,21 +179,9 @@ def _read_losses(unread: list[dict[str, Tensor]], step: int, accelerator: Accele
     series: dict[str, list[float]] = {}
     for (at, name), total in zip(places, totals.tolist(), strict=True):
         if not math.isfinite(total):
-            raise _diverged(f"the {name} loss became {total} at step {at}")
+            raise DivergedError(f"the {name} loss became {total} at step {at}, {_STOPPED}")
         series.setdefault(name, []).append(total / accelerator.num_processes)
     return {name: sum(values) / len(values) for name, values in series.items()}
-
-
-def _check_weights(task: Task, step: int) -> None:
-    """The last update can spoil the weights after a finite loss, and they must not replace a sound checkpoint."""
-    if not torch.stack([tensor.isfinite().all() for tensor in task.state_dict().values()]).all():
-        raise _diverged(f"a weight is not finite after step {step}")
-
-
-def _diverged(what: str) -> DivergedError:
-    return DivergedError(
-        f"{what}, so training stopped and kept its last sound checkpoint. Try a lower --lr or --precision fp32"
-    )
 
 
 def _validate(task: Task, state: RunState, loss: float, steps: int) -> MetricsByGroup:

@@ -1,11 +1,11 @@
-"""Optimisers, their learning rate over a run, and their state as plain tensors."""
+"""Optimisers, and their learning rate over a run."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.optim import Optimizer
 
 from advsynth.training.config import OptimizerConfig, ScheduleConfig
@@ -50,26 +50,3 @@ def lr_multiplier(schedule: ScheduleConfig, step: int, steps: int) -> float:
         "step": 0.1 ** ((12 * step >= 8 * steps) + (12 * step >= 11 * steps)),
     }
     return min(1.0, (step + 1) / (warmup + 1)) * decays[schedule.decay]
-
-
-def optimizer_tensors(optimizer: Optimizer) -> dict[str, Tensor]:
-    """Its state by ``<parameter's number>/<name>``. Its settings are not included: they come from the config."""
-    state = optimizer.state_dict()["state"]
-    return {
-        f"{index}/{name}": value for index, own in state.items() for name, value in own.items() if value is not None
-    }
-
-
-def restore_optimizer(optimizer: Optimizer, tensors: Mapping[str, Tensor]) -> None:
-    """The inverse of `optimizer_tensors`."""
-    parameters = parameters_of(optimizer)
-    state: dict[int, dict[str, Tensor]] = {}
-    for key, value in tensors.items():
-        index, name = key.split("/")
-        parameter = parameters[int(index)]
-        # Fused kernels walk memory in order, so a moment must be laid out like its channels-last parameter.
-        is_moment = name != "step" and value.shape == parameter.shape
-        state.setdefault(int(index), {})[name] = (
-            torch.empty_like(parameter).copy_(value) if is_moment else value.clone()
-        )
-    optimizer.load_state_dict({"state": state, "param_groups": optimizer.state_dict()["param_groups"]})

@@ -1,7 +1,7 @@
 """What came of a config: each run's metrics, their mean and deviation over seeds, and the change between arms."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -69,7 +69,7 @@ class TrainingResults:
 
     def to_record(self) -> dict[str, Any]:
         """Plain values, as in ``results.json``."""
-        runs: list[Mapping[str, Any]] = [
+        runs = [
             {"arm": run.arm, "seed": run.seed, "folder": run.folder.relative_to(self.out).as_posix(), **run.about}
             | {"figures": run.figures, "validations": run.validations, "skipped": run.skipped}
             for run in self.runs

@@ -9,13 +9,14 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
-from torch import Tensor
+from torch import nn
 from torch.optim import Optimizer
 
 from advsynth.models.checkpoint import read_tensors, write_tensors
 from advsynth.runs import OtherRunError
-from advsynth.training.optimizers import optimizer_tensors, restore_optimizer
+from advsynth.training.optimizers import parameters_of
 from advsynth.training.task import Task
 
 STATE_FILE = "state.safetensors"
@@ -44,10 +45,11 @@ class RunState:
 
 
 def save_state(task: Task, optimizers: Mapping[str, Optimizer], state: RunState) -> None:
-    """Replace the run's state."""
+    """Replace the run's state. The optimisers' settings are not in it: they come from the config."""
     tensors = task.state_dict(prefix="task/")
     for name, optimizer in optimizers.items():
-        tensors |= {f"optimizer/{name}/{key}": value for key, value in optimizer_tensors(optimizer).items()}
+        for index, own in optimizer.state_dict()["state"].items():
+            tensors |= {f"optimizer/{name}/{index}/{key}": value for key, value in own.items() if value is not None}
     with task.context.out.writing(task.context.name(STATE_FILE)) as path:
         write_tensors(path, tensors, {_RECORD_KEY: asdict(state)})
 
@@ -59,7 +61,13 @@ def load_state(task: Task, optimizers: Mapping[str, Optimizer]) -> RunState:
     tensors, record = read_tensors(task.context.folder / STATE_FILE)
     task.load_state_dict(_under("task/", tensors))
     for name, optimizer in optimizers.items():
-        restore_optimizer(optimizer, _under(f"optimizer/{name}/", tensors))
+        parameters, stored = parameters_of(optimizer), optimizer.state_dict()
+        for key, value in _under(f"optimizer/{name}/", tensors).items():
+            index, kind = key.split("/")
+            # Fused kernels walk memory in order, so a moment must be laid out like its channels-last parameter.
+            like = parameters[int(index)] if kind != "step" and value.shape == parameters[int(index)].shape else value
+            stored["state"].setdefault(int(index), {})[kind] = torch.empty_like(like).copy_(value)
+        optimizer.load_state_dict(stored)
     return RunState(**record[_RECORD_KEY])
 
 
@@ -73,5 +81,10 @@ def read_header(folder: Path) -> tuple[RunState, dict[str, list[int]]]:
         raise OtherRunError(f"{folder / STATE_FILE} is damaged, or of a newer advsynth") from None
 
 
-def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def has_layers(module: nn.Module, shapes: Mapping[str, list[int]], prefix: str) -> bool:
+    """Whether the `shapes` of `read_header` under `prefix` are those of the module's own tensors."""
+    return _under(prefix, shapes) == {key: list(tensor.shape) for key, tensor in module.state_dict().items()}
+
+
+def _under(prefix: str, tensors: Mapping[str, Any]) -> dict[str, Any]:
     return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}

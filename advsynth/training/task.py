@@ -1,5 +1,6 @@
 """What the loop needs to know about a kind of training. Detection is one; `loading.TASKS` lists them all."""
 
+import itertools
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,8 +13,9 @@ from torch import Tensor, nn
 from advsynth.datasets import Dataset
 from advsynth.datasets.provenance import source_hashes
 from advsynth.errors import InputError
+from advsynth.evaluation.inference import readable
 from advsynth.progress import OnProgress, quiet
-from advsynth.runs import OutputDirectory, prefetch
+from advsynth.runs import OutputDirectory
 from advsynth.training.splits import TrainingSplits
 from advsynth.weather import Effect
 
@@ -24,6 +26,7 @@ OVERALL = "all"
 ParameterGroups = dict[str, list[tuple[Iterator[nn.Parameter], float]]]
 # The name of an optimiser and the named losses that it lowers, for one optimiser after another.
 Losses = Iterator[tuple[str, dict[str, Tensor]]]
+Batch = dict[str, Any]
 # A validation image's index, and the condition to see it in.
 View = tuple[int, str]
 
@@ -39,7 +42,7 @@ class Examples(Protocol):
     def load(self, index: int, epoch: int) -> Any:
         """One example, a function of its arguments alone. An `InputError` is reported, and the next one serves."""
 
-    def collate(self, examples: Sequence[Any]) -> dict[str, Any]:
+    def collate(self, examples: Sequence[Any]) -> Batch:
         """A batch, whose tensors the loop moves to the device. Keep images uint8: they cross four times quicker."""
 
 
@@ -72,7 +75,6 @@ class RunContext:
 
     @property
     def folder(self) -> Path:
-        """The run's own folder."""
         return self.out.path / self.subfolder
 
     def name(self, file: str) -> str:
@@ -128,7 +130,7 @@ class Task(nn.Module):
         """What each optimiser updates."""
         raise NotImplementedError
 
-    def losses(self, batch: dict[str, Any], done: float) -> Losses:
+    def losses(self, batch: Batch, done: float) -> Losses:
         """Yield the losses of each optimiser that learns from this batch.
 
         Each sum is differentiated, for that optimiser's parameters alone, before the next is asked for, and the
@@ -140,25 +142,19 @@ class Task(nn.Module):
         """Score `model` as it stands. Called on the main process, in evaluation mode and without gradients."""
         raise NotImplementedError
 
-    def load_views(
-        self, load: Callable[[int, str], T], views: Sequence[View], ahead: int = 2
-    ) -> Iterator[tuple[View, T]]:
+    def load_views(self, load: Callable[..., T], views: Sequence[View], ahead: int = 2) -> Iterator[tuple[View, T]]:
         """Each view with what `load` makes of it on other threads. Unusable ones are reported and left out."""
+        seen, usable = itertools.count(1), False
 
-        def attempt(view: View) -> T | InputError:
-            try:
-                return load(*view)
-            except InputError as error:
-                return error
+        def skip(view: View, error: InputError) -> None:
+            self.context.on_progress("validating", next(seen), len(views))
+            if str(error) not in self.skipped:
+                self.skipped.append(str(error))
+                self.context.on_message(f"warning: not validated on {error}")
 
-        usable = False
-        for done, (view, loaded) in enumerate(zip(views, prefetch(attempt, views, max(2, ahead)), strict=True), 1):
-            self.context.on_progress("validating", done, len(views))
-            if not isinstance(loaded, InputError):
-                usable = True
-                yield view, loaded
-            elif str(loaded) not in self.skipped:
-                self.skipped.append(str(loaded))
-                self.context.on_message(f"warning: not validated on {loaded}")
+        for loaded in readable(views, lambda view: load(*view), skip, ahead):
+            self.context.on_progress("validating", next(seen), len(views))
+            usable = True
+            yield loaded
         if not usable:
             raise InputError(f"no validation image can be used; the last: {self.skipped[-1]}")

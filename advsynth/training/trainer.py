@@ -28,7 +28,7 @@ from advsynth.training.config import TrainConfig, leaves, without_paths
 from advsynth.training.loading import TASKS, ConfigLike, arms_of, load_config
 from advsynth.training.loop import fit
 from advsynth.training.results import RESULTS_FILE, RunResult, TrainingResults
-from advsynth.training.state import STATE_FILE, read_header
+from advsynth.training.state import STATE_FILE, has_layers, read_header
 from advsynth.training.task import RunContext, Task
 from advsynth.weather import Effect
 
@@ -157,19 +157,19 @@ class _Trainer:
 
     def _check_begun(self, out: OutputDirectory) -> None:
         """Find the runs that have a state, all of which must have had this data."""
-        states = {
-            name: read_header(out.path / name)[0] for name in self._runs if (out.path / name / STATE_FILE).exists()
-        }
+        states = {name: read_header(out.path / name) for name in self._runs if (out.path / name / STATE_FILE).exists()}
         if not states and any((out.path / name / MODEL_FILE).exists() for name in self._runs):
             raise OtherRunError(f"its weights are there, but no {STATE_FILE} to go on from")
         # Overwriting a folder of 0.2.0 leaves its states in place, until each is in the way.
-        job_id = next((state.job_id for state in states.values()), self._job_id)
-        self._begun = [name for name, state in states.items() if state.job_id == job_id]
+        job_id = next((state.job_id for state, _ in states.values()), self._job_id)
+        self._begun = [name for name, (state, _) in states.items() if state.job_id == job_id]
         for name in reversed(self._one_of_each_arm(self._begun)):
-            self._checked = self._build(out, name)
-            if self._checked.fingerprint != states[name].fingerprint:
+            self._checked, (state, shapes) = self._build(out, name), states[name]
+            same_data = self._checked.fingerprint == state.fingerprint
+            if not (same_data and has_layers(self._checked, shapes, "task/")):
                 self._begun, self._checked = [], None
-                raise OtherRunError("the images, labels or weather have changed since it was begun")
+                changed = "the starting weights" if same_data else "the images, labels or weather"
+                raise OtherRunError(f"{changed} have changed since it was begun")
         self._job_id = job_id
 
     def _one_of_each_arm(self, names: list[str]) -> list[str]:
@@ -202,9 +202,13 @@ class _Trainer:
         return pkgutil.resolve_name(TASKS[config.task][1])(config, context)
 
     def _fit(self, task: Task) -> RunResult:
-        context, processes = task.context, self._accelerator.num_processes
+        context, out, processes = task.context, task.context.out, self._accelerator.num_processes
         if self._main:
-            self._prepare_folder(task)
+            out.write(CONFIG_FILE, write_yaml(self.config.to_record()))
+            if task.val_dataset:
+                write_listing(task.val_dataset, lambda file: out.open(context.name(file)), context.folder)
+            if context.resumed:
+                out.adopt(context.name(STATE_FILE))  # It has passed as this run's, and 0.2.0 kept no hash of it.
         devices = f"{processes} x " * (processes > 1) + context.device.type
         context.on_message(f"{task.describe()}, on {devices} in {self.precision}")
         self._accelerator = distributed.make_accelerator(self.device, self.precision)  # for a fresh loss scaler
@@ -214,14 +218,6 @@ class _Trainer:
             raise InputError(f"the GPU is out of memory; try --accumulate {2 * task.config.accumulate}") from error
         skipped = sorted({*state.skipped, *task.skipped})
         return RunResult(*self._runs[context.subfolder], context.folder, task.about, state.validations, skipped)
-
-    def _prepare_folder(self, task: Task) -> None:
-        context, out = task.context, task.context.out
-        out.write(CONFIG_FILE, write_yaml(self.config.to_record()))
-        if task.val_dataset:
-            write_listing(task.val_dataset, lambda file: out.open(context.name(file)), context.folder)
-        if context.resumed:
-            out.adopt(context.name(STATE_FILE))  # It has passed as this run's, and 0.2.0 kept no hash of it.
 
     def _say(self, label: str, line: str) -> None:
         if line.startswith(("warning:", "note:", "left out:")):  # Every run would find the same faults.
@@ -240,4 +236,4 @@ def _inputs(config: TrainConfig) -> Iterator[Path]:
     """The datasets and the weights that a config names."""
     for key, value in leaves(config.model_dump()):
         if isinstance(value, Path) or (key.endswith("weights") and value not in ("auto", "none")):
-            yield Path(value).expanduser()
+            yield Path(str(value)).expanduser()

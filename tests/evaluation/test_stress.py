@@ -279,3 +279,11 @@ def test_stylised_and_analytical_rain_is_not_taken_for_clear_weather(squares, fi
         image["advsynth"] = {"effects": [], **added}
     file.write_text(json.dumps(coco))
     assert stress(tmp_path, finder(), sweeps={"haze": [100]}, resamples=5).report["dataset"]["images"] == 1
+
+
+@pytest.mark.parametrize("option", ["resamples", "failures", "max_detections", "batch_size", "seed"])
+def test_a_count_with_a_fraction_is_refused_before_the_sweep(dataset, finder, option):
+    model = finder()
+    with pytest.raises(InputError, match=r"whole number .* not 2\.5"):
+        stress(dataset, model, **QUICK | {option: 2.5})
+    assert model.calls == 0

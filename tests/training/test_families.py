@@ -95,10 +95,10 @@ def test_an_fcos_step_never_waits_for_the_gpu(precision, tiny, make_task):
     optimizers = {name: make_optimizer(groups, config.optimizer, device) for name, groups in task.learners().items()}
     batch = send_to_device(task.examples.collate([task.examples.load(index, 0) for index in range(2)]), device)
     accelerator = make_accelerator(device, precision)
-    take_step(task, [batch], optimizers, accelerator, done=0, clip_norm=10)
+    take_step(task, [batch], optimizers, accelerator, done=0)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        losses = take_step(task, [batch], optimizers, accelerator, done=0, clip_norm=10)
+        losses = take_step(task, [batch], optimizers, accelerator, done=0)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert sum(losses.values()).isfinite()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from advsynth.errors import OutputError
+from advsynth.errors import InputError, OutputError
 from advsynth.models.checkpoint import load_model, read_tensors, write_tensors
 from advsynth.training import splits, state, train
 from advsynth.training.config import without_paths
@@ -202,3 +202,22 @@ def test_a_yolo_run_keeps_the_class_branch_that_it_began_with(tiny, tmp_path, mo
     monkeypatch.setattr(detection, "start_detector", start_wider)
     assert len(run(config, tmp_path).runs[0].validations) == 2
     assert "class_width" not in load_model(tmp_path).spec
+
+
+def test_a_run_whose_starting_weights_became_another_network_is_refused(tiny, tmp_path):
+    run(tiny(), tmp_path / "start")
+    config = tiny({"model": {"weights": tmp_path / "start", "width": None}, **FOUR_STEPS})
+    stop(config, tmp_path / "run", 3)
+    run(tiny({"model.width": 128}), tmp_path / "start", overwrite=True)
+    with pytest.raises(OutputError, match=r"starting weights have changed.*--overwrite"):
+        run(config, tmp_path / "run")
+
+
+def test_the_size_of_the_depth_cache_is_no_part_of_a_run(tiny, tmp_path, monkeypatch):
+    config, said = tiny({"weather.recipe": "haze"}), []
+    run(config, tmp_path)
+    monkeypatch.setenv("ADVSYNTH_CACHE_GB", "7")
+    run(config, tmp_path, on_message=said.append)
+    assert "already done" in said
+    with pytest.raises(InputError, match="unknown key 'cache_gb'"):
+        tiny({"weather.depth.cache_gb": 7})

@@ -61,18 +61,22 @@ def test_each_optimiser_learns_from_its_own_losses_alone(tmp_path):
     assert metrics == [{"weight": 0.5, "rival": 1.0}, {"weight": 0.75, "rival": 2.0}]
 
 
+def keys_of(order, steps, process):
+    return [order[number] for number in order.passes(steps, process)]
+
+
 @settings(derandomize=True, deadline=None, max_examples=50)
 @given(*(st.integers(1, most) for most in (9, 3, 3, 3)), st.integers(0, 5))
 def test_every_example_comes_once_an_epoch_however_steps_are_divided(examples, size, passes, processes, seed):
     order = BatchOrder(examples, size * passes * processes, passes, processes, seed)
-    seen = [key for process in range(processes) for keys in order.keys(range(examples), process) for key in keys]
+    seen = [key for process in range(processes) for keys in keys_of(order, range(examples), process) for key in keys]
     assert collections.Counter(seen) == {(i, epoch): 1 for i in range(examples) for epoch in range(order.batch_size)}
-    assert list(order.keys(range(2, 4), 0)) == list(order.keys(range(4), 0))[2 * passes :]
+    assert keys_of(order, range(2, 4), 0) == keys_of(order, range(4), 0)[2 * passes :]
 
 
 def test_epochs_and_seeds_have_their_own_orders():
     orders = [
-        [index for index, _ in keys] for seed in (0, 1) for keys in BatchOrder(20, 20, 1, 1, seed).keys(range(2), 0)
+        [index for index, _ in keys] for seed in (0, 1) for keys in keys_of(BatchOrder(20, 20, 1, 1, seed), range(2), 0)
     ]
     assert len(set(map(tuple, orders))) == 4
 

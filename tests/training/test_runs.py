@@ -173,6 +173,7 @@ def test_arms_and_seeds_give_means_deviations_and_changes(tiny, tmp_path):
         ({"compare": {"x": {"a": {}, "b": {"data.conditions": ["snow"]}}}}, {}, "unknown condition 'snow'"),
         ({"batch_size": 3, "accumulate": 2}, {}, "does not divide evenly"),
         ({"model.widht": 64}, {}, "did you mean 'width'"),
+        ({"model.class_weights": [1, 2]}, {}, "unknown fcos option 'class_weights'"),
         ({"weather.recipe": "hazy"}, {}, "did you mean 'haze'"),
         ({}, {"precision": "fp16"}, "needs a CUDA device"),
         ({"data.source": None}, {}, "--data SRC"),

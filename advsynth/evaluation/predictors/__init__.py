@@ -4,13 +4,8 @@ import os
 from typing import Any
 
 from advsynth.errors import InputError
-from advsynth.evaluation.predictors.base import (
-    FunctionPredictor,
-    InferenceSettings,
-    Prediction,
-    Predictor,
-    imported_by_name,
-)
+from advsynth.evaluation.predictors.base import FunctionPredictor, InferenceSettings, Prediction, Predictor
+from advsynth.evaluation.predictors.user_code import imported_by_name
 
 __all__ = ["InferenceSettings", "Prediction", "Predictor", "load_predictor"]
 

@@ -1,25 +1,18 @@
-"""The `Predictor` interface, and a user's function or ``module:name`` behind it. Imports no torch."""
+"""The `Predictor` interface, and a user's function behind it. Imports no torch."""
 
-import ast
 import hashlib
-import importlib
-import importlib.util
-import inspect
-import re
-import sys
-import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from advsynth.checks import number, unknown
-from advsynth.errors import AdvsynthError, InputError
+from advsynth.checks import unknown, whole_number
+from advsynth.errors import InputError
+from advsynth.evaluation.predictors.user_code import code_of, users_code
 from advsynth.models.devices import check_device_name
 
 Pixels = NDArray[np.uint8]
@@ -29,7 +22,6 @@ PRECISIONS = ("fp32", "bf16", "fp16")
 MIN_SCORE = 0.001
 UNKNOWN_COST: dict[str, Any] = {"parameters": None, "gflops": None, "device": None}
 
-_FUNCTION = re.compile(r"(?P<module>.+\.py|\w+(\.\w+)*):(?P<name>\w+(\.\w+)*)")
 _RETURNS = "boxes (N x 4, x1 y1 x2 y2 in pixels), scores, and labels or category_ids"
 
 
@@ -46,17 +38,20 @@ class Prediction:
     scores: NDArray[np.float64]
     labels: Sequence[str | int]
 
+    def __post_init__(self) -> None:
+        shape, scores, labels = np.shape(self.boxes), len(self.scores), len(self.labels)
+        if (shape != (scores, 4) and np.size(self.boxes) + scores) or labels != scores:
+            raise InputError(f"boxes of shape {shape} came with {scores} scores and {labels} labels")
+        if not (np.isfinite(self.boxes).all() and np.isfinite(self.scores).all()):
+            raise InputError("the model gave a box or a score that is not a finite number")
+
     @classmethod
     def from_corners(cls, corners: Any, scores: Any, labels: Sequence[str | int]) -> Self:
         """From x1, y1, x2, y2 boxes, as lists, arrays or tensors."""
-        boxes, scores = np.array(_plain(corners), np.float64), np.array(_plain(scores), np.float64).reshape(-1)
-        if (boxes.shape != (len(scores), 4) and boxes.size + scores.size) or len(labels) != len(scores):
-            raise InputError(f"boxes of shape {boxes.shape} came with {len(scores)} scores and {len(labels)} labels")
-        if not (np.isfinite(boxes).all() and np.isfinite(scores).all()):
-            raise InputError("the model gave a box or a score that is not a finite number")
-        boxes = boxes.reshape(-1, 4)
-        boxes[:, 2:] -= boxes[:, :2]
-        return cls(boxes, scores, labels)
+        boxes = np.array(_plain(corners), np.float64)
+        made = cls(boxes if boxes.size else np.zeros((0, 4)), np.array(_plain(scores), np.float64).reshape(-1), labels)
+        made.boxes[:, 2:] -= made.boxes[:, :2]
+        return made
 
     def to_record(self) -> dict[str, Any]:
         """Plain values; `from_record` gives the same prediction back."""
@@ -64,7 +59,6 @@ class Prediction:
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
-        """The prediction that `to_record` wrote."""
         boxes = np.array(record["boxes"], np.float64).reshape(-1, 4)
         return cls(boxes, np.array(record["scores"], np.float64), record["labels"])
 
@@ -90,9 +84,9 @@ class InferenceSettings:
         if self.precision not in PRECISIONS:
             raise unknown("precision", self.precision, PRECISIONS)
         if self.image_size is not None:
-            number("the image size", self.image_size, 32, 8192)
+            whole_number("the image size", self.image_size, 32, 8192)
         if self.batch_size is not None:
-            number("the batch size", self.batch_size, 1, 1024)
+            whole_number("the batch size", self.batch_size, 1, 1024)
 
 
 class Predictor(ABC):
@@ -142,10 +136,8 @@ class FunctionPredictor(Predictor):
 
     def predict(self, images: Sequence[Pixels]) -> list[Prediction]:
         """Call the function on a copy of each image, since it may draw on what it is given."""
-        try:
+        with users_code(f"the model {self.name} failed"):
             return [self._read(self.function(image.copy())) for image in images]
-        except Exception as error:
-            raise failure(f"the model {self.name}", error) from error
 
     def describe(self) -> dict[str, Any]:
         """Its name, and a hash of its source code where there is any."""
@@ -192,68 +184,6 @@ def eval_mode(module: Any) -> Iterator[None]:
     finally:
         for part in training:
             part.training = True
-
-
-def code_of(model: Any) -> str:
-    """The source code of a function or of an object's class, without comments, docstrings or layout; else empty."""
-    try:
-        source = textwrap.dedent(inspect.getsource(model if inspect.isroutine(model) else type(model)))
-    except (OSError, TypeError):
-        return ""
-    try:
-        tree = ast.parse(source)
-    except SyntaxError:  # The line of a lambda need not be a whole statement.
-        return source
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef | ast.ClassDef) and ast.get_docstring(node):
-            del node.body[0]
-    return ast.unparse(tree)
-
-
-def failure(what: str, error: Exception) -> InputError:
-    """The error, in one line, for whatever a user's model raised."""
-    reason = str(error) if isinstance(error, AdvsynthError) else f"{type(error).__name__}: {error}"
-    return InputError(f"{what} failed: {' '.join(reason.split())}")
-
-
-def imported_by_name(given: Any) -> tuple[str, Any] | None:
-    """A name for what ``module:name`` points at, and the thing itself; None if `given` is anything else."""
-    if isinstance(given, str) and not Path(given).exists() and (named := _FUNCTION.fullmatch(given)):
-        return f"{Path(named['module']).name}:{named['name']}", _imported(named["module"], named["name"])
-    return None
-
-
-def _imported(module: str, name: str) -> Any:
-    """What ``module:name`` or ``path/file.py:name`` names. Modules are looked for in the current folder first."""
-    file = Path(module).expanduser()
-    folder = file.resolve().parent if module.endswith(".py") else Path.cwd()
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
-    try:
-        found: Any = _module_in(file.resolve()) if module.endswith(".py") else importlib.import_module(module)
-        for part in name.split("."):
-            found = getattr(found, part)
-    except Exception as error:
-        raise InputError(f"cannot load the model {module}:{name}: {type(error).__name__}: {error}") from error
-    return found
-
-
-def _module_in(file: Path) -> Any:
-    """The module in this very file, though one of the same name may be loaded from another folder."""
-    name = file.stem
-    if name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(file):
-        name += f"_{hashlib.sha256(bytes(file)).hexdigest()[:8]}"
-    if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, file)
-        assert spec is not None
-        assert spec.loader is not None
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(sys.modules[name])
-        except Exception:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
 
 
 def _plain(values: Any) -> list[Any]:

@@ -15,15 +15,8 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from advsynth.errors import InputError
-from advsynth.evaluation.predictors.base import (
-    Pixels,
-    Prediction,
-    Predictor,
-    code_of,
-    eval_mode,
-    failure,
-    imported_by_name,
-)
+from advsynth.evaluation.predictors.base import Pixels, Prediction, Predictor, eval_mode
+from advsynth.evaluation.predictors.user_code import code_of, imported_by_name, users_code
 from advsynth.models.checkpoint import checkpoint_name, is_checkpoint, load_model, revision_of
 from advsynth.models.detector import SIZE_MULTIPLE, Detector
 from advsynth.models.devices import resolve_device
@@ -53,12 +46,11 @@ class ImageEnhancer:
         self.model, self.name, self.device, self.trained_on = model, name, device, trained_on
 
     def __call__(self, image: Pixels) -> Pixels:
-        try:
-            return self._tiled(self.model, image) if isinstance(self.model, nn.Module) else self._called(image)
-        except torch.OutOfMemoryError as error:
-            raise InputError(f"{self.device} has too little memory for {self.name}; try --device cpu") from error
-        except Exception as error:  # A user's code can raise anything.
-            raise failure(f"the enhancer {self.name}", error) from error
+        with users_code(f"the enhancer {self.name} failed"):
+            try:
+                return self._tiled(self.model, image) if isinstance(self.model, nn.Module) else self._called(image)
+            except torch.OutOfMemoryError as error:
+                raise InputError(f"{self.device} has too little memory for it; try --device cpu") from error
 
     def describe(self) -> dict[str, Any]:
         """Its ``name``, and as its ``revision`` a hash of its weights and of its settings or its source code."""
@@ -124,10 +116,8 @@ def load_enhancer(model: Any, device: str = "auto") -> ImageEnhancer:
     if not callable(model):
         raise InputError(f"{name} is a {type(model).__name__}, not a module or a function")
     if isinstance(model, type) or (inspect.isfunction(model) and not inspect.signature(model).parameters):
-        try:
+        with users_code(f"cannot make the enhancer {name}"):
             model = model()
-        except Exception as error:
-            raise InputError(f"cannot make the enhancer {name}: {type(error).__name__}: {error}") from error
     where = next(model.parameters(), torch.empty(0)).device if stays else resolve_device(device)
     return ImageEnhancer(model.to(where) if isinstance(model, nn.Module) else model, name, where, trained_on)
 
@@ -142,11 +132,9 @@ class EnhancedPredictor(Predictor):
         self.opaque = predictor.opaque or not isinstance(enhancer.model, nn.Module)
 
     def predict(self, images: Sequence[Pixels]) -> list[Prediction]:
-        """Enhance at full size, then detect."""
         return self._predictor.predict([self._enhancer(image) for image in images])
 
     def describe(self) -> dict[str, Any]:
-        """The detector's description, with the enhancer's."""
         about = self._predictor.describe()
         return about | {"name": f"{about['name']} after {self._enhancer.name}", "enhancer": self._enhancer.describe()}
 
@@ -161,7 +149,6 @@ class EnhancedPredictor(Predictor):
         return cost | {"parameters": parameters, "gflops": cost["gflops"] + counter.get_total_flops() / 1e9}
 
     def response(self, image: Pixels) -> NDArray[np.float32]:
-        """The detector's response to the enhanced image."""
         return self._predictor.response(self._enhancer(image))
 
 

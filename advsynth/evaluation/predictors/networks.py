@@ -77,7 +77,6 @@ class TorchPredictor(Predictor):
             raise InputError(f"{self.device} ran out of memory; lower --batch-size or --image-size") from error
 
     def describe(self) -> dict[str, Any]:
-        """Its name, kind and revision, and the settings that change what it finds."""
         return self._about | {"precision": self.settings.precision, "image_size": self.settings.image_size}
 
     def cost(self, image: Pixels) -> dict[str, Any]:
@@ -147,7 +146,6 @@ def _feature_maps(output: Any) -> Iterator[Tensor]:
 
 
 def load_network(model: Any, settings: InferenceSettings) -> TorchPredictor:
-    """From a path, a hub id or a `Detector` in memory."""
     if isinstance(model, Detector):
         if settings.device != "auto":
             model.to(resolve_device(settings.device))
@@ -177,11 +175,11 @@ class DetectorPredictor(TorchPredictor):
         about = {"name": name, "kind": "advsynth", "revision": revision}
         super().__init__(detector, about, next(detector.parameters()).device, settings)
         self.class_names, self.trained_on, self._detector = detector.class_names, detector.trained_on, detector
+        self._long_side = settings.image_size or detector.input_size
 
     def detect(self, images: Sequence[Pixels]) -> list[Prediction]:
-        """Resize, run and decode."""
         detector, own_size = self._detector, self._detector.input_size
-        detector.input_size = self.settings.image_size or own_size
+        detector.input_size = self._long_side
         try:
             detections = detector.detect(images)
         finally:
@@ -190,9 +188,7 @@ class DetectorPredictor(TorchPredictor):
 
     def image_area(self, image: Pixels, height: int, width: int) -> tuple[float, float, float, float]:
         """Padding lies below and to the right."""
-        rows, columns = fitted_shape(
-            image.shape[0], image.shape[1], self.settings.image_size or self._detector.input_size
-        )
+        rows, columns = fitted_shape(image.shape[0], image.shape[1], self._long_side)
         return 0, 0, columns, rows
 
 
@@ -228,7 +224,6 @@ class TransformersPredictor(TorchPredictor):
         self._resizing = {"size": dict.fromkeys(sides, settings.image_size)} if settings.image_size else {}
 
     def detect(self, images: Sequence[Pixels]) -> list[Prediction]:
-        """Resize, run and decode."""
         given = self._processor(images=images, return_tensors="pt", input_data_format="channels_last", **self._resizing)
         detections = self._processor.post_process_object_detection(
             self.module(**given.to(self.device)),
@@ -262,16 +257,14 @@ class UltralyticsPredictor(TorchPredictor):
         self._side = max(check_imgsz(settings.image_size or yolo.overrides.get("imgsz", 640), self._backend.stride, 2))
 
     def detect(self, images: Sequence[Pixels]) -> list[Prediction]:
-        """Resize, run and decode."""
         size = np.array(images[0].shape[1::-1])
         resized, padded = self._letterbox(size)
         left, top = (padded - resized) // 2
         batch = np.full((len(images), padded[1], padded[0], self._backend.channels), PAD_GREY, np.uint8)
         for canvas, image in zip(batch, images, strict=True):
             pixels = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if self._backend.channels == 1 else image
-            canvas[top : top + resized[1], left : left + resized[0]] = np.atleast_3d(
-                cv2.resize(pixels, resized.tolist())
-            )
+            pixels = np.atleast_3d(cv2.resize(pixels, resized.tolist()))
+            canvas[top : top + resized[1], left : left + resized[0]] = pixels
         output = self._backend(torch.from_numpy(batch).to(self.device).permute(0, 3, 1, 2).contiguous() / 255)
         predictions = []
         for some in self._decode(output):

@@ -3,37 +3,31 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from advsynth import __version__
-from advsynth.checks import number
+from advsynth.checks import number, whole_number
 from advsynth.datasets import Dataset, read_dataset
 from advsynth.datasets.paths import PathLike
 from advsynth.datasets.provenance import has_weather
-from advsynth.datasets.selection import Selection, evaluation_split
+from advsynth.datasets.selection import evaluation_split
 from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.errors import InputError
-from advsynth.evaluation.bootstrap import COVERAGE, DEFAULT_RESAMPLES, Metric
+from advsynth.evaluation.bootstrap import COVERAGE, DEFAULT_RESAMPLES, Metric, check_resampling, resample
 from advsynth.evaluation.classes import ClassMatcher
-from advsynth.evaluation.inference import claim_output
-from advsynth.evaluation.leakage import without_leakage
-from advsynth.evaluation.metrics import DEFAULT_CONFIDENCE, Scores
+from advsynth.evaluation.inference import Inference
+from advsynth.evaluation.leakage import leakage_record, without_leakage
+from advsynth.evaluation.metrics import DEFAULT_CONFIDENCE, Scores, check_scoring
 from advsynth.evaluation.predictors import InferenceSettings, load_predictor
-from advsynth.evaluation.stress.analysis import (
-    AnalysisSettings,
-    caveats,
-    check_thresholds,
-    depth_scale_sentence,
-    failure_levels,
-    headline,
-    summarise,
-)
+from advsynth.evaluation.stress import analysis
 from advsynth.evaluation.stress.sweep import Level, Sweep, Sweeps, plan_levels
 from advsynth.progress import OnProgress, quiet
 from advsynth.reports.stress_page import stress_page
-from advsynth.runs import check_output
+from advsynth.runs import check_output, claim
 
 REPORT_FILE, PAGE_FILE = "stress.json", "stress.html"
 FORMAT_VERSION = 1
@@ -118,24 +112,27 @@ def stress(
 
     settings = InferenceSettings(device, precision, image_size, batch_size)
     required = dict(require or {})
-    plan = plan_levels(sweeps, required)
-    recipes = {level: level.recipe(plain) for levels in plan.values() for level in levels}
+    recipes = {level: level.recipe(plain) for level in plan_levels(sweeps, required)}
     # Refuse now what would otherwise be refused only after hours of sweeping.
-    how = AnalysisSettings(metric, keep, resamples, seed)
+    check_resampling(metric, resamples, seed)
+    check_scoring(confidence, max_detections)
+    number("the fraction to keep", keep, 0.01, 1.0)
     number("the fraction to keep on average", require_relative or 0, 0.0, 1.0)
-    number("the number of failures to show", failures, 0, 50)
-    number("confidence", confidence, 0.0, 1.0)
-    number("max_detections", 1 if max_detections is None else max_detections, 1)
+    whole_number("the number of failures to show", failures, 0, 50)
     check_output(out, "stress")
     if not isinstance(dataset, Dataset):
         dataset = read_dataset(dataset, orientation=orientation)
-    selection = _clear_images(evaluation_split(dataset, split).filter())
+    whole = evaluation_split(dataset, split).filter()
+    selection = replace(whole, images=[record for record in whole.images if not has_weather(record)])
+    if not selection.images:
+        raise InputError(f"every image of {dataset.root} has weather already; stress its clear source")
     depth = depth if isinstance(depth, DepthSettings) else DepthSettings(source=str(depth), device=device)
     provider = DepthProvider(dataset, depth)
     predictor = load_predictor(model, settings, enhancer)
-    selection, leakage = without_leakage(selection, predictor.trained_on, limit, include_trained)
+    selection, leaking = without_leakage(selection, predictor.trained_on, limit, include_trained)
     matcher = ClassMatcher(dataset.class_names, selection.images, predictor.class_names, class_map, classes)
-    sweep = Sweep(selection, provider, predictor, matcher, recipes, seed, on_progress)
+    sweep, prepare = Sweep(recipes, seed, provider, matcher), partial(provider.prepare, on_progress=on_progress)
+    inference = Inference(predictor, selection.images, sweep.load, list(sweep.levels), prepare, rounded=True)
     # Only what the detections depend on: other levels, limits and metrics reuse them.
     identity: dict[str, Any] = {
         "model": predictor.identity(),
@@ -146,30 +143,35 @@ def stress(
         "versions": {"renderer": RENDERER_VERSION, "depth": DEPTH_VERSION},
     }
 
-    options = {"overwrite": overwrite, "inputs": [dataset.root]}
-    with claim_output(out, default_out, "stress", identity, sweep.inference, **options) as output:
-        scores = sweep.run(output, confidence, max_detections)
-        summary = summarise(scores, plan, how, on_progress)
-        thresholds = check_thresholds(summary, keep, required, require_relative)
-        worst = sweep.worst_failures(failure_levels(summary["sweeps"], keep), confidence, failures)
-        swept, scale_sources = replace(selection, images=sweep.images), Counter(sweep.scale_sources.values())
-        trained = leakage.to_record(swept)
+    options: dict[str, Any] = {"default": default_out, "overwrite": overwrite, "inputs": [dataset.root]}
+    folder = claim(out, "stress", identity, resume=inference.check_stored, **options)
+    with folder if out or default_out else nullcontext() as output:
+        inference.run(output, sweep.keep, partial(on_progress, "sweeping"))
+        matcher.check()
+        images = {record.source: record for record in selection.images if record.source in sweep.scale_sources}
+        scores, samples = {}, {}
+        for level in sweep.levels.values():
+            scores[level] = sweep.score(list(images), level, confidence, max_detections)
+            samples[level] = resample(scores[level].matches, metric, resamples=resamples, seed=seed)
+            on_progress("resampling", len(samples), len(sweep.levels))
+        summary = analysis.summarise(scores, samples, keep)
+        thresholds = analysis.check_thresholds(summary, keep, required, require_relative)
+        broken = analysis.failure_levels(summary["sweeps"], keep)
+        worst = sweep.worst_failures(list(images), broken, confidence, failures)
+        swept = replace(selection, images=list(images.values()))
+        trained = leakage_record(swept, leaking, include_trained)
         report = {
             "format_version": FORMAT_VERSION,
             "advsynth": __version__,
-            "headline": headline(summary["sweeps"]),
+            "headline": analysis.headline(summary["sweeps"]),
             "passed": all(threshold["passed"] for threshold in thresholds),
             "thresholds": thresholds,
             "metric": metric,
             "keep": keep,
             **summary,
-            "metres": {
-                "measured": set(scale_sources) == {"measured"},
-                "scale_sources": dict(sorted(scale_sources.items())),
-                "sentence": depth_scale_sentence(scale_sources),
-            },
-            "caveats": caveats(
-                len(sweep.images),
+            "metres": analysis.depth_scale(Counter(sweep.scale_sources.values())),
+            "caveats": analysis.caveats(
+                len(images),
                 summary["sweeps"],
                 clear_ap=summary["clear"]["ap"]["value"],
                 trained_on=trained["trained_on"],
@@ -180,24 +182,17 @@ def stress(
             "dataset": swept.to_record(),
             **trained,
             "classes": matcher.to_record(),
-            "skipped": selection.skipped() + sweep.inference.skipped,
+            "skipped": selection.skipped() + inference.skipped,
             **{name: identity[name] for name in ("depth", "seed", "look")},
             "bootstrap": {"resamples": resamples, "coverage": COVERAGE},
             "operating_point": {"confidence": confidence, "iou": 0.5},
             "max_detections": scores[None].matches.max_detections,
         }
-        page = stress_page(report, [sweep.pictures(failure, confidence) for failure in worst])
-        result = Stress(report, page, scores, sweep.inference.reused)
+        drawn = [sweep.draw(images[at["source"]], Level(at["weather"], at["value"]), scores[None]) for at in worst]
+        result = Stress(report, stress_page(report, drawn), scores, inference.reused)
         if output is None:
             return result
         output.write(REPORT_FILE, json.dumps(report, indent=2, allow_nan=False) + "\n")
-        output.write(PAGE_FILE, page.encode(errors="replace"))
+        output.write(PAGE_FILE, result.page.encode(errors="replace"))
         output.finish()
         return replace(result, out=output.path, notes=output.notes)
-
-
-def _clear_images(selection: Selection) -> Selection:
-    images = [record for record in selection.images if not has_weather(record)]
-    if not images:
-        raise InputError(f"every image of {selection.dataset.root} has weather already; stress its clear source")
-    return replace(selection, images=images)

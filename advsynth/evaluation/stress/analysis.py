@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from advsynth.checks import number, unknown
-from advsynth.evaluation.bootstrap import METRICS, Metric, estimate, resample
-from advsynth.evaluation.metrics import Floats, Scores
+from advsynth.evaluation.bootstrap import estimate
+from advsynth.evaluation.matching import Floats
+from advsynth.evaluation.metrics import Scores
 from advsynth.evaluation.stress.sweep import AXES, Axis, Level
-from advsynth.progress import OnProgress
 
 REACHED, NOT_REACHED, ALREADY_BROKEN, UNDEFINED = "reached", "not reached", "already broken", "undefined"
 
@@ -34,23 +34,6 @@ _SCALE_WORDS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class AnalysisSettings:
-    """How a sweep is summarised: the metric, the fraction of its clear value to keep, and the bootstrap."""
-
-    metric: Metric
-    keep: float
-    resamples: int
-    seed: int
-
-    def __post_init__(self) -> None:
-        if self.metric not in METRICS:
-            raise unknown("metric", self.metric, METRICS)
-        number("the fraction to keep", self.keep, 0.01, 1.0)
-        number("the number of resamples", self.resamples, 1, 100_000)
-        number("the seed", self.seed, 0, 2**63)
-
-
 def crossing(severities: Floats, relative: Floats, keep: float) -> Floats:
     """For each column of `relative` AP (levels x resamples): the severity at which it first falls below `keep`.
 
@@ -67,16 +50,10 @@ def crossing(severities: Floats, relative: Floats, keep: float) -> Floats:
 
 
 def summarise(
-    scores: Mapping[Level | None, Scores],
-    plan: Mapping[str, Sequence[Level]],
-    how: AnalysisSettings,
-    on_progress: OnProgress,
+    scores: Mapping[Level | None, Scores], samples: Mapping[Level | None, Floats], keep: float
 ) -> dict[str, Any]:
-    """The ``clear``, ``under_weather`` and ``sweeps`` parts of the report."""
-    samples: dict[Level | None, Floats] = {}
-    for level, at_level in scores.items():
-        samples[level] = resample(at_level.matches, how.metric, resamples=how.resamples, seed=how.seed)
-        on_progress("resampling", len(samples), len(scores))
+    """The ``clear``, ``under_weather`` and ``sweeps`` parts of the report. `samples` are each level's `resample`."""
+    everything = [level for level in scores if level]
     clear = np.where(samples[None] > 0, samples[None], np.nan)
 
     def mean_over(levels: Sequence[Level]) -> dict[str, Any]:
@@ -84,20 +61,18 @@ def summarise(
         return {"ap": _estimate(mean), "relative": _estimate(mean / clear)}
 
     sweeps = {}
-    for weather, levels in plan.items():
-        axis = AXES[weather]
+    for weather, group in groupby(everything, lambda level: level.weather):
+        axis, levels = AXES[weather], list(group)
         severities = np.array([axis.severity(level.value) for level in levels])
-        points = crossing(severities, np.array([samples[level] for level in levels]) / clear, how.keep)
+        points = crossing(severities, np.array([samples[level] for level in levels]) / clear, keep)
         sweeps[weather] = {
             "parameter": axis.parameter,
             "quantity": axis.quantity,
             "unit": axis.unit,
             "levels": [{"value": level.value, **mean_over([level]), **_metrics(scores[level])} for level in levels],
             "mean": mean_over(levels),
-            "breaking_point": _breaking_point(points, axis),
+            **_breaking_point(points, axis, levels[0].value, levels[-1].value, keep),
         }
-        _add_words(weather, sweeps[weather], how.keep)
-    everything = [level for levels in plan.values() for level in levels]
     return {
         "clear": {"ap": _estimate(samples[None]), **_metrics(scores[None])},
         "under_weather": {"levels": len(everything), **mean_over(everything)},
@@ -106,10 +81,8 @@ def summarise(
 
 
 def _metrics(scores: Scores) -> dict[str, Any]:
-    by_class = {
-        name: {"labels": row.labels, "map50": row.map50, "map50_95": row.map50_95}
-        for name, row in scores.by_class.items()
-    }
+    rows = scores.by_class.items()
+    by_class = {name: {"labels": row.labels, "map50": row.map50, "map50_95": row.map50_95} for name, row in rows}
     return asdict(scores.overall) | {"by_class": by_class}
 
 
@@ -117,56 +90,31 @@ def _estimate(values: Floats) -> dict[str, float] | None:
     return None if np.isnan(values[0]) else asdict(estimate(values))
 
 
-def _breaking_point(severities: Floats, axis: Axis) -> dict[str, Any]:
-    def point(severity: float) -> dict[str, Any]:
-        if math.isfinite(severity):
-            return {"status": REACHED, "value": axis.value(severity)}
-        return {"status": NOT_REACHED if severity > 0 else ALREADY_BROKEN, "value": None}
-
+def _breaking_point(severities: Floats, axis: Axis, mildest: float, harshest: float, keep: float) -> dict[str, Any]:
+    """A sweep's ``breaking_point``, and its ``sentence``: such as ``keeps 80% of its AP down to 140 m``."""
     if np.isnan(severities[0]):
-        return {"status": UNDEFINED, "value": None, "interval": None}
-    spread = estimate(severities)
-    return point(spread.value) | {"interval": {"mildest": point(spread.low), "harshest": point(spread.high)}}
+        undefined = {"status": UNDEFINED, "value": None, "interval": None, "text": UNDEFINED, "interval_text": None}
+        return {"breaking_point": undefined, "sentence": NO_CLEAR_AP}
 
+    def describe(severity: float) -> tuple[dict[str, Any], str, str]:
+        """A point as a record, as an end of the interval, and as a sentence."""
+        kept, (milder, harsher) = f"{keep * 100:g}% of its AP", ("under", "over")[:: axis.direction]
+        if severity == math.inf:
+            sentence = f"keeps {kept} at every level tried, {_up_to(axis, harshest)}"
+            return {"status": NOT_REACHED, "value": None}, f"{harsher} {harshest:,g} {axis.unit}", sentence
+        if severity == -math.inf:
+            amount = f"{mildest:,g} {axis.unit} of {axis.quantity}"
+            sentence = f"is already below {kept} at {amount}, the mildest level tried"
+            return {"status": ALREADY_BROKEN, "value": None}, f"{milder} {mildest:,g} {axis.unit}", sentence
+        value = axis.value(severity)
+        rounded = float(f"{value:.2g}")  # An interpolated point has no more digits.
+        return {"status": REACHED, "value": value}, f"{rounded:,g} {axis.unit}", f"keeps {kept} {_up_to(axis, rounded)}"
 
-def _add_words(weather: str, sweep: dict[str, Any], keep: float) -> None:
-    """Give a sweep its ``sentence``, and its breaking point a ``text`` and an ``interval_text``."""
-    point = sweep["breaking_point"]
-    sweep["sentence"] = _sentence(weather, sweep, keep)
-    point["text"] = _point_words(weather, sweep, point) if point["status"] == REACHED else point["status"]
-    point["interval_text"] = _interval_words(weather, sweep)
-
-
-def _sentence(weather: str, sweep: Record, keep: float) -> str:
-    """Such as ``keeps 80% of its AP down to 140 m of visibility``."""
-    point, levels = sweep["breaking_point"], sweep["levels"]
-    kept, towards = f"{keep * 100:g}% of its AP", "down to" if AXES[weather].direction < 0 else "up to"
-    if point["status"] == REACHED:
-        return f"keeps {kept} {towards} {_amount(weather, _rounded(point['value']))}"
-    if point["status"] == NOT_REACHED:
-        return f"keeps {kept} at every level tried, {towards} {_amount(weather, levels[-1]['value'])}"
-    if point["status"] == ALREADY_BROKEN:
-        return f"is already below {kept} at {_amount(weather, levels[0]['value'])}, the mildest level tried"
-    return NO_CLEAR_AP
-
-
-def _point_words(weather: str, sweep: Record, point: Record) -> str:
-    """A breaking point or an end of its interval, such as ``140 m`` or ``under 25 m``."""
-    axis = AXES[weather]
-    if point["status"] == REACHED:
-        return f"{_rounded(point['value']):,g} {axis.unit}"
-    harsher = point["status"] == NOT_REACHED
-    side = "over" if harsher == (axis.direction > 0) else "under"
-    return f"{side} {sweep['levels'][-1 if harsher else 0]['value']:,g} {axis.unit}"
-
-
-def _interval_words(weather: str, sweep: Record) -> str | None:
-    """The breaking point's interval from its smaller value to its larger, such as ``110 m to 190 m``."""
-    ends = sweep["breaking_point"]["interval"]
-    if ends is None:
-        return None
-    words = [_point_words(weather, sweep, ends[end]) for end in ("mildest", "harshest")][:: AXES[weather].direction]
-    return " to ".join(dict.fromkeys(words))
+    (point, text, sentence), low, high = map(describe, astuple(estimate(severities)))
+    point["interval"] = {"mildest": low[0], "harshest": high[0]}
+    point["text"] = text if point["status"] == REACHED else point["status"]
+    point["interval_text"] = " to ".join(dict.fromkeys([low[1], high[1]][:: axis.direction]))
+    return {"breaking_point": point, "sentence": sentence}
 
 
 def failure_levels(sweeps: Mapping[str, Record], keep: float) -> Iterator[Level]:
@@ -182,14 +130,14 @@ def headline(sweeps: Mapping[str, Record]) -> str:
     return str((broken or list(sweeps.values()))[0]["sentence"])
 
 
-def depth_scale_sentence(scale_sources: Mapping[str, int]) -> str:
+def depth_scale(scale_sources: Mapping[str, int]) -> dict[str, Any]:
     """Where the depth scale came from, and what that means for the result."""
     counted = sorted(scale_sources.items(), key=lambda item: (-item[1], item[0]))
     how = [_SCALE_WORDS[source] + (f" ({count:,} of the images)" if counted[1:] else "") for source, count in counted]
-    if set(scale_sources) == {"measured"}:
-        return "Distances were measured."
-    caveat = "If they are off by some factor, so is every visibility."
-    return f"Distances were {'' if 'measured' in scale_sources else 'not measured but '}{', or '.join(how)}. {caveat}"
+    measured = set(scale_sources) == {"measured"}
+    sentence = f"Distances were {'' if 'measured' in scale_sources else 'not measured but '}{', or '.join(how)}."
+    sentence += "" if measured else " If they are off by some factor, so is every visibility."
+    return {"measured": measured, "scale_sources": dict(sorted(scale_sources.items())), "sentence": sentence}
 
 
 def caveats(images: int, weathers: Collection[str], *, clear_ap: float, trained_on: int, depth: str) -> list[str]:
@@ -222,18 +170,12 @@ def check_thresholds(
     for weather, value in required.items():
         axis, levels = AXES[weather], summary["sweeps"][weather]["levels"]
         covered = [level["relative"] for level in levels if axis.severity(level["value"]) <= axis.severity(value)]
-        towards = "down to" if axis.direction < 0 else "up to"
-        verdicts.append(verdict(f"keep {keep * 100:g}% of the AP {towards} {_amount(weather, value)}", covered, keep))
+        verdicts.append(verdict(f"keep {keep * 100:g}% of the AP {_up_to(axis, value)}", covered, keep))
     if relative is not None:
         mean = [summary["under_weather"]["relative"]]
         verdicts.append(verdict(f"keep {relative * 100:g}% of the AP on average", mean, relative))
     return verdicts
 
 
-def _amount(weather: str, value: float) -> str:
-    return f"{value:,g} {AXES[weather].unit} of {AXES[weather].quantity}"
-
-
-def _rounded(value: float) -> float:
-    """Two significant digits: an interpolated point has no more."""
-    return float(f"{value:.2g}")
+def _up_to(axis: Axis, value: float) -> str:
+    return f"{'down' if axis.direction < 0 else 'up'} to {value:,g} {axis.unit} of {axis.quantity}"

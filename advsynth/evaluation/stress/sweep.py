@@ -13,24 +13,21 @@ import numpy as np
 
 from advsynth.checks import number, unknown
 from advsynth.datasets import ImageRecord
-from advsynth.datasets.selection import Selection
 from advsynth.depth import DepthProvider
 from advsynth.errors import InputError
 from advsynth.evaluation.classes import ClassMatcher
 from advsynth.evaluation.evaluate import drawn_boxes
-from advsynth.evaluation.inference import ImageVariants, Inference, Result
+from advsynth.evaluation.inference import ImageVariants, Result
 from advsynth.evaluation.matching import GroundTruth, ImageDetections, match, match_image
 from advsynth.evaluation.metrics import Scores
-from advsynth.evaluation.predictors.base import Pixels, Prediction, Predictor
-from advsynth.progress import OnProgress
+from advsynth.evaluation.predictors.base import Pixels, Prediction
 from advsynth.recipes import Recipe, weather_recipe
 from advsynth.reports.detections import draw_detections
 from advsynth.reports.drawing import encoded
-from advsynth.runs import OutputDirectory
 
 MOST_LEVELS = 50
 
-_PICTURE_SIDE_PX = 720
+_DRAWN_SIDE_PX = 720
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +50,6 @@ class Axis:
         return self.direction * math.log(value)
 
     def value(self, severity: float) -> float:
-        """The inverse of `severity`."""
         return math.exp(self.direction * severity)
 
 
@@ -79,7 +75,7 @@ class Level:
         return weather_recipe(self.weather, plain=plain, **{AXES[self.weather].parameter: self.value})
 
 
-def plan_levels(sweeps: Sweeps, required: Mapping[str, float]) -> dict[str, list[Level]]:
+def plan_levels(sweeps: Sweeps, required: Mapping[str, float]) -> list[Level]:
     """Each weather's levels, mildest first. A `required` level is added, so that it is measured and not inferred."""
     if sweeps is None or isinstance(sweeps, str):
         sweeps = list(AXES) if sweeps is None else [sweeps]
@@ -87,7 +83,7 @@ def plan_levels(sweeps: Sweeps, required: Mapping[str, float]) -> dict[str, list
     for weather in (*asked, *required):
         if weather not in AXES:
             raise unknown("weather", weather, AXES)
-    plan = {}
+    plan = []
     for weather, axis in AXES.items():
         if weather not in asked and weather not in required:
             continue
@@ -97,69 +93,43 @@ def plan_levels(sweeps: Sweeps, required: Mapping[str, float]) -> dict[str, list
         distinct = {number(f"{axis.quantity} in {axis.unit}", value, 0.01) for value in values}
         if not 1 <= len(distinct) <= MOST_LEVELS:
             raise InputError(f"a sweep takes 1 to {MOST_LEVELS} levels, and {weather} has {len(distinct)}")
-        plan[weather] = [Level(weather, value) for value in sorted(distinct, key=axis.severity)]
+        plan += [Level(weather, value) for value in sorted(distinct, key=axis.severity)]
     if not plan:
         raise InputError(f"there is nothing to sweep; choose from {', '.join(AXES)}")
     return plan
 
 
 class Sweep:
-    """One detector on every image, in clear weather (the level None) and at every level.
+    """Images in clear weather (the level None) and at every level. `load` and `keep` are for an `Inference`.
 
     Attributes:
-        inference: Runs the detector, and knows what it skipped and reused.
-        images: After `run`, those that could be read.
-        scale_sources: After `run`, where the depth scale of each came from.
+        levels: By their names in the journal.
+        scale_sources: For each image that has results, where its depth scale came from.
     """
 
-    def __init__(
-        self,
-        selection: Selection,
-        provider: DepthProvider,
-        predictor: Predictor,
-        matcher: ClassMatcher,
-        recipes: Mapping[Level, Recipe],
-        seed: int,
-        on_progress: OnProgress,
-    ) -> None:
+    def __init__(self, recipes: dict[Level, Recipe], seed: int, provider: DepthProvider, matcher: ClassMatcher) -> None:
         # Imported late, since `evaluate` alone should not load the renderer and its compiler.
         from advsynth.pipeline import Pipeline, load_sample
 
-        self._load_sample, self._matcher, self._on_progress = (
-            partial(load_sample, provider=provider),
-            matcher,
-            on_progress,
-        )
-        self._levels: dict[str, Level | None] = {_key(level): level for level in (None, *recipes)}
+        self.levels: dict[str, Level | None] = {_key(level): level for level in (None, *recipes)}
+        self.scale_sources: dict[str, str] = {}
+        self._load_sample, self._matcher = partial(load_sample, provider=provider), matcher
         self._pipelines = {level: Pipeline(recipe, seed=seed) for level, recipe in recipes.items()}
         self._results: dict[tuple[str, Level | None], tuple[GroundTruth, ImageDetections]] = {}
-        self.images: list[ImageRecord] = []
-        self.scale_sources: dict[str, str] = {}
-        prepare = partial(provider.prepare, on_progress=on_progress)
-        self.inference = Inference(predictor, selection.images, self._load, list(self._levels), prepare, rounded=True)
 
-    def run(
-        self, output: OutputDirectory | None, confidence: float, max_detections: int | None
-    ) -> dict[Level | None, Scores]:
-        """Run whatever the journal of `output` lacks, and score each level."""
-        self.inference.run(output, self._keep, partial(self._on_progress, "sweeping"))
-        self._matcher.check()
-        self.images = [record for record in self.inference.images if record.source in self.scale_sources]
-        scores = {}
-        for level in self._levels.values():
-            labels, detections = zip(*(self._results[record.source, level] for record in self.images), strict=True)
-            matches = match(labels, detections, self._matcher.scored, max_detections=max_detections, breakdowns=False)
-            scores[level] = Scores.of(matches, confidence)
-        return scores
+    def score(self, sources: list[str], level: Level | None, confidence: float, max_detections: int | None) -> Scores:
+        labels, detections = zip(*(self._results[source, level] for source in sources), strict=True)
+        matches = match(labels, detections, self._matcher.scored, max_detections=max_detections, breakdowns=False)
+        return Scores.of(matches, confidence)
 
-    def worst_failures(self, levels: Iterable[Level], confidence: float, count: int) -> list[dict[str, Any]]:
+    def worst_failures(self, sources: list[str], levels: Iterable[Level], confidence: float, count: int) -> list[Any]:
         """At each of `levels`, the images that lose most of the objects detected in clear weather; no image twice."""
 
         def matched(source: str, level: Level | None) -> np.ndarray:
             labels, detections = self._results[source, level]
             return match_image(labels, detections.take(detections.scores >= confidence), self._matcher.scored)[0]
 
-        in_clear = {record.source: matched(record.source, None) for record in self.images}
+        in_clear = {source: matched(source, None) for source in sources}
         failures: list[dict[str, Any]] = []
         for level in levels:
             shown = {failure["source"] for failure in failures}
@@ -172,16 +142,15 @@ class Sweep:
             failures += sorted(candidates, key=lambda failure: (-failure["lost"], failure["found_in_clear"]))[:count]
         return failures
 
-    def pictures(self, failure: Mapping[str, Any], confidence: float) -> list[bytes]:
-        """JPEG files of a failure's image in clear weather and at its level, with the detections drawn."""
-        image = self._load(next(record for record in self.images if record.source == failure["source"]))
-        files = []
-        for level in (None, Level(failure["weather"], failure["value"])):
-            boxes = drawn_boxes(*self._results[failure["source"], level], self._matcher.scored, confidence)
-            files.append(encoded(draw_detections(image.make(_key(level))[0], boxes, _PICTURE_SIDE_PX), ".jpg"))
+    def draw(self, record: ImageRecord, level: Level, scores: Scores) -> list[bytes]:
+        """JPEG files of an image in clear weather and at a level, with the detections drawn."""
+        image, files = self.load(record), []
+        for shown in (None, level):
+            boxes = drawn_boxes(*self._results[record.source, shown], scores)
+            files.append(encoded(draw_detections(image.make(_key(shown))[0], boxes, _DRAWN_SIDE_PX), ".jpg"))
         return files
 
-    def _load(self, record: ImageRecord) -> ImageVariants:
+    def load(self, record: ImageRecord) -> ImageVariants:
         sample = self._load_sample(record)
         labels = [[each.bbox, each.extra.get("segmentation")] for each in sample.annotations]
         key = hashlib.sha256(json.dumps([labels, sample.camera.to_record(), sample.depth.to_record()]).encode())
@@ -189,17 +158,17 @@ class Sweep:
             key.update(np.ascontiguousarray(array).data)
 
         def make(name: str) -> tuple[Pixels, dict[str, Any]]:
-            if (level := self._levels[name]) is None:
+            if (level := self.levels[name]) is None:
                 return sample.pixels, {"invisible": [], "scale_source": sample.depth.scale_source}
             done = self._pipelines[level](sample, level.weather)
             return done.sample.pixels, {"invisible": [at for at, state in enumerate(done.states) if not state.visible]}
 
         return ImageVariants(key.hexdigest()[:32], make)
 
-    def _keep(self, record: ImageRecord, results: Mapping[str, Result]) -> None:
+    def keep(self, record: ImageRecord, results: Mapping[str, Result]) -> None:
         labels = GroundTruth.of(record)
         self.scale_sources[record.source] = results[_key(None)]["scale_source"]
-        for name, level in self._levels.items():
+        for name, level in self.levels.items():
             visible = labels.visible.copy()
             visible[results[name]["invisible"]] = False
             detections = self._matcher.convert(Prediction.from_record(results[name]))

@@ -19,8 +19,6 @@ from advsynth.training.config import (
     Zoom,
 )
 
-PCW_UDM = "fcos-pcw-udm"
-
 Channels = Annotated[int, Field(ge=1, le=256)]
 
 
@@ -49,12 +47,7 @@ class NetworkConfig(BaseModel):
 
 
 class DetectorConfig(NetworkConfig):
-    """The detector.
-
-    Attributes:
-        weights: See `advsynth.models.pretrained.start_detector`.
-        backbone_lr_share: The backbone's learning-rate multiplier.
-    """
+    """`weights` are as for `start_detector`, and `backbone_lr_share` multiplies the backbone's learning rate."""
 
     derived: ClassVar[dict[str, str]] = {"class_names": "data.classes", "input_size": "data.size"}
 
@@ -87,35 +80,22 @@ class TeacherConfig(ConfigSection):
 
     @property
     def is_on(self) -> bool:
-        """Whether either loss counts."""
         return bool(self.spatial_weight or self.frequency_weight)
+
+
+class StudentConfig(DetectorConfig):
+    name: Literal["fcos-pcw-udm"] = "fcos-pcw-udm"
 
 
 class DistillationConfig(DetectionConfig):
     """A config whose task is ``pcw-udm``."""
 
-    model: DetectorConfig = DetectorConfig(name=PCW_UDM)
+    model: StudentConfig = StudentConfig()
     teacher: TeacherConfig = TeacherConfig()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _named(cls, written: Any) -> Any:
-        model = written.get("model") if isinstance(written, dict) else None
-        return {**written, "model": {"name": PCW_UDM, **model}} if isinstance(model, dict) else written
-
-    @model_validator(mode="after")
-    def _has_modules(self) -> Self:
-        if self.model.name != PCW_UDM:
-            raise InputError(f"the task pcw-udm trains {PCW_UDM}, not {self.model.name}")
-        return self
 
 
 class EnhancerConfig(NetworkConfig):
-    """The enhancer.
-
-    Attributes:
-        weights: ``none``, or a checkpoint of the same network to go on from.
-    """
+    """`weights` are ``none``, or a checkpoint of the same network to go on from."""
 
     derived: ClassVar[dict[str, str]] = {"input_size": "data.size", "blend": "blend in the recipe that makes the haze"}
 
@@ -124,11 +104,7 @@ class EnhancerConfig(NetworkConfig):
 
 
 class PairedDataConfig(DataConfig):
-    """As for a detector, but labels are not needed.
-
-    Attributes:
-        clear: Clear images with the same names as the adverse ones, for pairs that advsynth did not write.
-    """
+    """Labels are not needed. For pairs that advsynth did not write, `clear` has the clear images by the same names."""
 
     clear: Location | None = None
     zoom: tuple[Zoom, Zoom] = (1.0, 1.25)
@@ -159,11 +135,7 @@ class DcpdnConfig(ConfigSection):
 
 
 class EnhancementConfig(TrainConfig):
-    """A config whose task is ``enhancement``.
-
-    Attributes:
-        pixel_loss: What AOD-Net and the restorer lower.
-    """
+    """A config whose task is ``enhancement``. AOD-Net and the restorer lower the `pixel_loss`."""
 
     model: EnhancerConfig = EnhancerConfig()
     data: PairedDataConfig = PairedDataConfig()

@@ -3,6 +3,7 @@
 import hashlib
 import statistics
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 from advsynth.datasets import ImageRecord, read_dataset
 from advsynth.datasets.selection import find_split, select_split
 from advsynth.errors import InputError
+from advsynth.evaluation.inference import readable
 from advsynth.files import file_hash
 from advsynth.models.checkpoint import save_model
 from advsynth.models.cyclegan import Discriminator, Generator
@@ -141,7 +143,6 @@ class CycleGanTask(Task):
         self.register_buffer("sheets", torch.tensor(0))
 
     def describe(self) -> str:
-        """The generator's size and the image counts."""
         millions = sum(parameter.numel() for parameter in self.model.parameters()) / 1e6
         return (
             f"training a CycleGAN with generators of {millions:.2f} M parameters "
@@ -149,7 +150,6 @@ class CycleGanTask(Task):
         )
 
     def learners(self) -> ParameterGroups:
-        """One optimiser for the generators and one for the discriminators."""
         return {
             "generators": [(self.model.parameters(), 1.0), (self.to_clear.parameters(), 1.0)],
             "discriminators": [(self.judge_adverse.parameters(), 1.0), (self.judge_clear.parameters(), 1.0)],
@@ -216,14 +216,10 @@ class CycleGanTask(Task):
 
     def _validation_images(self, weather: str) -> Iterator[tuple[ImageRecord, Pixels]]:
         """The same few images every time, spread over the folder."""
-        records, count = self.examples.domains[weather], 0
-        for record in (*records[:: max(1, len(records) // _VALIDATION_IMAGES)], *records):
-            try:
-                yield record, self.examples.resized(record)
-            except InputError:
-                continue  # Training reports it.
-            if (count := count + 1) == min(_VALIDATION_IMAGES, len(records)):
-                return
+        records = self.examples.domains[weather]
+        spread = [*records[:: max(1, len(records) // _VALIDATION_IMAGES)], *records]
+        usable = readable(spread, self.examples.resized, lambda *_: None)  # Training reports the others.
+        return islice(usable, min(_VALIDATION_IMAGES, len(records)))
 
 
 def _l1(made: Tensor, real: Tensor) -> Tensor:

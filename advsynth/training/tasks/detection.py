@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from advsynth.datasets import Annotation, Dataset, ImageRecord
 from advsynth.errors import InputError
 from advsynth.evaluation.classes import ClassMatcher
-from advsynth.evaluation.metrics import GroupMetrics, score
+from advsynth.evaluation.metrics import METRIC_KEYS, GroupMetrics, score
 from advsynth.evaluation.predictors import Prediction
 from advsynth.models.checkpoint import start_detector
 from advsynth.models.detector import PAD_GREY, Detector, Target
@@ -21,7 +21,7 @@ from advsynth.pipeline.warp import PADDING_INVERSE
 from advsynth.runs import batched
 from advsynth.training.images import SplitImages, shrunk, without_augment
 from advsynth.training.splits import TrainingSplits, data_digest, read_splits
-from advsynth.training.state import read_header
+from advsynth.training.state import has_layers, read_header
 from advsynth.training.task import OVERALL, Losses, MetricsByGroup, ParameterGroups, RunContext, Task
 from advsynth.training.tasks.configs import DetectionConfig
 
@@ -53,7 +53,6 @@ class DetectionExamples:
         return len(self.images)
 
     def load(self, index: int, epoch: int) -> DetectionExample:
-        """One example, which depends only on the seed, the source image and the epoch."""
         done = self.images.cropped(index, epoch)
         pixels = np.dstack([done.sample.pixels, done.clear.pixels]) if self._with_clear else done.sample.pixels
         return DetectionExample(pixels, self.images.targets(_visible(done)))
@@ -154,7 +153,6 @@ class DetectionTask(Task):
         return {"detector": [(self.model.backbone_parameters(), self.config.model.backbone_lr_share), (rest, 1.0)]}
 
     def losses(self, batch: dict[str, Any], done: float) -> Losses:
-        """The detector's losses."""
         yield "detector", self.model.loss(*self.examples.unpack(batch))
 
     def validate(self) -> MetricsByGroup:
@@ -193,8 +191,7 @@ def _start(spec: dict[str, Any], config: DetectionConfig, context: RunContext) -
     stored = read_header(context.folder)[1] if context.resumed else {}
     head_norm = any(key.endswith("classification_head.conv.1.weight") for key in stored)
     model, weights = start_detector(spec, config.model.weights, on_crops=bool(config.data.crop) and not head_norm)
-    shapes = {key: list(tensor.shape) for key, tensor in model.state_dict(prefix="task/model.").items()}
-    if stored and any(stored.get(key) != shape for key, shape in shapes.items()):
+    if stored and "class_width" in model.spec and not has_layers(model, stored, "task/model."):
         # 0.2.0 gave YOLO's class branch its default width, whatever the starting weights had.
         trained_on = model.trained_on
         model = start_detector({key: value for key, value in model.spec.items() if key != "class_width"}, "none")[0]
@@ -228,11 +225,5 @@ def _class_matcher(dataset: Dataset, class_names: list[str]) -> ClassMatcher:
 
 
 def _metrics(group: GroupMetrics) -> dict[str, float]:
-    return {
-        "precision": group.precision,
-        "recall": group.recall,
-        "map50": group.map50,
-        "map50_95": group.map50_95,
-        "weighted_map50": group.weighted.map50,
-        "weighted_map50_95": group.weighted.map50_95,
-    }
+    weighted = {"weighted_map50": group.weighted.map50, "weighted_map50_95": group.weighted.map50_95}
+    return {name: getattr(group, name) for name in METRIC_KEYS} | weighted

@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -62,7 +61,9 @@ class DistillationTask(DetectionTask):
 
     def __init__(self, config: DistillationConfig, context: RunContext) -> None:
         checkpoint = config.teacher.checkpoint
-        given = _load_teacher(checkpoint) if checkpoint else None
+        given = load_model(checkpoint) if checkpoint else None
+        if not isinstance(given, Fcos | None):
+            raise InputError(f"the teacher must be an FCOS, and {checkpoint} holds another network")
         if checkpoint and config.model.weights == "auto":  # Features mean the same only if they have one origin.
             config = config.model_copy(update={"model": config.model.model_copy(update={"weights": str(checkpoint)})})
         super().__init__(config, context)
@@ -107,10 +108,3 @@ class DistillationTask(DetectionTask):
         if weights.frequency_weight:
             losses["frequency"] = weights.frequency_weight * frequency_loss(levels, teacher_levels)
         yield "detector", losses
-
-
-def _load_teacher(checkpoint: Path) -> Fcos:
-    model = load_model(checkpoint)
-    if not isinstance(model, Fcos):
-        raise InputError(f"the teacher must be an FCOS, and {checkpoint} holds another network")
-    return model

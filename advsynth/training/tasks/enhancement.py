@@ -126,21 +126,6 @@ class StoredPairs(ImagePairs):
         return values / np.float32(np.iinfo(values.dtype.name).max) if is_map else values
 
 
-class PixelObjective(nn.Module):
-    """The ``l1`` or ``mse`` distance from the clear image."""
-
-    discriminator = None
-
-    def __init__(self, name: str) -> None:
-        super().__init__()
-        self.name = name
-
-    def forward(self, model: Enhancer, pair: Mapping[str, Tensor], done: float) -> Losses:
-        """Examples are already at the size that the network sees."""
-        errors = model.restore(pair["image"], pair["image"]) - pair["clear"]
-        yield "enhancer", {self.name: (errors.abs() if self.name == "l1" else errors.square()).mean()}
-
-
 class DcpdnObjective(nn.Module):
     """Equation 7 of its paper. Until the joint stage, no loss reaches both networks."""
 
@@ -199,7 +184,7 @@ class EnhancementTask(Task):
             raise InputError("some of this haze was mixed in linear light and some in sRGB; DCPDN inverts only one")
         derived = {"input_size": data.long_side, "blend": min(self.examples.blends, default=None)}
         self.model = _start_enhancer(config.model, derived)
-        self.objective = DcpdnObjective(config.dcpdn) if physical else PixelObjective(config.pixel_loss)
+        self.objective = DcpdnObjective(config.dcpdn) if physical else None
         started_from = None if config.model.weights == "none" else model_file(config.model.weights).name
         val_digest = data_digest(splits.val, val_recipe and [val_recipe.to_record(), data.size])
         self.record_data(splits, started_from, len(self._scored), val_digest)
@@ -207,15 +192,18 @@ class EnhancementTask(Task):
         self.fingerprint = data_digest(splits.train, val_digest, recipe and recipe.to_record(), originals)
 
     def learners(self) -> ParameterGroups:
-        """The enhancer, and DCPDN's discriminator."""
-        networks = {"enhancer": self.model, "discriminator": self.objective.discriminator}
+        networks = {"enhancer": self.model, "discriminator": self.objective and self.objective.discriminator}
         return {name: [(network.parameters(), 1.0)] for name, network in networks.items() if network}
 
     def losses(self, batch: dict[str, Any], done: float) -> Losses:
-        """The objective's."""
+        """DCPDN's objective, or the distance from the clear image. Examples are at the size that the network sees."""
         maps = {key: value.permute(0, 3, 1, 2) for key, value in batch.items()}
         pair = {key: value / 255 if value.dtype == torch.uint8 else value for key, value in maps.items()}
-        return self.objective(self.model, pair, done)
+        if self.objective:
+            yield from self.objective(self.model, pair, done)
+        else:
+            name, errors = self.config.pixel_loss, self.model.restore(pair["image"], pair["image"]) - pair["clear"]
+            yield "enhancer", {name: (errors.abs() if name == "l1" else errors.square()).mean()}
 
     def validate(self) -> MetricsByGroup:
         """Images go through the model as they do in `advsynth enhance`."""
