@@ -21,7 +21,7 @@ from advsynth.depth import DepthSettings
 from advsynth.recipes import load_recipe
 from advsynth.rendering import warm_up
 from advsynth.synthesis import Options, generate
-from advsynth.synthesis.job import plan_run
+from advsynth.synthesis.plan import plan_run
 
 WIDTH, HEIGHT = 96, 64
 SMALL, LARGE = 4_500, 45_000

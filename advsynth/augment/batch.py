@@ -29,7 +29,7 @@ class BatchWeather(nn.Module):
 
     Args:
         preset: A preset's name, a recipe file or a recipe. Conditions are drawn by their weights.
-        p: The chance that an image gets weather.
+        p: The probability that an image gets weather.
         seed: Fixes the series of draws; `state_dict` keeps the place in it. By default draws follow
             `torch.manual_seed`. Either way they differ between ranks and between loader workers.
         channels: The order of the images' channels.
@@ -123,7 +123,6 @@ class BatchWeather(nn.Module):
         return torch.tensor(self._batches)
 
     def set_extra_state(self, state: Tensor) -> None:
-        """Go on from a saved place."""
         self._batches = int(state)
 
     def _render(

@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -19,6 +18,7 @@ from advsynth.depth import DepthProvider, DepthSettings
 from advsynth.errors import InputError
 from advsynth.pipeline import ImageSet, Pipeline, Sample, WeatheredSample
 from advsynth.pipeline.sample import MAX_SIDE_PX
+from advsynth.pipeline.sequence import Fit
 from advsynth.recipes import CLEAR, RecipeLike, load_recipe, refuse_stylizers
 from advsynth.rendering import warm_up
 
@@ -38,7 +38,7 @@ class WeatherDataset(torch.utils.data.Dataset[tuple[Tensor, Target]]):
         preset: A preset's name, a recipe file or a recipe. Conditions are drawn by their weights.
         split: A split's name or ``all``. By default the only one, or else ``train``.
         depth: As ``--depth``, or settings, or a provider. A model runs here and now, on what the cache lacks.
-        p: The chance that an image gets weather.
+        p: The probability that an image gets weather.
         augment: Albumentations transforms, or a recipe's steps, to run before the weather.
         max_side: Shrink larger images to this many pixels before the weather.
         size: Height and width that every image is scaled to fit and padded to, on the right and below.
@@ -163,7 +163,6 @@ class _EpochCounter:
         self._passes.share_memory_()
 
     def fix(self, epoch: int) -> None:
-        """Give every item this epoch from now on."""
         self._fixed.fill_(epoch)
 
     def take(self, index: int) -> int:
@@ -207,25 +206,20 @@ def _keypoint_count(dataset: Dataset) -> int:
     return count
 
 
-def _fitter(max_side: int | None, size: int | tuple[int, int] | None) -> Callable[[Sample], Sample] | None:
-    if max_side is not None and size is not None:
+def _fitter(max_side: int | None, size: int | tuple[int, int] | None) -> Fit | None:
+    if size is None:
+        return None if max_side is None else partial(_fitted, number("max_side", max_side, 1), None)
+    if max_side is not None:
         raise InputError("give max_side or size, not both")
-    if size is not None:
-        sides = list(size) if isinstance(size, list | tuple) else [size, size]
-        if len(sides) != 2:
-            raise InputError(f"size must be one number, or a height and a width, not {size!r}")
-        height, width = (int(number("size", side, 1, MAX_SIDE_PX)) for side in sides)
-        return partial(_letterboxed, (width, height))
-    return None if max_side is None else partial(_shrunk_to, number("max_side", max_side, 1))
+    sides = list(size) if isinstance(size, list | tuple) else [size, size]
+    if len(sides) != 2:
+        raise InputError(f"size must be one number, or a height and a width, not {size!r}")
+    height, width = (int(number("size", side, 1, MAX_SIDE_PX)) for side in sides)
+    return partial(_fitted, 0, (width, height))
 
 
-def _letterboxed(canvas: tuple[int, int], sample: Sample) -> Sample:
-    return sample.resized(_scaled(sample, min(canvas[0] / sample.size[0], canvas[1] / sample.size[1])), canvas)
-
-
-def _shrunk_to(side: float, sample: Sample) -> Sample:
-    return sample.resized(_scaled(sample, min(side / max(sample.size), 1)))
-
-
-def _scaled(sample: Sample, scale: float) -> tuple[int, int]:
-    return max(round(sample.size[0] * scale), 1), max(round(sample.size[1] * scale), 1)
+def _fitted(max_side: float, canvas: tuple[int, int] | None, sample: Sample) -> Sample:
+    """The sample letterboxed to `canvas` or, without one, shrunk to `max_side`."""
+    width, height = sample.size
+    scale = min(canvas[0] / width, canvas[1] / height) if canvas else min(max_side / max(width, height), 1)
+    return sample.resized((max(round(width * scale), 1), max(round(height * scale), 1)), canvas)

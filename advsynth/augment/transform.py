@@ -38,7 +38,7 @@ class WeatherTransform(A.ImageOnlyTransform):
 
     Args:
         preset: A preset's name, a recipe file or a recipe. Conditions are drawn by their weights.
-        p: The chance that an image gets weather.
+        p: The probability that an image gets weather.
         channels: The order of the image's channels. OpenCV and Ultralytics use ``bgr``.
         camera: That of the image as it reaches this transform.
         seed: Fixes the series of draws, as a seed given to `A.Compose` also does. Whatever the seed, draws differ
@@ -133,13 +133,13 @@ class WeatherTransform(A.ImageOnlyTransform):
         return super().apply_with_params(params | {"data": data}, *args, **data)
 
     def apply(self, img: NDArray, seed: int, data: Mapping[str, Any], **params: Any) -> NDArray:
-        """Render one image."""
         if img.ndim != 3 or img.shape[2] != 3:
             raise InputError(f"weather needs a colour image of H x W x 3, not one of shape {img.shape}")
         drawn, image, boxes = draw(self.recipe, seed), self._swapped(img), self._boxes(img, data)
         (depth, padded), camera = _given_depth(data, image), self.camera
         if depth is None:
-            depth, camera = geometry_depth(image, camera, boxes, self._heights_m(data), quick=True)
+            heights_m = None if boxes is None else self._heights_m(data)
+            depth, camera = geometry_depth(image, camera, boxes, heights_m, quick=True)
         if image.dtype != np.uint8 and drawn.condition in self._pipeline.before | self._pipeline.after:
             raise InputError(f"a recipe's Albumentations steps need a uint8 image, not {image.dtype}")
         labels = [] if boxes is None else [Annotation(0, 0, tuple(box)) for box in boxes.tolist()]
@@ -167,8 +167,6 @@ class WeatherTransform(A.ImageOnlyTransform):
     def _heights_m(self, data: Mapping[str, Any]) -> NDArray | None:
         """Inside a Compose, each label field is a last column of the boxes, in which a text has become a number."""
         processor = self.get_processor("bboxes")
-        if processor is None or not len(data.get("bboxes", ())):
-            return None
         label_fields = processor.params.label_fields or ()
         for column, field in enumerate(label_fields, -len(label_fields)):
             if encoder := processor.label_manager.get_encoder("bboxes", field):

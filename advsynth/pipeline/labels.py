@@ -1,7 +1,7 @@
 """Labels through a warp. An instance's box, mask, keypoints and class stay together, or go together."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,9 +17,10 @@ from advsynth.pipeline.warp import Points, Warp
 # An instance is dropped when less than this fraction of it is left in the image.
 MIN_VISIBILITY = 0.1
 
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
-Box = tuple[float, float, float, float]
+Box = Sequence[float]  # x, y, width and height
 Mask = NDArray[np.bool_]
 
 
@@ -28,9 +29,7 @@ class FlipMaps:
 
     def __init__(self, categories: Iterable[Mapping[str, Any]]) -> None:
         posed = [category for category in categories if category.get("keypoints") or category.get("flip_idx")]
-        self._orders = {
-            category["id"]: category.get("flip_idx") or _by_name(category["keypoints"]) for category in posed
-        }
+        self._orders = {each["id"]: each.get("flip_idx") or _by_name(each["keypoints"]) for each in posed}
         self._names = {category["id"]: category["name"] for category in posed}
 
     def order(self, category_id: int, count: int | None = None) -> list[int]:
@@ -96,7 +95,7 @@ def _by_matrix(annotation: Annotation, warp: Warp, flips: FlipMaps) -> Iterator[
             box = outline
     if fraction < MIN_VISIBILITY:
         return
-    if (points := _keypoints(annotation)) is not None:
+    if (points := keypoint_rows(annotation))[:, 2].any():
         xy = warp.points(points[:, :2])
         flags = points[:, 2] * ((xy >= warp.bounds[:2]) & (xy <= warp.bounds[2:])).all(axis=1)
         order = flips.order(annotation.category_id, len(points)) if warp.mirrors else None
@@ -115,7 +114,7 @@ def _segmentation(annotation: Annotation, warp: Warp) -> tuple[Box | None, float
         x, y = np.add(annotation.bbox[:2], np.divide(annotation.bbox[2:], 2))
         full = int(source.sum()) * _area(warp.points([(x, y), (x + 1, y), (x + 1, y + 1), (x, y + 1)]))
         fields = {"segmentation": mask_to_rle(mask), "area": area}
-        return _mask_box(mask) if area else None, area / full if full else None, fields
+        return cv2.boundingRect(mask.view(np.uint8)) if area else None, area / full if full else None, fields
     polygons = [warp.points(part) for part in polygons_of(segmentation)]
     kept = [part for part in (_clipped(polygon, warp.bounds) for polygon in polygons) if _area(part)]
     shown, full = sum(map(_area, kept)), sum(map(_area, polygons))
@@ -126,7 +125,7 @@ def _segmentation(annotation: Annotation, warp: Warp) -> tuple[Box | None, float
 def _by_pixels(annotation: Annotation, warp: Warp, flips: FlipMaps) -> Iterator[Annotation]:
     """For elastic warps, shuffled tiles and mirrored borders. Each separate piece of an object is an instance."""
     assert warp.origins is not None
-    segmentation, points = _segmented(annotation) and annotation.extra["segmentation"], _keypoints(annotation)
+    segmentation, points = _segmented(annotation) and annotation.extra["segmentation"], keypoint_rows(annotation)
     source = instance_mask(annotation, warp.source_size)
     extent = _box_mask(annotation.bbox, warp.source_size)
     moved_extent = warp.mask(extent)
@@ -138,11 +137,11 @@ def _by_pixels(annotation: Annotation, warp: Warp, flips: FlipMaps) -> Iterator[
         area = int(piece.sum())
         if not area or area < MIN_VISIBILITY * zoom * source.sum():
             continue
-        box = _mask_box(piece)
+        box = cv2.boundingRect(piece.view(np.uint8))
         fields: dict[str, Any] = {"area": area if segmentation else box[2] * box[3]}
         if segmentation:
             fields["segmentation"] = mask_to_rle(piece) if isinstance(segmentation, dict) else _outlines(piece)
-        if points is not None:
+        if points[:, 2].any():
             xy, found, mirrored = _locate(points[:, :2], warp.origins, pieces == label)
             order = flips.order(annotation.category_id, len(points)) if mirrored else None
             fields |= _keypoint_fields(xy, points[:, 2] * found, order)
@@ -165,11 +164,6 @@ def _locate(points: Points, origins: NDArray[np.float32], piece: Mask) -> tuple[
 def _segmented(annotation: Annotation) -> bool:
     segmentation = annotation.extra.get("segmentation")
     return bool(segmentation.get("counts") if isinstance(segmentation, dict) else polygons_of(segmentation))
-
-
-def _keypoints(annotation: Annotation) -> Points | None:
-    points = keypoint_rows(annotation)
-    return points if points[:, 2].any() else None
 
 
 def _changed(annotation: Annotation, box: Box, fields: dict[str, Any]) -> Annotation:
@@ -208,11 +202,6 @@ def _hull(points: Points) -> Box:
     return left, top, right - left, bottom - top
 
 
-def _mask_box(mask: Mask) -> Box:
-    x, y, width, height = cv2.boundingRect(mask.view(np.uint8))
-    return x, y, width, height
-
-
 def _box_mask(box: Box, size: tuple[int, int]) -> Mask:
     x, y, width, height = box
     left, top = min(max(round(x), 0), size[0] - 1), min(max(round(y), 0), size[1] - 1)
@@ -229,9 +218,7 @@ def _outlines(mask: Mask) -> list[list[float]]:
 
 
 def _by_name(names: Iterable[object]) -> list[int] | None:
-    words = [
-        tuple(word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", str(name))) for name in names
-    ]
+    words = [tuple(word.lower() for word in _WORD.findall(str(name))) for name in names]
     mirrored = [tuple(_OTHER_SIDE.get(word, word) for word in name) for name in words]
     if mirrored == words or sorted(mirrored) != sorted(words) or len(set(words)) < len(words):
         return None

@@ -79,7 +79,6 @@ class ImageSet:
         return pickle.loads(self._bytes[self._starts[index] : self._starts[index + 1]].data)
 
     def load(self, index: int) -> Sample:
-        """See `load_sample`."""
         return load_sample(self.record(index), self._provider)
 
     def partners(self, index: int, own: Sample, seed: int, epoch: int = 0) -> Partners:

@@ -106,7 +106,6 @@ class Pipeline:
 
     @property
     def augmentations(self) -> list["Augmentation"]:
-        """All of its Albumentations steps."""
         return [*self.copies.values(), *self.before.values(), *self.after.values()]
 
     @property
@@ -124,14 +123,7 @@ class Pipeline:
         return self.apply(sample, self.draw(sample.source, condition, variant=variant), **options)
 
     def item(
-        self,
-        images: ImageSet,
-        index: int,
-        epoch: int,
-        condition: str | None = None,
-        *,
-        p: float = 1.0,
-        **options: Any,
+        self, images: ImageSet, index: int, epoch: int, condition: str | None = None, *, p: float = 1.0, **options: Any
     ) -> WeatheredSample:
         """A training sample. Its augmented copy and its condition are drawn by weight; epoch 0 has `generate`'s seeds.
 
@@ -214,15 +206,8 @@ class Pipeline:
         from advsynth.rendering import render_batch
 
         effects, seeds = [drawn.effects for drawn in draws], [drawn.seed for drawn in draws]
-        return render_batch(
-            images,
-            effects,
-            inverse_depth,
-            seeds=seeds,
-            blend=self.recipe.blend,
-            padding_inverse=PADDING_INVERSE,
-            **options,
-        )
+        options |= {"seeds": seeds, "blend": self.recipe.blend, "padding_inverse": PADDING_INVERSE}
+        return render_batch(images, effects, inverse_depth, **options)
 
 
 def _identity(source: str, copy: str) -> str:

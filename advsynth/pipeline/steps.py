@@ -31,22 +31,17 @@ _RENAMED_TRANSFORMS = {
     "RandomBrightness": "RandomBrightnessContrast",
     "RandomContrast": "RandomBrightnessContrast",
 }
-# Version 1 arguments whose successors are not spelt alike.
-_RENAMED_ARGUMENTS = {
-    "always_apply": "p",
-    "var_limit": "std_range",
-    "mean": "mean_range",
-    "value": "fill",
-    "cval": "fill",
-    "pad_val": "fill",
-    "fill_value": "fill",
-    "mode": "border_mode",
-    "pad_mode": "border_mode",
-    "height": "size",
-    "width": "size",
-    **dict.fromkeys(("min_holes", "max_holes"), "num_holes_range"),
-    **dict.fromkeys(("min_height", "max_height"), "hole_height_range"),
-    **dict.fromkeys(("min_width", "max_width"), "hole_width_range"),
+# The version 1 names of arguments that are no longer spelt alike.
+_EARLIER_ARGUMENTS = {
+    "p": ["always_apply"],
+    "std_range": ["var_limit"],
+    "mean_range": ["mean"],
+    "fill": ["value", "cval", "pad_val", "fill_value"],
+    "border_mode": ["mode", "pad_mode"],
+    "size": ["height", "width"],
+    "num_holes_range": ["min_holes", "max_holes"],
+    "hole_height_range": ["min_height", "max_height"],
+    "hole_width_range": ["min_width", "max_width"],
 }
 
 
@@ -136,7 +131,8 @@ def _arguments(kind: type) -> list[str]:
 def _unknown_argument(name: str, argument: str, kind: type) -> InputError:
     known = _arguments(kind)
     stem = argument.removesuffix("_lower").removesuffix("_upper").removesuffix("_min").removesuffix("_max")
-    for successor in (_RENAMED_ARGUMENTS.get(argument), f"{stem}_range", f"{stem}_limit"):
+    renamed = (name for name, earlier in _EARLIER_ARGUMENTS.items() if argument in earlier)
+    for successor in (*renamed, f"{stem}_range", f"{stem}_limit"):
         if successor in known:
             return InputError(f"{name} has no argument {argument!r} in Albumentations 2; did you mean {successor!r}?")
     return unknown(f"{name} argument", argument, known)

@@ -1,15 +1,13 @@
 """What every long job shares: its output directory, and the processes and threads that do its work."""
 
 from advsynth.runs.directory import OutputDirectory
-from advsynth.runs.executor import Executor, WorkerDiedError, local_executor
-from advsynth.runs.journal import Journal, JournalEntry
+from advsynth.runs.executor import Executor, WorkerDiedError, batched, local_executor, prefetch
+from advsynth.runs.journal import JournalEntry
 from advsynth.runs.ownership import OtherRunError, check_output, claim, open_output, write_single_file
 from advsynth.runs.resources import default_workers, usable_cores, usable_memory_bytes
-from advsynth.runs.threads import batched, prefetch
 
 __all__ = [
     "Executor",
-    "Journal",
     "JournalEntry",
     "OtherRunError",
     "OutputDirectory",

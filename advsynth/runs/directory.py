@@ -215,23 +215,13 @@ class OutputDirectory:
 
     def abandon(self) -> None:
         """Remove a run that has no result, with its records."""
-        self._forget_records()
-        for name in self._known:
-            self.remove(name)
-        self._remove_scratch()
+        self._undo()
         shutil.rmtree(self.state, ignore_errors=True)
 
     def settle(self) -> None:
         """Put a replaced run back if the new one has no result. A kill at any point is made good by the next call."""
         if self._previous.exists():
-            self._forget_records()
-            for name in self._known:
-                if self._noted.get(name) != "foreign":
-                    self.remove(name)
-            for kept in [name for name, kind in self._noted.items() if kind == "renamed" and self._hash(name)]:
-                self._put_back(self.path / kept, kept.rpartition(".kept-")[0])
-            self._noted.clear()
-            shutil.rmtree(self.working, ignore_errors=True)
+            self._undo()
             (self.state / "identity.json").unlink(missing_ok=True)
             self._previous.rename(self._moving)
         if self._moving.exists():
@@ -243,6 +233,18 @@ class OutputDirectory:
                     self._put_back(folder / name, name)
             shutil.rmtree(self._moving)
         self._delete_previous()
+
+    def _undo(self) -> None:
+        """Remove what a run without a result wrote, and give the files that it renamed their names back."""
+        self._forget_records()
+        for name in self._known:
+            if self._noted.get(name) != "foreign":
+                self.remove(name)
+        for kept in [name for name, kind in self._noted.items() if kind == "renamed" and self._hash(name)]:
+            self._put_back(self.path / kept, kept.rpartition(".kept-")[0])
+        self._noted.clear()
+        shutil.rmtree(self.working, ignore_errors=True)
+        self._remove_scratch()
 
     def _put_back(self, path: Path, name: str) -> None:
         if self._is_users(name):

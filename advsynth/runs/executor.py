@@ -1,6 +1,7 @@
-"""Running tasks in this process or in worker processes, within the memory, and outliving a worker that dies."""
+"""Running tasks on threads, or in worker processes that keep within the memory and outlive one that dies."""
 
 import functools
+import itertools
 import math
 import os
 import pickle
@@ -11,25 +12,25 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
-from contextlib import suppress
-from typing import Any, Self, TypeVar
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, suppress
+from typing import Any, TypeVar
 
 import cloudpickle
 import psutil
 
 from advsynth.errors import AdvsynthError
-from advsynth.runs.resources import IDLE_WORKER_BYTES, usable_memory_bytes
+from advsynth.runs.resources import IDLE_WORKER_BYTES, usable_cores, usable_memory_bytes
 
 T = TypeVar("T")
+Made = TypeVar("Made")
 # Picklable, and called once in each worker to make the function that is given the tasks.
 Start = Callable[[], Callable[[Any], Any]]
 
 _DEATHS_IN_A_ROW = 10
+_MOST_THREADS = 8
 _MOST_WINDOWS_WORKERS = 60
-_ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
-)
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
 
 _pickled_start = b""
 
@@ -38,7 +39,7 @@ class WorkerDiedError(AdvsynthError):
     """A worker ended while it held a task."""
 
 
-class Executor:
+class Executor(AbstractContextManager["Executor"]):
     """Runs tasks in this process; subclasses run them elsewhere. Use it in a `with` block.
 
     Attributes:
@@ -50,9 +51,6 @@ class Executor:
 
     def __init__(self, start: Start) -> None:
         self._start = start
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *error: object) -> None:
         """Stop, without waiting for the tasks in flight."""
@@ -85,14 +83,10 @@ class Executor:
                         suspects.append(task)
                         continue
                     cause = re.search(r"\{(.+?)\}", str(error))
-                    result, deaths = (
-                        WorkerDiedError(f"its worker died each time{f' ({cause[1]})' if cause else ''}"),
-                        deaths + 1,
-                    )
-                    if deaths == _DEATHS_IN_A_ROW:
-                        raise WorkerDiedError(
-                            f"{deaths} images in a row failed, each since {result}; --workers 1 may show why"
-                        ) from None
+                    result = WorkerDiedError(f"its worker died each time{f' ({cause[1]})' if cause else ''}")
+                    if (deaths := deaths + 1) == _DEATHS_IN_A_ROW:
+                        why = f"{deaths} images in a row failed, each since {result}; --workers 1 may show why"
+                        raise WorkerDiedError(why) from None
                 yield task, result
 
     def submit(self, task: Any) -> Future[Any]:
@@ -129,14 +123,33 @@ class ProcessExecutor(Executor):
 
         # loky replaces a worker that has grown, as one does on a large image, and no task is lost by that.
         warnings.filterwarnings("ignore", "A worker stopped while some jobs", module="loky")
-        setup = (os.getpid(), cloudpickle.dumps(self._start))
-        self._pool = ProcessPoolExecutor(self._workers, initializer=_begin_worker, initargs=setup, env=_ONE_THREAD)
+        setup, env = (os.getpid(), cloudpickle.dumps(self._start)), dict.fromkeys(_THREAD_LIMITS, "1")
+        self._pool = ProcessPoolExecutor(self._workers, initializer=_begin_worker, initargs=setup, env=env)
         return self._pool.submit(_run_task, task)
 
 
 def local_executor(start: Start, workers: int, tasks: float = math.inf) -> Executor:
     """An executor on this machine, with no more processes than `tasks`. One worker is this process itself."""
     return Executor(start) if workers <= 1 else ProcessExecutor(start, int(min(workers, tasks)))
+
+
+def prefetch(make: Callable[[T], Made], items: Iterable[T], ahead: int = _MOST_THREADS) -> Iterator[Made]:
+    """`map` on threads, in order, holding no more than `ahead` results in advance."""
+    with ThreadPoolExecutor(min(ahead, _MOST_THREADS, usable_cores())) as pool:
+        waiting: deque[Future[Made]] = deque()
+        for item in items:
+            waiting.append(pool.submit(make, item))
+            if len(waiting) > ahead:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Lists of `size` items; the last may be shorter."""
+    rest = iter(items)
+    while batch := list(itertools.islice(rest, size)):
+        yield batch
 
 
 def _begin_worker(parent: int, pickled_start: bytes) -> None:

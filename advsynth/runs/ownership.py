@@ -6,19 +6,20 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import yaml
 from filelock import FileLock, Timeout
 
 from advsynth.errors import InputError, OutputError
 from advsynth.files import LITTER, file_hash, write_whole
 from advsynth.runs.directory import FORMAT_VERSION, OutputDirectory
 from advsynth.runs.hashes import HashCache
-from advsynth.runs.migration import add_records, stored_identity, take_over
 
 PathLike = str | os.PathLike[str]
+Resume = Callable[[OutputDirectory], None]
 
 _LONGEST_SHOWN_VALUE = 24
 _REWRITE_LOG = "card"
@@ -41,7 +42,7 @@ def claim(
     default: PathLike,
     overwrite: bool = False,
     inputs: Iterable[Path] = (),
-    resume: Callable[[OutputDirectory], None] = lambda directory: None,
+    resume: Resume = lambda directory: None,
 ) -> Iterator[OutputDirectory]:
     """Lock a directory for a run. Write through what is yielded, call its `finish`, and show its `notes`.
 
@@ -68,7 +69,9 @@ def claim(
             try:
                 if inside := [each for each in read if each.is_relative_to(path.resolve())]:
                     raise _TakenError(f"the output would go over its own input, {min(inside)}; choose another --out")
-                _take(directory, wanted, overwrite and out is not None, not overwrite, resume, stack)
+                check_output(path, command)
+                stack.enter_context(_locked(directory, wanted))
+                _take(directory, wanted, resume, replace=overwrite and out is not None, insist=not overwrite)
             except _TakenError:
                 if out is None:
                     continue
@@ -85,7 +88,7 @@ def check_output(out: PathLike | None, command: str) -> None:
     if path.exists() and not path.is_dir():
         raise _TakenError(f"{path} is a file; --out takes a folder")
     directory = OutputDirectory(path)
-    held = stored_identity(directory)
+    held = _stored_identity(directory)
     if held.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         why = "was written by a newer advsynth; upgrade, or"
     elif held:
@@ -108,7 +111,7 @@ def open_output(path: Path) -> Iterator[OutputDirectory]:
     if not (path / "run.json").is_file() or not (directory.state.is_dir() or _is_dataset_copy(directory)):
         raise InputError(f"{path} is not a finished advsynth output: it has no run.json")
     with _disk_faults(path), _locked(directory):
-        take_over(directory)
+        _take_over(directory)
         directory.commit()
         # A stopped run is finished only by its own command.
         stopped = any(log.name != _REWRITE_LOG for log in directory.working.glob("*"))
@@ -130,23 +133,14 @@ def write_single_file(path: Path, data: bytes | None) -> None:
         hashes.add([(path.stat(), hashlib.sha256(data).hexdigest())])
 
 
-def _take(
-    directory: OutputDirectory,
-    wanted: dict[str, Any],
-    replace: bool,
-    insist: bool,
-    resume: Callable[[OutputDirectory], None],
-    stack: ExitStack,
-) -> None:
+def _take(directory: OutputDirectory, wanted: dict[str, Any], resume: Resume, *, replace: bool, insist: bool) -> None:
     """With `insist`, a run that other versions left unfinished is an error, so that its work is not done twice."""
-    check_output(directory.path, wanted["command"])
-    stack.enter_context(_locked(directory, wanted))
-    check_output(directory.path, wanted["command"])
-    held = stored_identity(directory)
+    check_output(directory.path, wanted["command"])  # Again, now that it is locked and settled.
+    held = _stored_identity(directory)
     directory.journal.scan()
     try:
         if held == wanted:
-            take_over(directory)
+            _take_over(directory)
             return resume(directory) if directory.has_results else None
         if directory.has_results:
             differences = ", ".join(itertools.islice(_differences(held, wanted), 3))
@@ -161,7 +155,7 @@ def _take(
             raise _TakenError(
                 f"{directory.path} holds another run ({error}); choose another --out, or replace it with --overwrite"
             ) from None
-    take_over(directory)
+    _take_over(directory)
     directory.begin(wanted)
 
 
@@ -177,7 +171,7 @@ def _locked(directory: OutputDirectory, wanted: Mapping[str, Any] | None = None)
         raise kind(f"another run is writing {directory.path}; wait for it, or choose another --out") from None
     with lock:
         directory.settle()
-        add_records(directory)
+        _add_records(directory)
         try:
             yield
         finally:
@@ -220,3 +214,34 @@ def _differences(held: Mapping[str, Any], wanted: Mapping[str, Any], prefix: str
         elif before != now:
             short = max(len(repr(before)), len(repr(now))) <= _LONGEST_SHOWN_VALUE
             yield f"{prefix}{key} was {before!r} and is now {now!r}" if short else f"not the same {prefix}{key}"
+
+
+def _stored_identity(directory: OutputDirectory) -> dict[str, Any]:
+    """The identity of the run in a directory; empty if it has none. Until 0.2.0, each command had its own records."""
+    if held := directory.identity():
+        return {"command": "generate", **held}
+    head, mark = {"format_version": FORMAT_VERSION}, directory.path / ".advsynth-report"
+    with suppress(OSError, ValueError, LookupError, TypeError, yaml.YAMLError):
+        if mark.is_file():
+            return head | {"command": "preview"}
+        if (mark / "train").is_dir():
+            return head | {"command": "train", **json.loads((mark / "train/config.json").read_bytes())}
+        if mark.is_dir():
+            return head | {"command": "stress" if (mark / "stress").is_dir() else "evaluate"}
+        return head | {"command": "depth", **yaml.safe_load((directory.path / "depth.yaml").read_bytes())["exported"]}
+    return {}
+
+
+def _add_records(directory: OutputDirectory) -> None:
+    """Give a directory of 0.2.0 that is not a dataset its records. With no hashes, its files are never deleted."""
+    if not directory.identity() and (identity := _stored_identity(directory)):
+        directory.commit()
+        write_whole(directory.state / "identity.json", json.dumps(identity, indent=1))
+
+
+def _take_over(directory: OutputDirectory) -> None:
+    """Turn a stopped dataset's list of the files to come into a log. Only until then can 0.2.0 still finish it."""
+    if directory.working.is_file():
+        names = directory.working.read_text(encoding="utf-8", errors="replace").split("\n")
+        directory.working.unlink()
+        write_whole(directory.working / "0.2.0", "".join(f"\nunknown {json.dumps(name)}" for name in names))

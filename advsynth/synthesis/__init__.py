@@ -3,7 +3,6 @@
 from advsynth.synthesis.estimate import Forecast, forecast
 from advsynth.synthesis.generation import Result, generate
 from advsynth.synthesis.job import Options
-from advsynth.synthesis.replay import Replay, rerender
-from advsynth.synthesis.verification import Verdict, verify
+from advsynth.synthesis.verification import Replay, Verdict, rerender, verify
 
 __all__ = ["Forecast", "Options", "Replay", "Result", "Verdict", "forecast", "generate", "rerender", "verify"]

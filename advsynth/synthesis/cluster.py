@@ -52,7 +52,7 @@ class ClusterWorker(Worker):
             raise OutputError(
                 f"a worker cannot see this run in {self._out.path}; the cluster needs a shared file system"
             )
-        _infer(self._job, records_read([task]))
+        _infer(self.job, records_read([task]))
         return super().__call__(task)
 
 
@@ -70,10 +70,9 @@ def _infer(job: Job, records: list[ImageRecord]) -> None:
 
 
 def _check_machine(job: Job, versions: dict[str, str]) -> None:
-    if differing := [
-        f"{name} {own}, not {versions.get(name)}" for name, own in job.versions().items() - versions.items()
-    ]:
-        raise OutputError(f"a worker has {' and '.join(sorted(differing))}; install the same versions everywhere")
+    if differing := sorted(job.versions().items() - versions.items()):
+        listed = " and ".join(f"{name} {own}, not {versions.get(name)}" for name, own in differing)
+        raise OutputError(f"a worker has {listed}; install the same versions everywhere")
     if not job.root.is_dir():
         raise OutputError(f"a worker cannot see {job.root}; the cluster needs a shared file system")
 

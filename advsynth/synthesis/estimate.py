@@ -15,10 +15,9 @@ from advsynth.progress import OnProgress, quiet
 from advsynth.recipes import RecipeLike, load_recipe
 from advsynth.rendering import warm_up
 from advsynth.runs import JournalEntry, usable_cores, usable_memory_bytes
-from advsynth.synthesis.generation import checked_workers, local_workers
 from advsynth.synthesis.job import Job, Options
 from advsynth.synthesis.plan import ImageTask, plan_run, records_read
-from advsynth.synthesis.worker import InputLog, TaskRenderer, needs_bytes
+from advsynth.synthesis.worker import TaskRenderer, local_workers, needs_bytes
 
 _TRIALS = 6
 _TRIAL_BUDGET_S = 20.0
@@ -72,18 +71,14 @@ def forecast(
         plan = plan_run(src, load_recipe(recipe), Options(**options), settings, limit)
         job, tasks = plan.job, plan.tasks
         job.provider.check_cache_size(records_read(tasks))
-        workers = local_workers(job, checked_workers(workers))
+        workers = local_workers(job, workers)
         trials = _trials(job, tasks, on_progress)
-    tried = [trial.task for trial in trials]
-    by_source_image = sum(map(_pixels, tasks)) / sum(map(_pixels, tried))
-    by_image = sum(_pixels(task) * len(task.outputs) for task in tasks) / sum(
-        _pixels(t) * len(t.outputs) for t in tried
-    )
     fitting = int(usable_memory_bytes() * len(tasks) / sum(needs_bytes(job, task) for task in tasks))
     workers = max(1, min(workers, usable_cores(), len(tasks), fitting))
     # The first trial also loads libraries and the model, which a run does once.
     timed = trials[1:] or trials
-    untimed = sum(map(_pixels, tried)) / sum(_pixels(trial.task) for trial in timed)
+    by_source_image = sum(map(_pixels, tasks)) / sum(_pixels(trial.task) for trial in timed)
+    by_image = sum(map(_output_pixels, tasks)) / sum(_output_pixels(trial.task) for trial in trials)
     depth_s = sum(trial.model_s + max(trial.first_s - trial.cached_s, 0) / workers for trial in timed)
     cache_bytes = sum(job.provider.cache_bytes(task.record.width, task.record.height) for task in tasks)
     return Forecast(
@@ -91,7 +86,7 @@ def forecast(
         images=dict(Counter((task.split, output.condition) for task in tasks for output in task.outputs)),
         workers=workers,
         seconds=sum(trial.cached_s for trial in trials) * by_image / workers,
-        depth_seconds=depth_s * untimed * by_source_image,
+        depth_seconds=depth_s * by_source_image,
         disk_bytes=round(sum(trial.disk_bytes for trial in trials) * by_image),
         cache_bytes=min(cache_bytes, int(job.provider.cache.limit_bytes)),
         problems=plan.dataset.problems,
@@ -102,6 +97,10 @@ def _pixels(task: ImageTask) -> int:
     return task.record.width * task.record.height
 
 
+def _output_pixels(task: ImageTask) -> int:
+    return _pixels(task) * len(task.outputs)
+
+
 def _trials(job: Job, tasks: list[ImageTask], on_progress: OnProgress) -> list[_Trial]:
     warm_up()
     renderer, started = TaskRenderer(job), time.perf_counter()
@@ -109,7 +108,7 @@ def _trials(job: Job, tasks: list[ImageTask], on_progress: OnProgress) -> list[_
     trials, failure = [], None
     for done, task in enumerate(chosen, 1):
         try:
-            trials.append(_trial(job, renderer, task))
+            trials.append(_trial(renderer, task))
         except InputError as error:
             failure = error
         on_progress("trying a few images", done, len(chosen))
@@ -120,14 +119,14 @@ def _trials(job: Job, tasks: list[ImageTask], on_progress: OnProgress) -> list[_
     return trials
 
 
-def _trial(job: Job, renderer: TaskRenderer, task: ImageTask) -> _Trial:
+def _trial(renderer: TaskRenderer, task: ImageTask) -> _Trial:
     """The task twice: what the first time takes more is the depth."""
     times = [time.perf_counter()]
-    job.provider.prepare(records_read([task]))
+    renderer.job.provider.prepare(records_read([task]))
     times.append(time.perf_counter())
     for _ in range(2):
         disk_bytes = 0.0
-        for made in renderer.encoded(task, InputLog()):
+        for made in renderer.encoded(task):
             record = JournalEntry("", "", {}, made.hashes).line([made.records])
             disk_bytes += sum(map(len, made.files.values())) + _COPIES_OF_A_RECORD * len(record)
         times.append(time.perf_counter())

@@ -8,37 +8,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from advsynth.checks import whole_number
 from advsynth.datasets import Problem
 from advsynth.depth import DepthSettings
 from advsynth.errors import InputError
 from advsynth.progress import OnProgress, quiet
 from advsynth.recipes import RecipeLike, load_recipe
 from advsynth.rendering import warm_up
-from advsynth.runs import (
-    Executor,
-    OtherRunError,
-    OutputDirectory,
-    check_output,
-    claim,
-    default_workers,
-    local_executor,
-    usable_memory_bytes,
-)
+from advsynth.runs import Executor, OtherRunError, OutputDirectory, check_output, claim, local_executor
 from advsynth.runs.cluster import connect
 from advsynth.synthesis.cluster import cluster_executor
 from advsynth.synthesis.job import Job, Options
 from advsynth.synthesis.output import finish_dataset
 from advsynth.synthesis.plan import DatasetPlan, ImageTask, plan_run, records_read
-from advsynth.synthesis.worker import Worker, input_files, needs_bytes
-
-MAX_WORKERS = 1024
-# Each worker that renders on a GPU holds a context of its own there.
-_WORKERS_A_GPU = 4
-# A styliser keeps a GPU busy by itself. A second worker decodes and encodes meanwhile.
-_STYLIZING_WORKERS_A_GPU = 2
-# On the CPU, each stylising worker holds torch and a network.
-_STYLIZING_WORKER_BYTES = 1_000_000_000
+from advsynth.synthesis.worker import Worker, input_files, local_workers, needs_bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,12 +91,11 @@ def generate(
     recipe, chosen = load_recipe(recipe), Options(**options)
     if workers is not None and cluster is not None:
         raise InputError("give --workers or --cluster, not both: a cluster has its own workers")
-    workers = checked_workers(workers)
     check_output(out, "generate")
     with ExitStack() as stack:
         client = None if cluster is None else stack.enter_context(connect(cluster))
         plan = plan_run(src, recipe, chosen, depth, limit, on_cluster=client is not None)
-        job = plan.job
+        job, workers = plan.job, local_workers(plan.job, workers)
         directory = stack.enter_context(
             claim(
                 out,
@@ -132,8 +113,7 @@ def generate(
             if client is None:
                 job.provider.prepare(records_read(pending), on_progress)
                 warm_up()
-                count = local_workers(job, workers)
-                executor = local_executor(partial(Worker, job, directory), count, len(pending))
+                executor = local_executor(partial(Worker, job, directory), workers, len(pending))
             else:
                 executor = cluster_executor(client, job, directory, pending, on_progress)
             with executor:
@@ -157,20 +137,6 @@ def generate(
         duplicates=record["duplicates"],
         notes=[*_notes(plan), *directory.notes],
     )
-
-
-def checked_workers(asked: int | None) -> int | None:
-    """The number of workers that the user asked for, if it can be one."""
-    return None if asked is None else whole_number("the number of workers", asked, 1, MAX_WORKERS)
-
-
-def local_workers(job: Job, asked: int | None) -> int:
-    """How many processes a run on this machine uses."""
-    most = _WORKERS_A_GPU if job.device not in (None, "cpu") else MAX_WORKERS
-    if job.stylizers:
-        fitting = max(1, int(usable_memory_bytes() / 2 / _STYLIZING_WORKER_BYTES))
-        most = min(most, fitting if job.stylizers.device == "cpu" else _STYLIZING_WORKERS_A_GPU)
-    return asked or min(default_workers(), most)
 
 
 def _keep_finished(plan: DatasetPlan, on_progress: OnProgress, out: OutputDirectory) -> None:

@@ -78,13 +78,11 @@ class Job:
     stylizers: Stylizers
 
     def pipeline(self) -> Pipeline:
-        """A new pipeline that makes this job's samples."""
         seed = self.options.seed
         return Pipeline(self.recipe, self.categories, seed=seed, stylizers=self.stylizers, device=self.device)
 
     @property
     def layers(self) -> bool:
-        """Whether the layers are written."""
         return self.options.layers or self.recipe.layers
 
     @property

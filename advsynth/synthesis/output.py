@@ -25,7 +25,8 @@ from advsynth.runs import OutputDirectory
 from advsynth.synthesis.job import Options
 from advsynth.synthesis.plan import DatasetPlan
 
-_CAMERA_FLAGS = {"height_m": "--camera-height", "pitch_deg": "--camera-pitch", "fov_deg": "--fov"}
+_DEPTH_FLAGS = {"source": "depth", "unit": "depth-unit", "near_m": "near", "far_m": "far"}
+_CAMERA_FLAGS = {"height_m": "camera-height", "pitch_deg": "camera-pitch", "fov_deg": "fov"}
 
 
 @dataclass(slots=True)
@@ -40,7 +41,6 @@ class DatasetCounts:
     not_intact: Counter[str] = field(default_factory=Counter)
 
     def add(self, split: str, image: Mapping[str, Any], annotations: list[dict[str, Any]]) -> None:
-        """Count one image."""
         added = image["advsynth"]
         dropped = len(added.get("dropped", ()))
         self.images[split] += 1
@@ -145,22 +145,13 @@ def _command(plan: DatasetPlan) -> Iterator[str]:
     src = plan.src.relative_to(root.parent).as_posix() if plan.src.is_relative_to(root) else plan.src.name
     yield from ("advsynth", "generate", f"./{src}" if src.startswith("-") else src, "--preset", "recipe.yaml")
     defaults, depth = asdict(Options()), job.provider.settings.to_record()
-    flags = {
-        f"--{name.replace('_', '-')}": value for name, value in asdict(job.options).items() if value != defaults[name]
-    }
-    flags |= {
-        "--seed": job.options.seed,
-        "--limit": plan.limit,
-        "--device": (job.device or job.stylizers.device or "").partition(":")[0] or None,
-    }
-    flags |= {
-        "--depth": depth["source"],
-        "--depth-unit": depth["unit"],
-        "--near": depth["near_m"],
-        "--far": depth["far_m"],
-    }
+    flags = {name: value for name, value in asdict(job.options).items() if value != defaults[name]}
+    device = (job.device or job.stylizers.device or "").partition(":")[0]
+    flags |= {"seed": job.options.seed, "limit": plan.limit, "device": device or None}
+    flags |= {flag: depth[name] for name, flag in _DEPTH_FLAGS.items()}
     flags |= {flag: depth["camera"].get(name) for name, flag in _CAMERA_FLAGS.items()}
-    for flag, value in flags.items():
+    for name, value in flags.items():
+        flag = f"--{name.replace('_', '-')}"
         if value is not None:
             yield from [flag] if value is True else [flag, str(value)]
     for name, height_m in depth["object_sizes"].items():

@@ -116,16 +116,14 @@ def plan_run(
         for _ in additions(record).get("dropped", ())
     ]
     layout = label_layout(dataset, options.format)
-    job = Job(
-        dataset.root, recipe, options, provider, dataset.categories, layout, device if on_torch else None, stylizers
-    )
+    renders_on = device if on_torch else None
+    job = Job(dataset.root, recipe, options, provider, dataset.categories, layout, renders_on, stylizers)
     pipeline = job.pipeline()
     if job.layers and pipeline.moves_after_weather:
         raise InputError("the layers would not fit an image that is moved after the weather; move it in `before`")
     tasks = _tasks(dataset, splits, job, limit, any(steps.needs_partners for steps in pipeline.augmentations))
-    return DatasetPlan(
-        (src.root if isinstance(src, Dataset) else Path(src)).resolve(), dataset, splits, limit, job, tasks
-    )
+    named = src.root if isinstance(src, Dataset) else Path(src)
+    return DatasetPlan(named.resolve(), dataset, splits, limit, job, tasks)
 
 
 def records_read(tasks: list[ImageTask]) -> list[ImageRecord]:
@@ -170,9 +168,8 @@ def _tasks(dataset: Dataset, splits: Mapping[str, str], job: Job, limit: int | N
         outputs = _outputs([record.source for record in records], recipe, seed)
         for index, record in enumerate(records):
             others = partner_candidates(len(records), index, record.source, seed) if mosaics else ()
-            task = ImageTask(
-                record, split, names[record.source], outputs[record.source], tuple(records[n] for n in others)
-            )
+            partners = tuple(records[n] for n in others)
+            task = ImageTask(record, split, names[record.source], outputs[record.source], partners)
             placed.append((index / len(records), task))
     kept = sorted(range(len(placed)), key=lambda at: placed[at][0])[:limit]
     return [placed[at][1] for at in sorted(kept)]

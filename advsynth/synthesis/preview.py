@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,7 +24,7 @@ from advsynth.reports.sheet import Tile, contact_sheet, depth_picture, tile_boxe
 from advsynth.runs import claim, write_single_file
 from advsynth.synthesis.job import Options
 from advsynth.synthesis.plan import ImageTask, Output, plan_run, records_read
-from advsynth.synthesis.worker import InputLog, TaskRenderer
+from advsynth.synthesis.worker import TaskRenderer
 from advsynth.weather import check_chain
 
 _TILE_WIDTH = 420
@@ -72,18 +72,14 @@ def write_preview(
     """
     file = _single_file(out, dataset)
     if min(images, len(dataset.images)) * (_WEATHER_COLUMNS * len(recipe.conditions) + 2) > _MOST_TILES:
-        raise InputError(f"a sheet holds at most {_MOST_TILES} pictures; ask for fewer --images")
+        raise InputError(f"a sheet holds at most {_MOST_TILES} tiles; ask for fewer --images")
     plan = plan_run(dataset, bare_laws(recipe) if plain else recipe, Options(seed), settings or DepthSettings())
     # In an order that the seed fixes, those with objects first.
     shuffled = random.Random(seed).sample(plan.tasks, len(plan.tasks))
     tasks = sorted(shuffled, key=lambda task: not task.record.annotations)[: images + _SPARE_IMAGES]
-    with ExitStack() as stack:
-        if not file:
-            identity = plan.job.identity() | {"images": digest([images, *(task.key() for task in tasks)])}
-            claiming = claim(
-                out, "preview", identity, default="advsynth-preview", overwrite=overwrite, inputs=[plan.src]
-            )
-            directory = stack.enter_context(claiming)
+    identity = plan.job.identity() | {"images": digest([images, *(task.key() for task in tasks)])}
+    claiming = claim(out, "preview", identity, default="advsynth-preview", overwrite=overwrite, inputs=[plan.src])
+    with nullcontext(file) if file else claiming as target:
         plan.job.provider.prepare(records_read(tasks), on_progress)
         renderer = TaskRenderer(plan.job)
         rows, shown, skipped = [], [], []
@@ -100,17 +96,17 @@ def write_preview(
         if not shown:
             raise InputError(f"no image could be previewed: {skipped[0]}")
         sheet = contact_sheet(rows, _TILE_WIDTH)
-        if file:
-            write_single_file(file, encoded(sheet, _SUFFIXES[file.suffix.lower()]))
-            return Preview(file, shown, skipped, [])
-        directory.write(_SHEET, encoded(sheet, ".jpg"))
-        directory.finish()
-    return Preview(directory.path / _SHEET, shown, skipped, directory.notes)
+        if isinstance(target, Path):
+            write_single_file(target, encoded(sheet, _SUFFIXES[target.suffix.lower()]))
+            return Preview(target, shown, skipped, [])
+        target.write(_SHEET, encoded(sheet, ".jpg"))
+        target.finish()
+    return Preview(target.path / _SHEET, shown, skipped, target.notes)
 
 
 def _rows(task: ImageTask, renderer: TaskRenderer, class_names: Mapping[int, str]) -> list[list[Tile | None]]:
     """The source image and its depth down the left, and its weathers beside them."""
-    source = renderer.load(task.record, InputLog())
+    source = renderer.load(task.record)
     depth, labels = source.depth, [_label(each.category_id, class_names) for each in source.annotations]
     left: list[Tile | None] = [
         _tile(source, "clear", source.source, labels=labels),
@@ -118,7 +114,7 @@ def _rows(task: ImageTask, renderer: TaskRenderer, class_names: Mapping[int, str
     ]
     tiles, veil = [], None
     outputs = tuple(_outputs(renderer.pipeline, source.source))
-    for output, done in zip(outputs, renderer.samples(replace(task, outputs=outputs), InputLog()), strict=True):
+    for output, done in zip(outputs, renderer.samples(replace(task, outputs=outputs)), strict=True):
         visible = [state.visible for state in done.states]
         steps = [*([done.stylizer["method"]] if done.stylizer else []), *done.sample.applied]
         note = weather_caption([effect.to_record() for effect in done.draw.effects], steps)
@@ -170,7 +166,7 @@ def _small(array: NDArray) -> NDArray:
 
 
 def _single_file(out: Path | None, dataset: Dataset) -> Path | None:
-    """`out` if it names a picture that may be written, and None if it is a folder."""
+    """`out` if it names an image file that may be written, and None if it is a folder."""
     if out is None or out.suffix.lower() not in _SUFFIXES:
         if out and out.suffix and not out.is_dir():
             raise InputError(f"--out takes a .jpg or .png file, or a folder, not {out}")

@@ -3,15 +3,16 @@
 import errno
 import hashlib
 import itertools
-import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from advsynth.checks import whole_number
 from advsynth.datasets import ImageRecord, encode_image
 from advsynth.datasets.provenance import additions, lineage
 from advsynth.datasets.writer import annotation_to_coco, image_to_coco
@@ -21,7 +22,7 @@ from advsynth.pipeline import Sample, WeatheredSample, load_sample
 from advsynth.pipeline.loading import partner_loader
 from advsynth.recipes import Draw
 from advsynth.rendering import VISIBLE_CONTRAST
-from advsynth.runs import JournalEntry, OutputDirectory
+from advsynth.runs import JournalEntry, OutputDirectory, default_workers, usable_memory_bytes
 from advsynth.synthesis.job import Job
 from advsynth.synthesis.layers import layer_files, layer_record
 from advsynth.synthesis.plan import ImageTask, Output
@@ -34,6 +35,14 @@ _RENDERING_BYTES = 30
 _LAYERS_BYTES = 40
 _STEPS_BYTES = 60
 _LARGEST_KEPT_BYTES = 32_000_000
+
+_MAX_WORKERS = 1024
+# Each worker that renders on a GPU holds a context of its own there.
+_WORKERS_A_GPU = 4
+# A styliser keeps a GPU busy by itself. A second worker decodes and encodes meanwhile.
+_STYLIZING_WORKERS_A_GPU = 2
+# On the CPU, each stylising worker holds torch and a network.
+_STYLIZING_WORKER_BYTES = 1_000_000_000
 
 _FOLDERS_OF_A_PATH = re.compile(r"(?<![\w.])(?:[A-Za-z]:)?[\\/](?:[^\s\\/'\"]+[\\/])+")
 # Faults of one file's name. Any other fault in writing would meet every image.
@@ -48,14 +57,6 @@ class EncodedImage(NamedTuple):
     hashes: dict[str, str]
 
 
-@dataclass(slots=True)
-class InputLog:
-    """The files that a task read: by source image, the hashes of its `input_files`; and each file's status."""
-
-    hashes: dict[str, list[str]] = field(default_factory=dict)
-    stamps: list[tuple[os.stat_result, str]] = field(default_factory=list)
-
-
 def input_files(job: Job, record: ImageRecord) -> list[Path]:
     """The image and, if the user gave one, its depth map."""
     return [record.path, *filter(None, [job.provider.map_file(record)])]
@@ -68,46 +69,43 @@ def needs_bytes(job: Job, task: ImageTask) -> int:
     return each * largest + job.stylizers.needs_bytes(task.record.width, task.record.height)
 
 
+def local_workers(job: Job, asked: int | None) -> int:
+    """How many processes a run on this machine uses."""
+    if asked is not None:
+        return whole_number("the number of workers", asked, 1, _MAX_WORKERS)
+    most = _WORKERS_A_GPU if job.device not in (None, "cpu") else _MAX_WORKERS
+    if job.stylizers:
+        fitting = max(1, int(usable_memory_bytes() / 2 / _STYLIZING_WORKER_BYTES))
+        most = min(most, fitting if job.stylizers.device == "cpu" else _STYLIZING_WORKERS_A_GPU)
+    return min(default_workers(), most)
+
+
 class TaskRenderer:
     """Makes what a task asks for, in memory. Runs, previews, forecasts and replays all go through here."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self.pipeline = job, job.pipeline()
+        self.job, self.pipeline = job, job.pipeline()
 
-    def samples(self, task: ImageTask, inputs: InputLog, recorded: Draw | None = None) -> Iterator[WeatheredSample]:
-        """Yield each of the task's outputs, and note in `inputs` what was read. `recorded` replaces the draws."""
-        source = self.load(task.record, inputs)
-
-        def partners() -> Any:
-            return partner_loader(lambda: task.partners, lambda record: self.load(record, inputs), source)
-
+    def samples(self, task: ImageTask, recorded: Draw | None = None) -> Iterator[WeatheredSample]:
+        """Yield each of the task's outputs. `recorded` replaces the draws."""
+        source = self.load(task.record)
+        partners = partial(partner_loader, lambda: task.partners, self.load, source)
         for copy, outputs in itertools.groupby(task.outputs, key=lambda output: output.copy):
             start = self.pipeline.copy(source, copy, partners())
-            for output in outputs:
-                drawn = recorded or self.pipeline.draw(
-                    source.source, output.condition, copy=copy, variant=output.variant
-                )
+            for _, condition, variant, _ in outputs:
+                drawn = recorded or self.pipeline.draw(source.source, condition, copy=copy, variant=variant)
                 yield self.pipeline.apply(start, drawn, partners=partners(), split=task.split)
 
-    def encoded(self, task: ImageTask, inputs: InputLog, recorded: Draw | None = None) -> Iterator[EncodedImage]:
+    def encoded(self, task: ImageTask, recorded: Draw | None = None) -> Iterator[EncodedImage]:
         """The `samples` as files and records."""
-        samples = self.samples(task, inputs, recorded)
-        for output in task.outputs:
-            yield self._encode(task, output, next(samples))
+        return map(partial(self._encode, task), task.outputs, self.samples(task, recorded))
 
-    def load(self, record: ImageRecord, inputs: InputLog) -> Sample:
+    def load(self, record: ImageRecord) -> Sample:
         """A source image with its depth."""
-        paths = input_files(self._job, record)
-        # Taken first, so that a file which changes while it is read is not trusted later.
-        statuses = [path.stat() for path in paths if path.exists()]
-        map_hashes = [file_hash(path) or "" for path in paths[1:]]
-        sample = load_sample(record, self._job.provider)
-        inputs.hashes[record.source] = [sample.sha256, *map_hashes]
-        inputs.stamps += zip(statuses, inputs.hashes[record.source], strict=True)
-        return sample
+        return load_sample(record, self.job.provider)
 
     def _encode(self, task: ImageTask, output: Output, done: WeatheredSample) -> EncodedImage:
-        job, stem = self._job, task.stem(output)
+        job, stem = self.job, task.stem(output)
         name = f"{stem}.{job.options.image_format}"
         annotations, dropped = _annotations(done, job.options.invisible)
         image = _image(task, name, output, done)
@@ -128,25 +126,27 @@ class TaskRenderer:
         return EncodedImage((image, annotations), files, hashes)
 
 
-class Worker:
+class Worker(TaskRenderer):
     """Writes a task's files. It gives the task's journal line, or as text the reason why its image cannot be used."""
 
     def __init__(self, job: Job, out: OutputDirectory) -> None:
-        self._job, self._out, self._renderer = job, out, TaskRenderer(job)
+        super().__init__(job)
+        self._out = out
+        self._inputs: dict[str, list[str]] = {}
         # glibc keeps twice the largest block that it has freed. Without this one, it gives each image's buffers back
         # to the system and faults them in again for the next, which takes a fifth of the time.
         np.empty(_LARGEST_KEPT_BYTES, np.uint8)
 
     def __call__(self, task: ImageTask) -> bytes | str:
-        inputs, hashes, records = InputLog(), {}, []
-        images = self._renderer.encoded(task, inputs)
+        self._inputs, hashes, records = {}, {}, []
+        images = self.encoded(task)
         for _ in task.outputs:
             try:
                 image = next(images)
             except Exception as error:
                 if isinstance(error, AdvsynthError) and not isinstance(error, InputError):
                     raise
-                return _skip_reason(error, task, self._job.root)
+                return _skip_reason(error, task, self.job.root)
             for name, data in image.files.items():
                 try:
                     hashes[name] = self._out.write(name, data, image.hashes[name])
@@ -155,8 +155,18 @@ class Worker:
                         raise
                     return f"{name} cannot be written: {error.strerror}"
             records.append(image.records)
-        self._out.hashes.add(inputs.stamps)
-        return JournalEntry(task.record.source, task.key(), inputs.hashes, hashes).line(records)
+        return JournalEntry(task.record.source, task.key(), self._inputs, hashes).line(records)
+
+    def load(self, record: ImageRecord) -> Sample:
+        """Also note the hashes of its files for the journal."""
+        paths = input_files(self.job, record)
+        # Taken first, so that a file which changes while it is read is not trusted later.
+        statuses = [path.stat() for path in paths if path.exists()]
+        map_hashes = [file_hash(path) or "" for path in paths[1:]]
+        sample = super().load(record)
+        self._inputs[record.source] = [sample.sha256, *map_hashes]
+        self._out.hashes.add(zip(statuses, self._inputs[record.source], strict=True))
+        return sample
 
 
 def _image(task: ImageTask, name: str, output: Output, done: WeatheredSample) -> dict[str, Any]:

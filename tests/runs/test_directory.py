@@ -239,6 +239,7 @@ def test_an_overwrite_that_fails_leaves_every_file_under_its_name(write, out):
     for name in ("edited", "same", "other"):
         (out / name).write_text("mine")
     before = visible(out)
+    (out / f".{0:032}.partial").write_text("as a killed worker leaves")
 
     def resume(directory):
         directory.intact(files)

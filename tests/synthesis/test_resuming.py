@@ -221,7 +221,7 @@ def test_what_a_stopped_run_did_not_journal_does_not_reach_another(run, make_sou
     other = make_source(tmp_path / "other", 2, ("val",))
     (tmp_path / "out/.advsynth").mkdir(parents=True)  # As after a kill, which clears nothing up.
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("advsynth.runs.Journal.append", stop)
+        patch.setattr("advsynth.runs.journal.Journal.append", stop)
         run()
     assert (tmp_path / "out/images/train/haze/photo-0.jpg").exists()
     assert tree(run(src=other).out) == tree(run(out="fresh", src=other).out)
