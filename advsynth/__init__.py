@@ -24,7 +24,7 @@ from advsynth.weather.effects import (
 if TYPE_CHECKING:
     from advsynth.rendering import render
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "AdvsynthError",

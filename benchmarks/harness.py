@@ -1,4 +1,4 @@
-"""What the benchmarks share: the real photographs, timing side by side, and a line for each target."""
+"""What the benchmarks share: the real images, timing side by side, and a line for each target."""
 
 import hashlib
 import os
@@ -13,12 +13,12 @@ def real_data() -> Path:
     """The folder that ADVSYNTH_REAL_DATA names. Without one, the benchmark ends and says why."""
     folder = os.environ.get("ADVSYNTH_REAL_DATA")
     if not folder:
-        sys.exit("skipped: ADVSYNTH_REAL_DATA does not name a folder of real photographs (see docs/speed.md)")
+        sys.exit("skipped: ADVSYNTH_REAL_DATA does not name a folder of real images (see docs/speed.md)")
     return Path(folder)
 
 
 def real_half(weather: str, half: str) -> list[Path]:
-    """The ``tuning`` or the ``reporting`` half of a real weather's photographs, split by a hash of the file name."""
+    """The ``tuning`` or the ``reporting`` half of a real weather's images, split by a hash of the file name."""
     paths = sorted((real_data() / "adverse-real" / weather / "images").iterdir())
     return [
         path for path in paths if ("tuning", "reporting")[hashlib.sha256(path.name.encode()).digest()[0] % 2] == half

@@ -1,4 +1,4 @@
-"""Images a second from a two-worker DataLoader over the road photographs, with depth cached, and its memory.
+"""Images a second from a two-worker DataLoader over the road images, with depth cached, and its memory.
 
 The peers decode with OpenCV alone and carry no labels; ours also read depth, measure each object and build targets.
 Batches are uint8, the harder case: moving floats between processes would add the same large cost to both sides.
@@ -83,7 +83,7 @@ def main() -> bool:
             "decode only": loader(Decoded(paths)),
             "bare haze": loader(WeatherDataset(dataset, BARE_HAZE, depth=depth, dtype=torch.uint8)),
             "mixed": loader(WeatherDataset(dataset, "mixed", depth=depth, dtype=torch.uint8)),
-            # A fifth of the photographs, since RandomFog alone would take minutes an epoch.
+            # A fifth of the images, since RandomFog alone would take minutes an epoch.
             "RandomFog, RandomRain, RandomSnow": loader(Decoded(paths[::5], peers)),
         }
         # They take turns, so that drift hits all alike. The first round starts the workers and is left out.

@@ -20,7 +20,7 @@ def _private_cache(tmp_path_factory):
 def real_data():
     folder = os.environ.get("ADVSYNTH_REAL_DATA")
     if not folder:
-        pytest.skip("ADVSYNTH_REAL_DATA does not name a folder of real photographs")
+        pytest.skip("ADVSYNTH_REAL_DATA does not name a folder of real images")
     return Path(folder).resolve()
 
 

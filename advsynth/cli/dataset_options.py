@@ -12,9 +12,6 @@ from advsynth.errors import InputError
 if TYPE_CHECKING:
     from advsynth.recipes import Recipe
 
-# `forecast` and `generate` both take every other option as a keyword argument.
-_NOT_FORWARDED = ("src", "recipe", "variants", "splits", "group_by", "out", "overwrite", "dry_run", "cluster")
-
 
 def writes_dataset(make_recipe: Callable[..., "Recipe"]) -> Callable[..., Any]:
     """Turn a function from a command's own options to a recipe into a command that also has all the shared options."""
@@ -47,12 +44,14 @@ def _run(
     *,
     depth: DepthGroup,
 ) -> None:
-    shared = options.forwarded(locals(), *_NOT_FORWARDED)
     from advsynth.recipes import load_recipe
     from advsynth.synthesis import forecast, generate
 
     changes = {"variants": variants, "splits": _splits(splits), "group_by": group_by}
     recipe = load_recipe(recipe.to_record() | {key: value for key, value in changes.items() if value is not None})
+    shared: dict[str, Any] = {"depth": depth, "limit": limit, "workers": workers, "seed": seed, "backend": backend}
+    shared |= {"format": format, "image_format": image_format, "layers": layers, "invisible": invisible}
+    shared |= {"orientation": orientation}
     if dry_run:
         with printing.progress() as report:
             expected = forecast(src, recipe, on_progress=report, **shared)

@@ -57,11 +57,6 @@ def expanded(function: Callable[..., Any], **groups: Callable[..., Any]) -> Call
     return command
 
 
-def forwarded(arguments: dict[str, Any], *kept_back: str) -> dict[str, Any]:
-    """Those of a command's `locals()` that the library takes as keyword arguments of the same names."""
-    return {name: value for name, value in arguments.items() if name not in kept_back}
-
-
 reading, writing, running = Panel("Input"), Panel("Output"), Panel("Running")
 
 

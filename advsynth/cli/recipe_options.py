@@ -63,7 +63,8 @@ def _stylizer_files(
     generator: Annotated[list[str] | None, stylizers("FILE", "A CycleGAN generator or its run." + _EACH)] = None,
     features: Annotated[list[str] | None, stylizers("NAME", FEATURES_HELP)] = None,
 ) -> dict[str, list[str]]:
-    return {name: values for name, values in locals().items() if values}
+    given = {"styles": styles, "generator": generator, "features": features}
+    return {name: values for name, values in given.items() if values}
 
 
 StylizerFilesGroup = Annotated[dict[str, list[str]], Group(_stylizer_files)]

@@ -44,7 +44,21 @@ def _scoring_arguments(
     device: options.DeviceOption = "auto",
 ) -> dict[str, Any]:
     """The options, which `evaluate` and `stress` take as keyword arguments of the same names."""
-    return locals() | {"class_map": _class_map(class_map)}
+    return {
+        "split": split,
+        "limit": limit,
+        "include_trained": include_trained,
+        "orientation": orientation,
+        "classes": classes,
+        "confidence": confidence,
+        "max_detections": max_detections,
+        "enhancer": enhancer,
+        "image_size": image_size,
+        "batch_size": batch_size,
+        "precision": precision,
+        "device": device,
+        "class_map": _class_map(class_map),
+    }
 
 
 ScoringGroup = Annotated[dict[str, Any], Group(_scoring_arguments)]

@@ -20,7 +20,7 @@ SIZE_MULTIPLE = 32
 InputSize = Annotated[int, Field(ge=32, le=8192)] | None
 
 
-class Target(TypedDict):
+class BoxTarget(TypedDict):
     """The objects in one image: N x 4 corners (x0, y0, x1, y1) in pixels, and N indices into the class names."""
 
     boxes: Tensor
@@ -83,7 +83,7 @@ class Detector(nn.Module):
         """`spec` with its gaps filled from `crop_defaults`."""
         return {**cls.crop_defaults, **spec}
 
-    def padded_loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
+    def padded_loss(self, images: Tensor, targets: Sequence[BoxTarget]) -> dict[str, Tensor]:
         """`loss`, for images already of a size that the network takes."""
         raise NotImplementedError
 
@@ -99,7 +99,7 @@ class Detector(nn.Module):
         """Whether the meaning of this entry of the state dict depends on the list of classes."""
         return any(part in key for part in self.class_layers)
 
-    def loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
+    def loss(self, images: Tensor, targets: Sequence[BoxTarget]) -> dict[str, Tensor]:
         """Named, weighted scalar losses, whose sum is what training lowers. Call it in training mode."""
         return self.padded_loss(self.pad(images), targets)
 
@@ -116,7 +116,9 @@ class Detector(nn.Module):
                 results.append(Detections(boxes[inside], detections.scores[inside], detections.labels[inside]))
         return results
 
-    def forward(self, images: Tensor, targets: Sequence[Target] | None = None) -> dict[str, Tensor] | list[Detections]:
+    def forward(
+        self, images: Tensor, targets: Sequence[BoxTarget] | None = None
+    ) -> dict[str, Tensor] | list[Detections]:
         """`loss` if there are targets, else `predict`."""
         return self.predict(images) if targets is None else self.loss(images, targets)
 

@@ -10,7 +10,7 @@ from torchvision.models.detection.image_list import ImageList
 from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
 
 from advsynth.models.backbone import FrozenStages, Pyramid, PyramidWidth, ResNetDetector, ResNetFeatures
-from advsynth.models.detector import MAX_DETECTIONS, Detections, InputSize, Target, as_float, keep_float
+from advsynth.models.detector import MAX_DETECTIONS, BoxTarget, Detections, InputSize, as_float, keep_float
 
 
 class FasterRcnn(ResNetDetector):
@@ -48,7 +48,7 @@ class FasterRcnn(ResNetDetector):
         )
         keep_float(self.net.rpn.head, self.net.roi_heads.box_predictor)
 
-    def padded_loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
+    def padded_loss(self, images: Tensor, targets: Sequence[BoxTarget]) -> dict[str, Tensor]:
         """The class and box losses of both stages."""
         # torchvision keeps label 0 for the background.
         _, losses = self._run(images, [{"boxes": one["boxes"], "labels": one["labels"] + 1} for one in targets])
@@ -58,7 +58,7 @@ class FasterRcnn(ResNetDetector):
         detections, _ = self._run(images, None)
         return [Detections(one["boxes"], one["scores"], one["labels"] - 1) for one in detections]
 
-    def _run(self, images: Tensor, targets: list[Target] | None) -> tuple[list[Any], dict[str, Tensor]]:
+    def _run(self, images: Tensor, targets: list[BoxTarget] | None) -> tuple[list[Any], dict[str, Tensor]]:
         """torchvision's forward pass without its resizing, which would also undo the batch's memory layout."""
         sizes = [(images.shape[-2], images.shape[-1])] * len(images)
         levels = as_float(self.net.backbone(images))  # Anchors take the features' type.

@@ -12,7 +12,7 @@ from torchvision.ops import sigmoid_focal_loss
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
 from advsynth.models.backbone import FrozenStages, Pyramid, PyramidWidth, ResNetDetector, ResNetFeatures
-from advsynth.models.detector import MAX_DETECTIONS, Detections, InputSize, Target, as_float
+from advsynth.models.detector import MAX_DETECTIONS, BoxTarget, Detections, InputSize, as_float
 
 STRIDES = (8, 16, 32, 64, 128)
 _CENTRE_RADIUS = 1.5  # in strides
@@ -65,11 +65,11 @@ class Fcos(ResNetDetector):
         """The five levels of padded images, at `STRIDES`."""
         return list(self.net.backbone(images).values())
 
-    def padded_loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
+    def padded_loss(self, images: Tensor, targets: Sequence[BoxTarget]) -> dict[str, Tensor]:
         """Focal, generalised IoU and centre-ness losses."""
         return self.pyramid_loss(self.pyramid(images), targets)
 
-    def pyramid_loss(self, levels: list[Tensor], targets: Sequence[Target]) -> dict[str, Tensor]:
+    def pyramid_loss(self, levels: list[Tensor], targets: Sequence[BoxTarget]) -> dict[str, Tensor]:
         """torchvision's loss, but for the whole batch at once and with no shape that depends on the data."""
         outputs = as_float(self.net.head(levels))
         logits, distances = outputs["cls_logits"], outputs["bbox_regression"]
@@ -108,7 +108,7 @@ def _points(levels: list[Tensor]) -> list[Tensor]:
     return grids
 
 
-def _assign(points: Tensor, targets: Sequence[Target]) -> tuple[Tensor, Tensor, Tensor]:
+def _assign(points: Tensor, targets: Sequence[BoxTarget]) -> tuple[Tensor, Tensor, Tensor]:
     """Give each point the smallest box that has it near its centre and suits its level.
 
     Returns, for each image and point: the distances to that box's four sides in strides (ones where there is no

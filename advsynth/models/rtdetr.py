@@ -13,7 +13,7 @@ from torchvision.ops import box_convert
 from advsynth.checks import unknown
 from advsynth.errors import InputError
 from advsynth.models.backbone import WAYS_OUT, FrozenStages, ResNetDetector, ResNetFeatures
-from advsynth.models.detector import MAX_DETECTIONS, SIZE_MULTIPLE, Detections, InputSize, Target, keep_float
+from advsynth.models.detector import MAX_DETECTIONS, SIZE_MULTIPLE, BoxTarget, Detections, InputSize, keep_float
 from advsynth.models.hub import fetch_model
 from advsynth.offline import silence
 
@@ -86,7 +86,7 @@ class RtDetr(ResNetDetector):
     def backbone_parameters(self) -> Iterator[nn.Parameter]:
         return self.net.model.backbone.parameters()
 
-    def padded_loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
+    def padded_loss(self, images: Tensor, targets: Sequence[BoxTarget]) -> dict[str, Tensor]:
         """Varifocal, L1 and generalised IoU losses, each summed over the decoder's layers and its denoising queries."""
         normalised = [box_convert(one["boxes"], "xyxy", "cxcywh") / images.size(-1) for one in targets]
         labels = [{"class_labels": one["labels"], "boxes": own} for one, own in zip(targets, normalised, strict=True)]

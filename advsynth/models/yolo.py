@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torchvision.ops import batched_nms, box_convert
 
 from advsynth.errors import InputError, MissingExtraError
-from advsynth.models.detector import MAX_DETECTIONS, Detections, Detector, InputSize, Target, as_float, keep_float
+from advsynth.models.detector import MAX_DETECTIONS, BoxTarget, Detections, Detector, InputSize, as_float, keep_float
 from advsynth.offline import silence
 
 # The settings of `yolo val`.
@@ -136,7 +136,7 @@ class Yolo(_Ultralytics):
             self._criterion = self.net.init_criterion()
         return self._criterion
 
-    def padded_loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
+    def padded_loss(self, images: Tensor, targets: Sequence[BoxTarget]) -> dict[str, Tensor]:
         """Complete IoU, class and distribution focal losses."""
         outputs = as_float(self.net(images))
         with torch.autocast(images.device.type, enabled=False):
@@ -160,7 +160,7 @@ class UltralyticsRtDetr(_Ultralytics):
         head = self.net.model[-1]
         keep_float(*head.input_proj, head.enc_score_head, *head.dec_score_head)
 
-    def padded_loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
+    def padded_loss(self, images: Tensor, targets: Sequence[BoxTarget]) -> dict[str, Tensor]:
         """The sum of the set losses of every decoder layer; Ultralytics does not give them apart."""
         return {"detection": self.net.loss(_batch(images, targets))[0]}
 
@@ -180,7 +180,7 @@ def _network(architecture: str, classes: int) -> Any:
     return model_class(yaml.safe_load(file.read_bytes()) | {"nc": classes, "scale": architecture[-1]}, verbose=False)
 
 
-def _batch(images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
+def _batch(images: Tensor, targets: Sequence[BoxTarget]) -> dict[str, Tensor]:
     owners = [torch.full_like(target["labels"], index) for index, target in enumerate(targets)]
     x, y, w, h = box_convert(torch.cat([target["boxes"] for target in targets]), "xyxy", "cxcywh").unbind(-1)
     height, width = images.shape[-2:]

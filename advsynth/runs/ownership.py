@@ -6,17 +6,17 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import yaml
 from filelock import FileLock, Timeout
 
 from advsynth.errors import InputError, OutputError
 from advsynth.files import LITTER, file_hash, write_whole
 from advsynth.runs.directory import FORMAT_VERSION, OutputDirectory
 from advsynth.runs.hashes import HashCache
+from advsynth.runs.migration import add_records, convert_stopped_run, stored_identity
 
 PathLike = str | os.PathLike[str]
 Resume = Callable[[OutputDirectory], None]
@@ -88,7 +88,7 @@ def check_output(out: PathLike | None, command: str) -> None:
     if path.exists() and not path.is_dir():
         raise _TakenError(f"{path} is a file; --out takes a folder")
     directory = OutputDirectory(path)
-    held = _stored_identity(directory)
+    held = stored_identity(directory)
     if held.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         why = "was written by a newer advsynth; upgrade, or"
     elif held:
@@ -111,7 +111,7 @@ def open_output(path: Path) -> Iterator[OutputDirectory]:
     if not (path / "run.json").is_file() or not (directory.state.is_dir() or _is_dataset_copy(directory)):
         raise InputError(f"{path} is not a finished advsynth output: it has no run.json")
     with _disk_faults(path), _locked(directory):
-        _take_over(directory)
+        convert_stopped_run(directory)
         directory.commit()
         # A stopped run is finished only by its own command.
         stopped = any(log.name != _REWRITE_LOG for log in directory.working.glob("*"))
@@ -136,11 +136,11 @@ def write_single_file(path: Path, data: bytes | None) -> None:
 def _take(directory: OutputDirectory, wanted: dict[str, Any], resume: Resume, *, replace: bool, insist: bool) -> None:
     """With `insist`, a run that other versions left unfinished is an error, so that its work is not done twice."""
     check_output(directory.path, wanted["command"])  # Again, now that it is locked and settled.
-    held = _stored_identity(directory)
+    held = stored_identity(directory)
     directory.journal.scan()
     try:
         if held == wanted:
-            _take_over(directory)
+            convert_stopped_run(directory)
             return resume(directory) if directory.has_results else None
         if directory.has_results:
             differences = ", ".join(itertools.islice(_differences(held, wanted), 3))
@@ -155,7 +155,7 @@ def _take(directory: OutputDirectory, wanted: dict[str, Any], resume: Resume, *,
             raise _TakenError(
                 f"{directory.path} holds another run ({error}); choose another --out, or replace it with --overwrite"
             ) from None
-    _take_over(directory)
+    convert_stopped_run(directory)
     directory.begin(wanted)
 
 
@@ -171,7 +171,7 @@ def _locked(directory: OutputDirectory, wanted: Mapping[str, Any] | None = None)
         raise kind(f"another run is writing {directory.path}; wait for it, or choose another --out") from None
     with lock:
         directory.settle()
-        _add_records(directory)
+        add_records(directory)
         try:
             yield
         finally:
@@ -214,34 +214,3 @@ def _differences(held: Mapping[str, Any], wanted: Mapping[str, Any], prefix: str
         elif before != now:
             short = max(len(repr(before)), len(repr(now))) <= _LONGEST_SHOWN_VALUE
             yield f"{prefix}{key} was {before!r} and is now {now!r}" if short else f"not the same {prefix}{key}"
-
-
-def _stored_identity(directory: OutputDirectory) -> dict[str, Any]:
-    """The identity of the run in a directory; empty if it has none. Until 0.2.0, each command had its own records."""
-    if held := directory.identity():
-        return {"command": "generate", **held}
-    head, mark = {"format_version": FORMAT_VERSION}, directory.path / ".advsynth-report"
-    with suppress(OSError, ValueError, LookupError, TypeError, yaml.YAMLError):
-        if mark.is_file():
-            return head | {"command": "preview"}
-        if (mark / "train").is_dir():
-            return head | {"command": "train", **json.loads((mark / "train/config.json").read_bytes())}
-        if mark.is_dir():
-            return head | {"command": "stress" if (mark / "stress").is_dir() else "evaluate"}
-        return head | {"command": "depth", **yaml.safe_load((directory.path / "depth.yaml").read_bytes())["exported"]}
-    return {}
-
-
-def _add_records(directory: OutputDirectory) -> None:
-    """Give a directory of 0.2.0 that is not a dataset its records. With no hashes, its files are never deleted."""
-    if not directory.identity() and (identity := _stored_identity(directory)):
-        directory.commit()
-        write_whole(directory.state / "identity.json", json.dumps(identity, indent=1))
-
-
-def _take_over(directory: OutputDirectory) -> None:
-    """Turn a stopped dataset's list of the files to come into a log. Only until then can 0.2.0 still finish it."""
-    if directory.working.is_file():
-        names = directory.working.read_text(encoding="utf-8", errors="replace").split("\n")
-        directory.working.unlink()
-        write_whole(directory.working / "0.2.0", "".join(f"\nunknown {json.dumps(name)}" for name in names))

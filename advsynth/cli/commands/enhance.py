@@ -26,11 +26,24 @@ def command(
     device: options.DeviceOption = "auto",
 ) -> None:
     """Take haze, rain or snow out of a dataset's images, keep its labels, and report PSNR and SSIM."""
-    arguments = options.forwarded(locals(), "as_json")
     from advsynth.evaluation.enhancing import enhance
 
     with printing.progress(resumes=True) as on_progress:
-        result = enhance(**arguments, on_progress=on_progress)
+        result = enhance(
+            src,
+            model,
+            out,
+            clear=clear,
+            split=split,
+            conditions=conditions,
+            limit=limit,
+            include_trained=include_trained,
+            orientation=orientation,
+            overwrite=overwrite,
+            image_format=image_format,
+            device=device,
+            on_progress=on_progress,
+        )
     report = result.report
     printing.warn(*result.notes)
     printing.warn_of_unscored(report, report["problems"])

@@ -31,12 +31,24 @@ def command(
     scoring: ScoringGroup,
 ) -> None:
     """Score a detector: precision, recall and mAP by condition, class, size and distance."""
-    pictures = pictures or (_DEFAULT_PICTURES if heatmaps else 0)
-    arguments = options.forwarded(locals(), "src", "as_json", "scoring") | scoring
     from advsynth.evaluation import evaluate
 
+    pictures = pictures or (_DEFAULT_PICTURES if heatmaps else 0)
     with printing.progress(resumes=bool(out or pictures)) as on_progress:
-        result = evaluate(src, default_out=_DEFAULT_OUT if pictures else None, on_progress=on_progress, **arguments)
+        result = evaluate(
+            src,
+            model,
+            predictions=predictions,
+            baseline=baseline,
+            conditions=conditions,
+            out=out,
+            overwrite=overwrite,
+            pictures=pictures,
+            heatmaps=heatmaps,
+            default_out=_DEFAULT_OUT if pictures else None,
+            on_progress=on_progress,
+            **scoring,
+        )
     report = result.to_record()
     printing.warn(*result.notes)
     printing.warn_of_gaps(report)

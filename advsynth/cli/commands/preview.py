@@ -26,7 +26,6 @@ def command(
     settings: DepthGroup,
 ) -> None:
     """Draw a contact sheet: a few images with their boxes, their depth, and several strengths of weather."""
-    arguments = options.forwarded(locals(), "src", "orientation", "preset", "conditions", "files", "fast")
     from advsynth.datasets import read_dataset
     from advsynth.synthesis.preview import write_preview
 
@@ -34,7 +33,17 @@ def command(
     dataset = read_dataset(src, orientation=orientation)
     printing.print_problems(dataset.problems)
     with printing.progress() as on_progress:
-        preview = write_preview(dataset, recipe=recipe, on_progress=on_progress, **arguments)
+        preview = write_preview(
+            dataset,
+            out,
+            recipe,
+            settings,
+            images=images,
+            seed=seed,
+            plain=plain,
+            overwrite=overwrite,
+            on_progress=on_progress,
+        )
     printing.warn(*preview.notes)
     printing.warn_of_skipped(preview.skipped)
     printing.out.print(f"Wrote {preview.path}, from {', '.join(preview.shown)}")

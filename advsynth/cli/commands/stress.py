@@ -61,12 +61,28 @@ def command(
     depth: DepthGroup,
 ) -> None:
     """Sweep haze, rain and snow over clear images, and report where a detector breaks."""
-    metric = metric.lower().replace("-", "_")
-    arguments = options.forwarded(locals(), "src", "as_json", "scoring") | scoring
     from advsynth.evaluation.stress import PAGE_FILE, REPORT_FILE, stress
 
     with printing.progress(resumes=True) as on_progress:
-        result = stress(src, default_out=_DEFAULT_OUT, on_progress=on_progress, **arguments)
+        result = stress(
+            src,
+            model,
+            sweeps=sweeps,
+            require=require,
+            plain=plain,
+            require_relative=require_relative,
+            keep=keep,
+            metric=metric.lower().replace("-", "_"),
+            resamples=resamples,
+            out=out,
+            overwrite=overwrite,
+            failures=failures,
+            seed=seed,
+            depth=depth,
+            default_out=_DEFAULT_OUT,
+            on_progress=on_progress,
+            **scoring,
+        )
     printing.warn(*result.notes)
     printing.warn_of_gaps(result.report)
     if as_json:

@@ -19,7 +19,6 @@ def command(
     share_styles: ShareStylesOption = False,
 ) -> Any:
     """Write a labelled dataset in the look of real weather, by style transfer or CycleGAN, and check each object."""
-    given = dict(locals())
     from advsynth.recipes import Stylize, load_recipe
     from advsynth.recipes.documents import validated
 
@@ -29,5 +28,7 @@ def command(
             "or --generator FILE, which `advsynth train cyclegan` makes, for CycleGAN"
         )
     method = "style-transfer" if generator is None else "cyclegan"
-    stylize = validated(Stylize, given | {"method": method}, "stylize").model_dump()
+    given: dict[str, Any] = {"method": method, "styles": styles, "generator": generator, "size": size, "fast": fast}
+    given |= {"steps": steps, "features": features, "style_weight": style_weight, "share_styles": share_styles}
+    stylize = validated(Stylize, given, "stylize").model_dump()
     return load_recipe({"name": method, "conditions": {method: {"stylize": stylize}}})

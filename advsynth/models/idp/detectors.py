@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from advsynth.errors import InputError
 from advsynth.models.checkpoint import start_detector
-from advsynth.models.detector import SIZE_MULTIPLE, Detections, Detector, InputSize, Target
+from advsynth.models.detector import SIZE_MULTIPLE, BoxTarget, Detections, Detector, InputSize
 from advsynth.models.factory import EXTENDS, class_named
 from advsynth.models.idp.filters import FrontEnd
 from advsynth.models.idp.routing import Routed, RoutingAttention, RoutingLosses
@@ -86,7 +86,7 @@ class FilteredDetector(Detector):
         """The filters take any size, and the detector pads for itself."""
         return images
 
-    def padded_loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
+    def padded_loss(self, images: Tensor, targets: Sequence[BoxTarget]) -> dict[str, Tensor]:
         return self.detector.loss(self.front(images), targets)
 
     def padded_predict(self, images: Tensor) -> list[Detections]:
@@ -130,7 +130,7 @@ class IdpYolo(Yolo):
             # A hook and not a layer, so that the layers keep the numbers that published weights have.
             last.register_forward_hook(self._attend)
 
-    def padded_loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
+    def padded_loss(self, images: Tensor, targets: Sequence[BoxTarget]) -> dict[str, Tensor]:
         """YOLO's losses, the three routing losses and the inner IoU loss."""
         images, weather = self.front.filtered(images)
         # Detached, or TRA would learn to report whichever weather makes the loss least.

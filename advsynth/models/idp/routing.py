@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from advsynth.models.detector import Target
+from advsynth.models.detector import BoxTarget
 
 _HEAD_CHANNELS = 32
 
@@ -94,7 +94,7 @@ class RoutingLosses(nn.Module):
         self.token = nn.Linear(channels, 1)
         self.whole = nn.Linear(channels, classes)
 
-    def forward(self, routed: Routed, targets: Sequence[Target], stride_px: float) -> dict[str, Tensor]:
+    def forward(self, routed: Routed, targets: Sequence[BoxTarget], stride_px: float) -> dict[str, Tensor]:
         """``region``, ``token`` and ``global``, each with one value for each image."""
         boxes = pad_sequence([target["boxes"] for target in targets], batch_first=True) / stride_px
         covered = _covered(boxes, routed.features.size(2), routed.features.size(3))[..., None]

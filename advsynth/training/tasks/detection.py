@@ -14,7 +14,7 @@ from advsynth.evaluation.classes import ClassMatcher
 from advsynth.evaluation.metrics import METRIC_KEYS, GroupMetrics, score
 from advsynth.evaluation.predictors import Prediction
 from advsynth.models.checkpoint import start_detector
-from advsynth.models.detector import PAD_GREY, Detector, Target
+from advsynth.models.detector import PAD_GREY, BoxTarget, Detector
 from advsynth.pipeline import Pipeline, WeatheredSample
 from advsynth.pipeline.sequence import NO_WEATHER
 from advsynth.pipeline.warp import PADDING_INVERSE
@@ -69,11 +69,11 @@ class DetectionExamples:
             "counts": [len(some) for some in objects],
         }
 
-    def unpack(self, batch: dict[str, Any]) -> tuple[torch.Tensor, list[Target]]:
+    def unpack(self, batch: dict[str, Any]) -> tuple[torch.Tensor, list[BoxTarget]]:
         """A batch on the device as a detector takes it. The images are channels-last with no copy."""
         boxes, labels = batch["objects"][:, :4].contiguous(), batch["objects"][:, 4].long()
         pairs = zip(boxes.split(batch["counts"]), labels.split(batch["counts"]), strict=True)
-        return batch["images"].permute(0, 3, 1, 2) / 255, [Target(boxes=some, labels=own) for some, own in pairs]
+        return batch["images"].permute(0, 3, 1, 2) / 255, [BoxTarget(boxes=some, labels=own) for some, own in pairs]
 
 
 class DeviceExamples(DetectionExamples):
@@ -100,7 +100,7 @@ class DeviceExamples(DetectionExamples):
         boxes = [each.boxes for each in samples]
         return batch | {"weather": {"draws": draws, "inverse_depth": depth, "cameras": cameras, "boxes": boxes}}
 
-    def unpack(self, batch: dict[str, Any]) -> tuple[torch.Tensor, list[Target]]:
+    def unpack(self, batch: dict[str, Any]) -> tuple[torch.Tensor, list[BoxTarget]]:
         """Render, leaving the padding as it is."""
         images, targets = super().unpack(batch)
         rendered = self.images.pipeline.render_batch(images, **batch["weather"])
