@@ -1,7 +1,7 @@
 """`advsynth stress`: find the weather at which a detector breaks."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -61,6 +61,7 @@ def command(
     depth: DepthGroup,
 ) -> None:
     """Sweep haze, rain and snow over clear images, and report where a detector breaks."""
+    from advsynth.evaluation.bootstrap import Metric
     from advsynth.evaluation.stress import PAGE_FILE, REPORT_FILE, stress
 
     with printing.progress(resumes=True) as on_progress:
@@ -72,7 +73,7 @@ def command(
             plain=plain,
             require_relative=require_relative,
             keep=keep,
-            metric=metric.lower().replace("-", "_"),
+            metric=cast(Metric, metric.lower().replace("-", "_")),
             resamples=resamples,
             out=out,
             overwrite=overwrite,
