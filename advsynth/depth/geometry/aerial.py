@@ -40,7 +40,7 @@ def _structure(view: Viewpoint, detail: Pixels, descent: Map) -> Map:
     thin = cv2.absdiff(grey, cv2.medianBlur(grey, 5 if frame.quick else 15))
     near_thin = 0.8 * cv2.dilate(thin, np.ones((3, 3), np.uint8))
     strength = np.minimum(np.sqrt(np.maximum(energy, 0)), near_thin, dtype=np.float32)
-    aligned = np.hypot(cos, sin)
+    aligned = cv2.magnitude(cos, sin)
     line = strength * ramp(aligned / (energy + 1), 0.3, 0.8) * neutral
     # Towards the horizon all the land is squeezed into thin level lines.
     grazing = resize(ramp(np.abs(descent - 0.07), 0.22, 0.09), size)
@@ -52,7 +52,7 @@ def _structure(view: Viewpoint, detail: Pixels, descent: Map) -> Map:
     window = frame.span(0.09), frame.span(0.17)
     parts = line, weight * cos, weight * sin
     amount, wide_cos, wide_sin = (cv2.blur(cv2.blur(resize(part, frame.size), window), window) for part in parts)
-    crossing = amount - np.hypot(wide_cos, wide_sin) + 0.5 * np.maximum(wide_cos, 0)
+    crossing = amount - cv2.magnitude(wide_cos, wide_sin) + 0.5 * np.maximum(wide_cos, 0)
     columns = crossing.mean(axis=0, keepdims=True)
     # A tower runs up the frame, so where part of it is plain the rest of that column is likely too.
     crossing = np.maximum(crossing, np.sqrt(np.maximum(crossing * crossing.max(axis=0), 0)) * 0.8)

@@ -150,7 +150,7 @@ def vanishing_point(frame: WorkingImage, row: float, row_spread: float) -> Vanis
     """Where the slanting edges meet within 2.5 `row_spread` of `row`."""
     width, height = frame.size
     energy, cos, sin = structure_tensor(frame.dx, frame.dy, 3 if frame.quick else 5)
-    aligned = np.hypot(cos, sin)
+    aligned = cv2.magnitude(cos, sin)
     slanting = (cos < 0.75 * aligned) & (cos > -0.97 * aligned) & (aligned > 0.8 * energy + 3)
     voters = np.flatnonzero(slanting & ~frame.box_mask())
     voters = voters[:: len(voters) // (_VOTERS // 3 if frame.quick else _VOTERS) + 1]
