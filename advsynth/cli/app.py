@@ -1,5 +1,7 @@
 """The `advsynth` program: its commands, and how errors end it."""
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -72,6 +74,9 @@ for _section, _names in _SECTIONS.items():
 
 def main() -> None:
     """Run the command line. An error that the user can act on ends it with one line and status 2."""
+    # At the default of 700, collecting garbage takes a fifth of the time of the commands' imports.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)  # And at the end it would go through every object once more.
     try:
         # Typer would draw a box of several lines round a bad option, so its errors are caught here too.
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="advsynth", standalone_mode=False) or 0)

@@ -5,7 +5,6 @@ from dataclasses import replace
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.ndimage import distance_transform_edt
 
 from advsynth.depth.arrays import Map, Mask, Pixels, as_pixels, capped_shape, resize
 from advsynth.depth.geometry import geometry_depth
@@ -112,5 +111,7 @@ def _interpolate(inverse: Map, image: Pixels) -> Map:
 
 def _nearest(values: Map, known: Mask, sideways_cost: float) -> Map:
     """Each pixel takes the nearest known value, where a step sideways costs this many steps up or down."""
+    from scipy.ndimage import distance_transform_edt  # It takes 0.1 s to import, and few runs have holes.
+
     indices = distance_transform_edt(~known, (1, sideways_cost), return_distances=False, return_indices=True)
     return values[tuple(indices)]

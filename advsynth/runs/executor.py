@@ -1,6 +1,7 @@
 """Running tasks on threads, or in worker processes that keep within the memory and outlive one that dies."""
 
 import functools
+import gc
 import itertools
 import math
 import os
@@ -14,7 +15,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, suppress
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import cloudpickle
 import psutil
@@ -108,24 +109,27 @@ class ProcessExecutor(Executor):
         self._workers = min(workers, _MOST_WINDOWS_WORKERS) if os.name == "nt" else workers
         self.slots = 2 * self._workers
         self.memory_bytes = usable_memory_bytes() - self._workers * IDLE_WORKER_BYTES
-        self._pool: Any = None
 
-    def __exit__(self, *error: object) -> None:
-        if self._pool:
-            self._pool.shutdown(kill_workers=True)
-
-    def submit(self, task: Any) -> Future[Any]:
-        if self._pool:
-            with suppress(BrokenExecutor):
-                return self._pool.submit(_run_task, task)
-            self._pool.shutdown(kill_workers=True)
+    def __enter__(self) -> Self:
+        """The workers begin their imports now, while the caller gets ready."""
         from loky import ProcessPoolExecutor
 
         # loky replaces a worker that has grown, as one does on a large image, and no task is lost by that.
         warnings.filterwarnings("ignore", "A worker stopped while some jobs", module="loky")
         setup, env = (os.getpid(), cloudpickle.dumps(self._start)), dict.fromkeys(_THREAD_LIMITS, "1")
         self._pool = ProcessPoolExecutor(self._workers, initializer=_begin_worker, initargs=setup, env=env)
-        return self._pool.submit(_run_task, task)
+        self._pool.submit(int)  # loky starts its processes with the first task.
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._pool.shutdown(kill_workers=True)
+
+    def submit(self, task: Any) -> Future[Any]:
+        try:
+            return self._pool.submit(_run_task, task)
+        except BrokenExecutor:
+            self.__exit__()
+            return self.__enter__()._pool.submit(_run_task, task)
 
 
 def local_executor(start: Start, workers: int, tasks: float = math.inf) -> Executor:
@@ -155,11 +159,14 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
 def _begin_worker(parent: int, pickled_start: bytes) -> None:
     global _pickled_start
     _pickled_start = pickled_start
+    gc.set_threshold(50_000)  # As in the command line's own process, for quicker imports.
     # The parent answers Ctrl-C, and ends its workers.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # What a library prints must not get in among the command's results.
     os.dup2(2, 1)
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    with suppress(Exception):  # This is only for its imports. The first task meets any error again, and reports it.
+        pickle.loads(pickled_start)
 
 
 def _end_with(parent: int) -> None:

@@ -112,11 +112,12 @@ def generate(
         if pending:
             if client is None:
                 job.provider.prepare(records_read(pending), on_progress)
-                warm_up()
                 executor = local_executor(partial(Worker, job, directory), workers, len(pending))
             else:
                 executor = cluster_executor(client, job, directory, pending, on_progress)
             with executor:
+                if client is None:
+                    warm_up()
                 failed = _run_tasks(executor, job, pending, directory, on_progress)
         if not len(directory.journal):
             source, why = min(failed.items())
