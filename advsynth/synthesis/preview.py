@@ -131,15 +131,16 @@ def _rows(task: ImageTask, renderer: TaskRenderer, class_names: Mapping[int, str
 
 
 def _outputs(pipeline: Pipeline, source: str) -> Iterator[Output]:
-    """Each condition's first variant, between its lightest and its heaviest if they differ; then each copy."""
+    """A light, a middling and a heavy variant of each condition, its first among them; then each copy."""
     recipe = pipeline.recipe
     for name, condition in recipe.conditions.items():
         if condition.effects or condition.stylize or any(recipe.steps(name)):
             strengths = [_extinction(pipeline.draw(source, name, variant=n)) for n in range(_VARIANTS_TO_RANK)]
             ranked = sorted(range(_VARIANTS_TO_RANK), key=strengths.__getitem__)
-            ends = [ranked[0], ranked[-1]]
-            variants = {*ends, ranked[len(ranked) // 2] if 0 in ends else 0} if len(set(strengths)) > 1 else {0}
-            yield from (Output("", name, variant, "") for variant in sorted(variants, key=strengths.__getitem__))
+            places = [0, len(ranked) // 2, len(ranked) - 1] if len(set(strengths)) > 1 else [0]
+            nearest = min(places, key=lambda place: abs(place - ranked.index(0)))
+            variants = [0 if place == nearest else ranked[place] for place in places]
+            yield from (Output("", name, variant, "") for variant in variants)
     yield from (Output(copy, next(iter(recipe.output_conditions)), 0, "") for copy in pipeline.copies)
 
 
