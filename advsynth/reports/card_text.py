@@ -256,6 +256,12 @@ def _reproduce(run: RunRecord) -> Iterator[str]:
     yield "## Reproduce"
     yield "Copy `recipe.yaml` to the folder that holds the source, and run there:"
     yield code(run["command"], "sh")
+    if names := run.get("custom_effects"):
+        yield (
+            f"The recipe uses effects that are not part of advsynth ({text(', '.join(names))}), so the command line "
+            "cannot run it. Get their classes from the dataset's author, and call `advsynth.synthesis.generate` with "
+            'these settings and `load_recipe("recipe.yaml", effects=[...])`.'
+        )
     yield (
         f"The same source, depth, seed ({text(run['seed'])}), back end ({text(run['backend'])}) and versions "
         f"({text(versions)}) give the same bytes. `advsynth verify` checks this folder's hashes and labels."

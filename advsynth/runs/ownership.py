@@ -143,6 +143,8 @@ def _take(directory: OutputDirectory, wanted: dict[str, Any], resume: Resume, *,
             convert_stopped_run(directory)
             return resume(directory) if directory.has_results else None
         if directory.has_results:
+            if held.keys() == {"format_version", "command"}:
+                raise OtherRunError("an earlier advsynth wrote it")
             differences = ", ".join(itertools.islice(_differences(held, wanted), 3))
             if insist and directory.unfinished and held | {"versions": wanted.get("versions")} == wanted:
                 raise OutputError(

@@ -123,6 +123,7 @@ class Job:
             "backend": self.backend,
             "depth": digest(self.depth_record()),
             "styliser's weights, styles or device": digest(self.stylizers.to_record()),
-            "classes": digest([self.categories, self.layout and asdict(self.layout)]),  # type: ignore[call-overload]
+            "classes": digest(self.categories),
+            "label layout": digest(self.layout and asdict(self.layout)),  # type: ignore[call-overload]
             "versions": self.versions(),
         }

@@ -133,6 +133,7 @@ def _run_record(plan: DatasetPlan, failed: Mapping[str, str]) -> dict[str, Any]:
         "stylizers": job.stylizers.to_record(),
         "models": ([model] if depth["model"] else []) + job.stylizers.credits(),
         "notes": job.stylizers.notes(),
+        **({"custom_effects": names} if (names := [kind.__name__ for kind in job.recipe.custom_effects]) else {}),
         "problems": count_problems(dataset.problems),
         "skipped": [{"source": source, "reason": why} for source, why in sorted({**unread, **failed}.items())],
         "duplicates": duplicates_across_splits(dataset, plan.splits),

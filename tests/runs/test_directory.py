@@ -185,7 +185,7 @@ def test_a_folder_of_release_0_2_is_still_its_commands_and_loses_nothing(write, 
         (out / name).write_text(text)
     with pytest.raises(OutputError, match=f"`advsynth {command}`"):
         write({}, overwrite=True)
-    with pytest.raises(OutputError, match="another run"):
+    with pytest.raises(OutputError, match="another run .setting was" if resumes else "an earlier advsynth wrote it"):
         write({}, 2 if resumes else 1, command=command)
     write({"result": "new"}, command=command, overwrite=not resumes)
     assert sorted(path.read_text() for path in out.glob("result*")) == ["new", "old"]

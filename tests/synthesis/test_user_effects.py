@@ -23,6 +23,7 @@ def test_a_users_effect_is_rendered_in_workers_recorded_and_replayed(run, source
     recipe = load_recipe({"conditions": {"smoke": {"effects": [effect]}}}, effects=[Smoke])
     result = run(recipe, workers=2)
     assert [each["advsynth"]["visible"] for each in coco(result)["annotations"]] == [True, False] * 4
+    assert "not part of advsynth (Smoke)" in (result.out / "README.md").read_text(encoding="utf-8")
     assert not verify(result.out).faults
     assert [replay.fault for replay in rerender(result.out, source, recipe=recipe)] == [None] * 4
     with pytest.raises(InputError, match="Smoke"):
