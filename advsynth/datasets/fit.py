@@ -72,7 +72,7 @@ def fit_record(record: ImageRecord, size: Size, policy: str, problems: list[Prob
         elif swapped and orientation >= 5:
             drawn_on, turn = stated, orientation
             problems.append(Problem("labels drawn before the EXIF rotation, turned", record.source, detail=detail))
-        elif math.isclose(stated[0] * size[1], stated[1] * size[0], rel_tol=0.02):
+        elif max(stated) < 2**32 and math.isclose(stated[0] * size[1], stated[1] * size[0], rel_tol=0.02):
             drawn_on = stated
             problems.append(Problem("labels drawn at another size, scaled", record.source, detail=detail))
         else:

@@ -3,6 +3,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 
 import albumentations as A
 import cv2
@@ -252,12 +253,19 @@ def test_a_torchvision_transform_moves_the_labels_and_layers_with_the_image(sour
         assert type(moved[key]) is torch.Tensor
         assert torch.equal(moved[key], target[key].flip(-1))
 
+    with pytest.raises(InputError, match="not the keypoints"):
+        WeatherDataset(source, "haze", transform=v2.RandomHorizontalFlip(1), keypoints=True)[0]
+
+
+@pytest.mark.skipif(version("torchvision").startswith("0.21."), reason="it takes every mask for one with instances")
+def test_a_torchvision_transform_that_removes_objects_leaves_the_layers_whole(source):
+    from torchvision.transforms import v2
+
+    options = {"masks": True, "clear": True, "layers": True}
     cut = v2.Compose([v2.CenterCrop((120, 40)), v2.SanitizeBoundingBoxes()])
     _, left = WeatherDataset(source, "haze", transform=cut, **options)[0]
     assert [len(left[key]) for key in ("boxes", "labels", "masks", "depth")] == [1, 1, 1, 120]
     assert "visible" not in left
-    with pytest.raises(InputError, match="not the keypoints"):
-        WeatherDataset(source, "haze", transform=v2.RandomHorizontalFlip(1), keypoints=True)[0]
 
 
 def test_an_image_that_moves_to_another_rank_gets_new_weather_without_set_epoch(source, monkeypatch):

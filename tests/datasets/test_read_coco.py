@@ -55,6 +55,13 @@ def test_any_spoilt_field_gives_a_message_or_accounts_for_every_label(build, coc
     strip_private(dataset)
 
 
+def test_an_absurd_stated_size_skips_its_image(build, coco):
+    document = coco({"a.jpg": [{"bbox": BOX}], "b.jpg": [OTHER]})
+    document["images"][0]["height"] = 1.8e306
+    dataset = read_dataset(build({"a.jpg": None, "b.jpg": None, "annotations.json": document}))
+    assert [problem.where for problem in dataset.skipped] == ["a.jpg"]
+
+
 def test_boxes_are_clipped_or_reported(build, coco):
     over = {"bbox": [90, 10, 10.3, 10], "area": 103}
     labels = [over, [5, 5, 0, 9], [120, 5, 9, 9], [20, 20, -10, -5], [0.1, 0, 99.9, 40], ["1", "2", "3", "4"], [1, 2]]
