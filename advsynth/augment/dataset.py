@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from advsynth.augment.targets import Target, Transform, collate, image_tensor, instance_arrays, transformed
-from advsynth.augment.workers import limit_threads_in_worker, rank, worker_info
+from advsynth.augment.workers import prepare_worker, rank, worker_info
 from advsynth.checks import number
 from advsynth.datasets import Dataset, ImageRecord, class_index, problem_report, read_dataset
 from advsynth.datasets.selection import training_split
@@ -142,7 +142,7 @@ class WeatherDataset(torch.utils.data.Dataset[tuple[Tensor, Target]]):
 
     def sample(self, index: int, epoch: int, condition: str | None = None) -> WeatheredSample:
         """An item as arrays and annotations, in any epoch. `condition` takes the place of a drawn one."""
-        limit_threads_in_worker()
+        prepare_worker()
         return self._pipeline.item(self._images, index, epoch, condition, p=self.p, fit=self._fit, weather=self._render)
 
 

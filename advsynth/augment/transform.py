@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from advsynth.augment.workers import limit_threads_in_worker, rank, worker_info
+from advsynth.augment.workers import prepare_worker, rank, worker_info
 from advsynth.checks import number, unknown
 from advsynth.datasets import Annotation
 from advsynth.depth.geometry import geometry_depth
@@ -79,7 +79,7 @@ class WeatherTransform(A.ImageOnlyTransform):
         self.available_keys.add("bboxes")
 
     def __call__(self, *args: Any, force_apply: bool = False, **data: Any) -> Any:
-        limit_threads_in_worker()
+        prepare_worker()
         for key in _DEPTH_KEYS:
             if self._registered is not None and data.get(key) is not None and self._registered.get(key) != "mask":
                 raise InputError(

@@ -1,5 +1,7 @@
 """Where this code is running: in which loader worker, and on which rank. Imports no torch of its own accord."""
 
+import functools
+import gc
 import os
 import sys
 from typing import Any
@@ -21,8 +23,15 @@ def rank() -> int:
     return int(os.environ.get("RANK") or 0)
 
 
-def limit_threads_in_worker() -> None:
-    """Keep OpenCV to one thread in a loader worker, and leave any other process as it is."""
+def prepare_worker() -> None:
+    """Set up a loader worker, once, and leave any other process as it is."""
     if worker_info():
-        # 0 and not 1, which would wait for the pool's threads: a forked worker does not have them.
-        cv2.setNumThreads(0)
+        _prepare(os.getpid())
+
+
+@functools.cache
+def _prepare(pid: int) -> None:
+    # 0 and not 1, which would wait for the pool's threads: a forked worker does not have them.
+    cv2.setNumThreads(0)
+    # A full collection would touch, and so copy, every object that the worker shares with its parent.
+    gc.freeze()

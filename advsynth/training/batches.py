@@ -11,7 +11,7 @@ from accelerate import Accelerator
 from accelerate.utils import send_to_device
 from torch.utils.data import DataLoader, Dataset
 
-from advsynth.augment.workers import limit_threads_in_worker
+from advsynth.augment.workers import prepare_worker
 from advsynth.errors import InputError
 from advsynth.training.task import Examples, Task
 
@@ -68,7 +68,7 @@ def training_batches(task: Task, steps: range, accelerator: Accelerator) -> Gene
 
 def _load_batch(examples: Examples, keys: Sequence[Key]) -> tuple[dict[str, Any] | None, list[str]]:
     """Errors travel as values, since a loader would wrap a worker's in its traceback."""
-    limit_threads_in_worker()
+    prepare_worker()
     loaded, reasons = [], []
     for index, epoch in keys:
         for offset in range(_MAX_BAD_IN_A_ROW):
