@@ -18,7 +18,7 @@ from advsynth.errors import AdvsynthError, InputError
 from advsynth.pipeline.labels import MIN_VISIBILITY, FlipMaps, instance_mask
 from advsynth.pipeline.mosaic import Mosaic
 from advsynth.pipeline.sample import Partners, Sample
-from advsynth.pipeline.steps import A, Group, build, leaves
+from advsynth.pipeline.steps import A, StepGroup, build, leaves
 from advsynth.pipeline.warp import Warp, positions
 
 _MIRRORS = (A.HorizontalFlip, A.VerticalFlip, A.Transpose, A.D4)
@@ -57,7 +57,7 @@ class Augmentation:
     """
 
     def __init__(self, steps: Iterable[Any], categories: Iterable[Mapping[str, Any]] = ()) -> None:
-        self._root = Group("Compose", tuple(build(step) for step in steps), 1.0)
+        self._root = StepGroup("Compose", tuple(build(step) for step in steps), 1.0)
         self._flips = FlipMaps(categories)
         transforms = list(leaves(self._root))
         self.names = frozenset(type(transform).__name__ for transform in transforms)
@@ -73,11 +73,11 @@ class Augmentation:
         return self._step(self._root, sample, _Run(rng, random.Random(int(rng.integers(2**63))), partners))
 
     def _step(self, step: Any, sample: Sample, run: _Run, *, forced: bool = False) -> Sample:
-        if isinstance(step, Group) and step.kind == "OneOrOther":
+        if isinstance(step, StepGroup) and step.kind == "OneOrOther":
             return self._step(step.members[0 if run.rng.random() < step.p else -1], sample, run, forced=True)
         if not forced and run.rng.random() >= step.p:
             return sample
-        if isinstance(step, Group):
+        if isinstance(step, StepGroup):
             for member in _chosen(step, run.rng):
                 sample = self._step(member, sample, run, forced=step.kind == "OneOf")
             return sample
@@ -110,7 +110,7 @@ class Augmentation:
         return sample.moved(np.ascontiguousarray(pixels), _warp(transform, params, sample.size), self._flips)
 
 
-def _chosen(group: Group, rng: np.random.Generator) -> list[Any]:
+def _chosen(group: StepGroup, rng: np.random.Generator) -> list[Any]:
     if group.kind in ("Compose", "Sequential"):
         return list(group.members)
     if group.kind == "OneOf":

@@ -46,7 +46,7 @@ _EARLIER_ARGUMENTS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Group:
+class StepGroup:
     """One of Albumentations' containers, by name. The pipeline runs these itself, to keep labels whole."""
 
     kind: str
@@ -57,7 +57,7 @@ class Group:
 
 
 def build(step: Any) -> Any:
-    """A `Group`, a `Mosaic` or an Albumentations transform, from a recipe's step or an Albumentations object."""
+    """A `StepGroup`, a `Mosaic` or an Albumentations transform, from a recipe's step or an Albumentations object."""
     if isinstance(step, Mapping):
         step = _from_values(dict(step))
     name = type(step).__name__
@@ -65,12 +65,12 @@ def build(step: Any) -> Any:
         raise InputError(f"{name} cannot be a step: {_REFUSED[name]}")
     if name in _GROUPS:
         members = tuple(build(member) for member in step.transforms)
-        return Group(name, members, step.p, getattr(step, "n", 1), getattr(step, "replace", False))
+        return StepGroup(name, members, step.p, getattr(step, "n", 1), getattr(step, "replace", False))
     if isinstance(step, A.Mosaic):
         return Mosaic(step.center_range, step.target_size, step.p)
     if isinstance(step, A.Transform3D):
         raise InputError(f"{name} cannot be a step: it is for volumes")
-    if not isinstance(step, Group | Mosaic | A.BasicTransform | A.SelectiveChannelTransform):
+    if not isinstance(step, StepGroup | Mosaic | A.BasicTransform | A.SelectiveChannelTransform):
         raise InputError(f"a step is an Albumentations transform, or its name and arguments, not {step!r}")
     for argument in getattr(step, "invalid_args", ()):
         raise _unknown_argument(name, argument, type(step))
@@ -79,7 +79,7 @@ def build(step: Any) -> Any:
 
 def leaves(step: Any) -> Iterator[Any]:
     """Every transform in a step, through its groups."""
-    if isinstance(step, Group):
+    if isinstance(step, StepGroup):
         for member in step.members:
             yield from leaves(member)
     else:
@@ -144,14 +144,14 @@ def _members(name: str, values: Mapping[str, Any]) -> tuple[Any, ...]:
     return tuple(build(member) for member in values["transforms"])
 
 
-def _group(name: str, values: Mapping[str, Any]) -> Group:
+def _group(name: str, values: Mapping[str, Any]) -> StepGroup:
     members = _members(name, values)
     p = number(f"{name} p", values.get("p", inspect.signature(_kinds()[name]).parameters["p"].default), 0, 1)
     repeats = bool(values.get("replace"))
     count = int(number(f"{name} n", values.get("n", 1), 0, 100 if repeats else len(members)))
     if name == "OneOf" and not any(member.p for member in members):
         raise InputError("OneOf needs a step whose p is above 0")
-    return Group(name, members, p, count, repeats)
+    return StepGroup(name, members, p, count, repeats)
 
 
 def _first_complaint(error: BaseException) -> str:
