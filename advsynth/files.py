@@ -11,6 +11,8 @@ from pathlib import Path, PurePath
 
 import platformdirs
 
+PathLike = str | os.PathLike[str]
+
 _PACKAGE = Path(__file__).parent
 # A wheel carries the presets inside the package; a checkout keeps them beside it.
 PRESETS_DIR = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "presets"

@@ -4,12 +4,9 @@ Paths are text with forward slashes, since making a Path for each of millions of
 """
 
 import functools
-import os
 import re
 import unicodedata
 from collections.abc import Callable
-
-PathLike = str | os.PathLike[str]
 
 IMAGE_SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "mpo", "png", "webp", "tif", "tiff", "bmp"}
 

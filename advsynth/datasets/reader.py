@@ -10,10 +10,11 @@ from advsynth.datasets.formats import FORMATS, UNREAD_MARKS
 from advsynth.datasets.images import check_orientation
 from advsynth.datasets.locate import ImageIndex, report_unlisted, settle_splits
 from advsynth.datasets.outputs import ROOT_FIELD, read_output
-from advsynth.datasets.paths import PathLike, folder_split, name_of, stem_of, suffix_of
+from advsynth.datasets.paths import folder_split, name_of, stem_of, suffix_of
 from advsynth.datasets.records import Dataset, Problem, problem_report
 from advsynth.datasets.tree import KIND_FOLDER, LABEL_WORD, SET_ASIDE, Tree, bare_records, label_bytes, label_head, scan
 from advsynth.errors import InputError
+from advsynth.files import PathLike
 
 _NO_SOURCES = {
     **dict.fromkeys(("zip", "tar", "gz", "tgz", "7z", "rar"), "unpack it, and give the folder"),

@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from advsynth.datasets.paths import PathLike
 from advsynth.datasets.selection import Selection
 from advsynth.errors import InputError
 from advsynth.evaluation.bootstrap import METRICS, difference
@@ -13,6 +12,7 @@ from advsynth.evaluation.classes import ClassMatcher
 from advsynth.evaluation.coco_results import CocoResults, parse_results, read_json, read_results
 from advsynth.evaluation.matching import ImageDetections
 from advsynth.evaluation.metrics import GROUPS, METRIC_KEYS, Scores, score
+from advsynth.files import PathLike
 
 REPORT_FILE, PREDICTIONS_FILE = "evaluation.json", "predictions.json"
 FORMAT_VERSION = 1

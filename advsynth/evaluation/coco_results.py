@@ -11,11 +11,11 @@ from typing import Any, Literal
 import numpy as np
 
 from advsynth.datasets import Dataset, ImageRecord, class_index
-from advsynth.datasets.paths import PathLike
 from advsynth.datasets.selection import ALL_SPLITS, Selection, evaluation_split
 from advsynth.errors import InputError
 from advsynth.evaluation.matching import GroundTruth, ImageDetections, box_iou
 from advsynth.evaluation.predictors.base import Prediction
+from advsynth.files import PathLike
 
 LARGEST_FILE_BYTES = 2 << 30
 

@@ -10,7 +10,6 @@ from advsynth import __version__
 from advsynth.checks import unknown
 from advsynth.datasets import IMAGE_FORMATS, Dataset, ImageRecord, Photo, encode_image, read_dataset, read_photo
 from advsynth.datasets.names import output_names
-from advsynth.datasets.paths import PathLike
 from advsynth.datasets.privacy import strip_private
 from advsynth.datasets.provenance import clear_pairs, condition_of, trained_images
 from advsynth.datasets.records import count_problems
@@ -21,7 +20,7 @@ from advsynth.evaluation.inference import Skipped, readable
 from advsynth.evaluation.predictors.base import Pixels
 from advsynth.evaluation.predictors.enhancers import ImageEnhancer, load_enhancer
 from advsynth.evaluation.quality import compare, mean_by_condition
-from advsynth.files import digest
+from advsynth.files import PathLike, digest
 from advsynth.progress import OnProgress, quiet
 from advsynth.runs import JournalEntry, OtherRunError, OutputDirectory, check_output, claim, prefetch
 

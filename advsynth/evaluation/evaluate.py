@@ -16,7 +16,6 @@ from advsynth import __version__
 from advsynth.checks import whole_number
 from advsynth.datasets import Dataset, ImageRecord, read_dataset, read_photo
 from advsynth.datasets.names import output_names
-from advsynth.datasets.paths import PathLike
 from advsynth.datasets.selection import Selection, evaluation_split
 from advsynth.errors import InputError
 from advsynth.evaluation import baselines
@@ -29,7 +28,7 @@ from advsynth.evaluation.matching import FALSE_POSITIVE, TRUE_POSITIVE, GroundTr
 from advsynth.evaluation.metrics import DEFAULT_CONFIDENCE, Scores, check_scoring, score
 from advsynth.evaluation.predictors import InferenceSettings, Prediction, Predictor, load_predictor
 from advsynth.evaluation.predictors.base import UNKNOWN_COST
-from advsynth.files import digest
+from advsynth.files import PathLike, digest
 from advsynth.progress import OnProgress, quiet
 from advsynth.reports.detections import DrawnBox, draw_detections
 from advsynth.reports.drawing import encoded

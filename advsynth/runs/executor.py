@@ -112,13 +112,7 @@ class ProcessExecutor(Executor):
 
     def __enter__(self) -> Self:
         """The workers begin their imports now, while the caller gets ready."""
-        from loky import ProcessPoolExecutor
-
-        # loky replaces a worker that has grown, as one does on a large image, and no task is lost by that.
-        warnings.filterwarnings("ignore", "A worker stopped while some jobs", module="loky")
-        setup, env = (os.getpid(), cloudpickle.dumps(self._start)), dict.fromkeys(_THREAD_LIMITS, "1")
-        self._pool = ProcessPoolExecutor(self._workers, initializer=_begin_worker, initargs=setup, env=env)
-        self._pool.submit(int)  # loky starts its processes with the first task.
+        self._open_pool()
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -128,8 +122,18 @@ class ProcessExecutor(Executor):
         try:
             return self._pool.submit(_run_task, task)
         except BrokenExecutor:
-            self.__exit__()
-            return self.__enter__()._pool.submit(_run_task, task)
+            self._pool.shutdown(kill_workers=True)
+            self._open_pool()
+            return self._pool.submit(_run_task, task)
+
+    def _open_pool(self) -> None:
+        from loky import ProcessPoolExecutor
+
+        # loky replaces a worker that has grown, as one does on a large image, and no task is lost by that.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs", module="loky")
+        setup, env = (os.getpid(), cloudpickle.dumps(self._start)), dict.fromkeys(_THREAD_LIMITS, "1")
+        self._pool = ProcessPoolExecutor(self._workers, initializer=_begin_worker, initargs=setup, env=env)
+        self._pool.submit(int)  # loky starts its processes with the first task.
 
 
 def local_executor(start: Start, workers: int, tasks: float = math.inf) -> Executor:

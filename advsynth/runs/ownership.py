@@ -13,12 +13,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from advsynth.errors import InputError, OutputError
-from advsynth.files import LITTER, file_hash, write_whole
+from advsynth.files import LITTER, PathLike, file_hash, write_whole
 from advsynth.runs.directory import FORMAT_VERSION, OutputDirectory
 from advsynth.runs.hashes import HashCache
 from advsynth.runs.migration import add_records, convert_stopped_run, stored_identity
 
-PathLike = str | os.PathLike[str]
 Resume = Callable[[OutputDirectory], None]
 
 _LONGEST_SHOWN_VALUE = 24

@@ -114,7 +114,7 @@ def _rows(task: ImageTask, renderer: TaskRenderer, class_names: Mapping[int, str
     ]
     tiles, veil = [], None
     outputs = tuple(_outputs(renderer.pipeline, source.source))
-    for output, done in zip(outputs, renderer.samples(replace(task, outputs=outputs)), strict=True):
+    for output, done in zip(outputs, renderer.samples(replace(task, outputs=outputs), source), strict=True):
         visible = [state.visible for state in done.states]
         steps = [*([done.stylizer["method"]] if done.stylizer else []), *done.sample.applied]
         note = weather_caption([effect.to_record() for effect in done.draw.effects], steps)

@@ -86,9 +86,8 @@ class TaskRenderer:
     def __init__(self, job: Job) -> None:
         self.job, self.pipeline = job, job.pipeline()
 
-    def samples(self, task: ImageTask, recorded: Draw | None = None) -> Iterator[WeatheredSample]:
-        """Yield each of the task's outputs. `recorded` replaces the draws."""
-        source = self.load(task.record)
+    def samples(self, task: ImageTask, source: Sample, recorded: Draw | None = None) -> Iterator[WeatheredSample]:
+        """Yield each of the task's outputs, from its loaded source image. `recorded` replaces the draws."""
         partners = partial(partner_loader, lambda: task.partners, self.load, source)
         for copy, outputs in itertools.groupby(task.outputs, key=lambda output: output.copy):
             start = self.pipeline.copy(source, copy, partners())
@@ -98,7 +97,8 @@ class TaskRenderer:
 
     def encoded(self, task: ImageTask, recorded: Draw | None = None) -> Iterator[EncodedImage]:
         """The `samples` as files and records."""
-        return map(partial(self._encode, task), task.outputs, self.samples(task, recorded))
+        samples = self.samples(task, self.load(task.record), recorded)
+        yield from map(partial(self._encode, task), task.outputs, samples)
 
     def load(self, record: ImageRecord) -> Sample:
         """A source image with its depth."""

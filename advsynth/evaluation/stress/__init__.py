@@ -12,7 +12,6 @@ from typing import Any
 from advsynth import __version__
 from advsynth.checks import number, whole_number
 from advsynth.datasets import Dataset, read_dataset
-from advsynth.datasets.paths import PathLike
 from advsynth.datasets.provenance import has_weather
 from advsynth.datasets.selection import evaluation_split
 from advsynth.depth import DepthProvider, DepthSettings
@@ -25,6 +24,7 @@ from advsynth.evaluation.metrics import DEFAULT_CONFIDENCE, Scores, check_scorin
 from advsynth.evaluation.predictors import InferenceSettings, load_predictor
 from advsynth.evaluation.stress import analysis
 from advsynth.evaluation.stress.sweep import Level, Sweep, Sweeps, plan_levels
+from advsynth.files import PathLike
 from advsynth.progress import OnProgress, quiet
 from advsynth.reports.stress_page import stress_page
 from advsynth.runs import check_output, claim
