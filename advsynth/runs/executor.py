@@ -59,17 +59,25 @@ class Executor(AbstractContextManager["Executor"]):
     def map(self, tasks: Iterable[T], needs_bytes: Callable[[T], float] = lambda task: 0) -> Iterator[tuple[T, Any]]:
         """Yield each task with its result, in the order in which they end. An error that a task raises ends the map.
 
-        A task whose worker dies gets one more try with the executor to itself, since it may have died of its
-        neighbours. If that dies too, its result is the `WorkerDiedError`.
+        A death may fail every task in flight, so it counts against none of them: each is then run with the executor to
+        itself. If a task dies twice that way, its result is the `WorkerDiedError`.
         """
         waiting, suspects = deque(tasks), deque[T]()
         flight: dict[Future[Any], tuple[T, float]] = {}
-        deaths = 0
+        lost = 0
         while waiting or flight or suspects:
-            if alone := bool(suspects) and not flight:
-                suspect = suspects.popleft()
-                flight[self.submit(suspect)] = suspect, 0.0
-            while waiting and not (alone or suspects) and len(flight) < self.slots:
+            # After a task is lost, the next goes alone too, so that a run whose workers always die ends soon.
+            if (suspects or lost) and not flight:
+                task = (suspects or waiting).popleft()
+                result = self._run_alone(task)
+                lost = lost + 1 if isinstance(result, WorkerDiedError) else 0
+                if lost == _DEATHS_IN_A_ROW:
+                    raise WorkerDiedError(
+                        f"{lost} images in a row failed, each since {result}; --workers 1 may show why"
+                    )
+                yield task, result
+                continue
+            while waiting and not suspects and len(flight) < self.slots:
                 need = needs_bytes(waiting[0])
                 if flight and need + sum(taken for _, taken in flight.values()) > self.memory_bytes:
                     break
@@ -78,17 +86,21 @@ class Executor(AbstractContextManager["Executor"]):
             for future in wait(flight, return_when=FIRST_COMPLETED).done:
                 task, _ = flight.pop(future)
                 try:
-                    result, deaths = future.result(), 0
-                except BrokenExecutor as error:
-                    if not alone:
-                        suspects.append(task)
-                        continue
-                    cause = re.search(r"\{(.+?)\}", str(error))
-                    result = WorkerDiedError(f"its worker died each time{f' ({cause[1]})' if cause else ''}")
-                    if (deaths := deaths + 1) == _DEATHS_IN_A_ROW:
-                        why = f"{deaths} images in a row failed, each since {result}; --workers 1 may show why"
-                        raise WorkerDiedError(why) from None
-                yield task, result
+                    result = future.result()
+                except BrokenExecutor:
+                    suspects.append(task)
+                else:
+                    yield task, result
+
+    def _run_alone(self, task: Any) -> Any:
+        """The task's result, or a `WorkerDiedError` if its worker dies on both of two tries."""
+        with suppress(BrokenExecutor):
+            return self.submit(task).result()
+        try:
+            return self.submit(task).result()
+        except BrokenExecutor as error:
+            cause = re.search(r"\{(.+?)\}", str(error))
+            return WorkerDiedError(f"its worker died each time{f' ({cause[1]})' if cause else ''}")
 
     def submit(self, task: Any) -> Future[Any]:
         """Start a task. The future raises `BrokenExecutor` if its worker dies."""

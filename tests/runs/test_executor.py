@@ -40,6 +40,13 @@ def test_a_task_that_died_in_company_is_tried_alone():
     assert [3] in pool.seen
 
 
+def test_a_neighbours_death_does_not_use_up_a_tasks_second_try():
+    own_deaths = iter([True])
+    pool = FakeExecutor(lambda task, flight: task == 1 or 1 in flight or (task == 2 and next(own_deaths, False)))
+    results = dict(pool.map([1, 2, 3], float))
+    assert isinstance(results.pop(1), WorkerDiedError) and results == {2: -2, 3: -3}
+
+
 def test_a_run_whose_workers_always_die_gives_up_early():
     pool = FakeExecutor(lambda task, flight: True)
     with pytest.raises(WorkerDiedError, match="in a row"):
